@@ -1,0 +1,1 @@
+"""The bundled plugins. Each imports `plugward.sdk` and nothing else of ours."""

@@ -1,0 +1,65 @@
+"""All that a plugin author imports: types and protocols, and no I/O.
+
+Start at `plugin` and `PluginApi`. Events are in `plugward.sdk.events`, and helpers for untrusted
+text in `plugward.sdk.text`.
+"""
+
+from msgspec import UNSET
+
+from plugward.sdk._api import PluginApi
+from plugward.sdk._calls import Outcome, ToolCall
+from plugward.sdk._contexts import (
+    ActionContext,
+    CleanupContext,
+    CommandContext,
+    PolicyContext,
+    ToolContext,
+)
+from plugward.sdk._errors import (
+    ConfigError,
+    InvalidValueError,
+    NotFoundError,
+    PluginError,
+    PlugwardError,
+    StoreError,
+    UsageError,
+)
+from plugward.sdk._plugin import Plugin, hookimpl, plugin
+from plugward.sdk._state import Effect, KeyedState, SessionExtension, Transaction
+from plugward.sdk._transcripts import Message, SessionInfo, Transcripts
+from plugward.sdk._verdicts import Allow, Ask, Deny, Replace, Rewrite, Verdict
+
+__all__ = [
+    "UNSET",
+    "ActionContext",
+    "Allow",
+    "Ask",
+    "CleanupContext",
+    "CommandContext",
+    "ConfigError",
+    "Deny",
+    "Effect",
+    "InvalidValueError",
+    "KeyedState",
+    "Message",
+    "NotFoundError",
+    "Outcome",
+    "Plugin",
+    "PluginApi",
+    "PluginError",
+    "PlugwardError",
+    "PolicyContext",
+    "Replace",
+    "Rewrite",
+    "SessionExtension",
+    "SessionInfo",
+    "StoreError",
+    "ToolCall",
+    "ToolContext",
+    "Transaction",
+    "Transcripts",
+    "UsageError",
+    "Verdict",
+    "hookimpl",
+    "plugin",
+]

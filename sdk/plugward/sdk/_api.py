@@ -1,0 +1,184 @@
+"""The one object a plugin is given."""
+
+import builtins
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar, overload
+
+from plugward.sdk._calls import Outcome, ToolCall
+from plugward.sdk._contexts import ActionContext, CleanupContext, PolicyContext, ToolContext
+from plugward.sdk._state import KeyedState, SessionExtension, Transaction
+from plugward.sdk._transcripts import Transcripts
+from plugward.sdk._verdicts import AfterVerdict, HookVerdict, Verdict
+from plugward.sdk.events import Event
+
+T = TypeVar("T")
+E = TypeVar("E", bound=Event)
+S_co = TypeVar("S_co", covariant=True)
+
+MaybeAwaitable: TypeAlias = T | Awaitable[T]
+Tools: TypeAlias = str | Sequence[str] | None
+Migrate: TypeAlias = Callable[[Any, int], object]
+Cleanup: TypeAlias = Callable[[CleanupContext], object]
+
+Hook = TypeVar("Hook", bound=Callable[[ToolCall, PolicyContext], MaybeAwaitable[HookVerdict]])
+Policy = TypeVar("Policy", bound=Callable[[ToolCall, PolicyContext], MaybeAwaitable[Verdict]])
+AfterHook = TypeVar(
+    "AfterHook", bound=Callable[[ToolCall, Outcome, PolicyContext], MaybeAwaitable[AfterVerdict]]
+)
+Tool = TypeVar("Tool", bound=Callable[[Any, ToolContext], object])
+Action = TypeVar("Action", bound=Callable[[Any, ActionContext], object])
+Service = TypeVar("Service", bound=Callable[[], Awaitable[None]])
+Function = TypeVar("Function", bound=Callable[..., object])
+
+
+class PluginApi(Protocol[S_co]):
+    """A plugin's view of its host, bound to the plugin's identity.
+
+    Declarations are open only while `register` runs. The awaited methods work once the host has
+    started, and raise inside a policy or hook.
+    """
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def settings(self) -> S_co: ...
+
+    def now(self) -> datetime:
+        """The host's clock, in UTC. A policy uses `ctx.now`."""
+
+    # State
+
+    @overload
+    def session_extension(
+        self,
+        namespace: str,
+        type: builtins.type[T],
+        *,
+        description: str,
+        default: T,
+        slot_key: str | None = None,
+        project: Callable[[T], object] | None = None,
+        inherit: bool = False,
+        version: int = 1,
+        migrate: Migrate | None = None,
+        cleanup: Cleanup | None = None,
+    ) -> SessionExtension[T]: ...
+    @overload
+    def session_extension(
+        self,
+        namespace: str,
+        type: builtins.type[T],
+        *,
+        description: str,
+        slot_key: str | None = None,
+        project: Callable[[T], object] | None = None,
+        inherit: bool = False,
+        version: int = 1,
+        migrate: Migrate | None = None,
+        cleanup: Cleanup | None = None,
+    ) -> SessionExtension[T | None]: ...
+    @overload
+    def session_extension(
+        self,
+        namespace: str,
+        type: object = ...,
+        *,
+        description: str,
+        default: object = ...,
+        slot_key: str | None = None,
+        project: Callable[[Any], object] | None = None,
+        inherit: bool = False,
+        version: int = 1,
+        migrate: Migrate | None = None,
+        cleanup: Cleanup | None = None,
+    ) -> SessionExtension[Any]:
+        """Declare typed state for each session.
+
+        `slot_key` publishes `project(state)`, or the state itself, on the session's entry. With
+        `inherit`, a child session uses its root's value. `migrate(old_value, old_version)` turns
+        the JSON of an earlier `version` into the current shape.
+        """
+
+    def keyed_state(
+        self,
+        namespace: str,
+        type: builtins.type[T],
+        *,
+        version: int = 1,
+        migrate: Migrate | None = None,
+    ) -> KeyedState[T]:
+        """Declare typed state under keys of the plugin's choosing."""
+
+    async def transaction(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
+        """Commit all of `work`'s writes or none. It runs again if what it read has changed."""
+
+    # The gate
+
+    def before_tool_call(
+        self, id: str, *, tools: Tools = None, priority: int = 0
+    ) -> Callable[[Hook], Hook]:
+        """Rewrite or deny a call before any policy sees it. Higher priority runs first."""
+
+    def trusted_tool_policy(
+        self,
+        id: str,
+        *,
+        description: str,
+        tools: Tools = None,
+        timeout: float | None = None,
+        blocking: bool = False,
+    ) -> Callable[[Policy], Policy]:
+        """Judge the final params of a call. The operator must trust the plugin.
+
+        A policy may run more than once for one call, so it changes things only through effects.
+        `blocking=True` moves a synchronous policy to a thread.
+        """
+
+    def after_tool_call(self, id: str, *, tools: Tools = None) -> Callable[[AfterHook], AfterHook]:
+        """See the outcome of an allowed call. If the hook fails, the result is withheld."""
+
+    # What the plugin offers
+
+    def tool(self, name: str, *, description: str) -> Callable[[Tool], Tool]:
+        """Offer `(params, ctx)` to the agent. The annotation of `params` gives the schema."""
+
+    def session_action(self, name: str, *, description: str) -> Callable[[Action], Action]:
+        """Offer `(params, ctx)` to operators, as an operation on one session."""
+
+    def command(self, name: str, *, description: str) -> Callable[[Function], Function]:
+        """Offer `async (ctx: CommandContext, ...)` as `plugward PLUGIN NAME`.
+
+        Further positional parameters become arguments, and keyword-only ones become options.
+        `Annotated[T, "text"]` gives help. The return value is printed under `--json`.
+        """
+
+    def service(self, id: str) -> Callable[[Service], Service]:
+        """Run a background task while the host runs. It is restarted when it raises."""
+
+    def expose(self, facade: object) -> None:
+        """Hand the embedder an object of the plugin's own, through `host.facade(id)`."""
+
+    # What the plugin hears and says
+
+    def on(self, event: type[E]) -> Callable[[Callable[[E], T]], Callable[[E], T]]:
+        """Subscribe to an event. Handlers run in the background, in order, under a deadline."""
+
+    def hook(self, name: str) -> Callable[[Function], Function]:
+        """Implement one of the embedder's own hook specs."""
+
+    @property
+    def transcripts(self) -> Transcripts: ...
+
+    async def inject(
+        self,
+        session_key: str,
+        text: str,
+        *,
+        idempotency_key: str | None = None,
+        expires_in: float | None = None,
+        placement: Literal["prepend", "append"] = "prepend",
+        metadata: Mapping[str, Any] | None = None,
+    ) -> str:
+        """Queue text for the session's next turn, and return the injection's id."""

@@ -1,0 +1,91 @@
+"""What plugin code is handed beside its input."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from datetime import datetime
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar, overload
+
+from msgspec import Struct
+
+from plugward.sdk._calls import ToolCall
+from plugward.sdk._state import KeyedState, SessionExtension
+
+T = TypeVar("T")
+
+CleanupReason: TypeAlias = Literal["disable", "reset", "delete", "restart"]
+
+
+class PolicyContext(Protocol):
+    """A read-only view of the plugin's own state, for one session at one moment."""
+
+    @property
+    def now(self) -> datetime:
+        """UTC, and fixed for one evaluation."""
+
+    @property
+    def session_key(self) -> str: ...
+
+    @overload
+    def get(self, handle: SessionExtension[T], /) -> T: ...
+    @overload
+    def get(self, namespace: str, /) -> Any: ...
+
+    async def fetch(self, handle: KeyedState[T], key: str) -> T | None:
+        """Read keyed state. A decision commits only if the value is still the same."""
+
+
+class ToolContext(PolicyContext, Protocol):
+    """The context of a plugin's tool. It sees the state that the allowing decision committed."""
+
+    @property
+    def call(self) -> ToolCall: ...
+
+
+class ActionContext(PolicyContext, Protocol):
+    """The context of a session action."""
+
+    @property
+    def by(self) -> str | None:
+        """Who asked for the action, if the caller said."""
+
+
+class CleanupContext(Struct, frozen=True):
+    """Why state was cleaned up. `session_key` is `None` when every session was."""
+
+    reason: CleanupReason
+    session_key: str | None = None
+
+
+class CommandContext(Protocol):
+    """The terminal, for a plugin's command. All text is shown as it is, never as markup."""
+
+    @property
+    def json(self) -> bool:
+        """Whether `--json` was given. Then only the command's return value is printed."""
+
+    @property
+    def interactive(self) -> bool:
+        """Whether a person can answer a prompt."""
+
+    def print(self, line: str = "") -> None:
+        """Write one line to standard output. Silent under `--json`."""
+
+    def table(self, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        """Write a table to standard output. Silent under `--json`."""
+
+    def warn(self, line: str) -> None:
+        """Write one line to standard error."""
+
+    def fail(self) -> None:
+        """Exit with status 1 once the command has returned and its result is printed."""
+
+    def progress(
+        self, label: str, total: int | None = None
+    ) -> AbstractContextManager[Callable[[int], None]]:
+        """Show progress on standard error. Call the yielded function with each step's size."""
+
+    async def ask_secret(self, prompt: str) -> str:
+        """Read a line without echo. Raises `UsageError` if nobody can answer."""
+
+    async def confirm(self, prompt: str) -> bool:
+        """Ask yes or no. The answer is no if nobody can answer."""

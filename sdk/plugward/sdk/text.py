@@ -1,0 +1,148 @@
+"""Pure helpers for text that comes from outside: decode it, show it, and mask its secrets."""
+
+import codecs
+import re
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+
+from plugward.sdk._errors import UsageError
+
+__all__ = ["SECRET_NAMES", "Secrets", "decode", "did_you_mean", "sniff_encoding", "visible"]
+
+
+def sniff_encoding(head: bytes) -> str:
+    """Name the codec of a file from its first four bytes. The codec drops any byte order mark."""
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if len(head) >= 2 and (head[0] == 0) != (head[1] == 0):
+        return "utf-16-le" if head[0] else "utf-16-be"
+    return "utf-8-sig"
+
+
+def decode(data: bytes, name: str) -> str:
+    """Decode the UTF-8, UTF-16 or UTF-32 file `name`, with its line ends as `\\n`."""
+    encoding = sniff_encoding(data[:4])
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+        message = f"{name}, line {line}: not valid {error.encoding.upper()}; save the file as UTF-8"
+        raise UsageError(message, code="invalid_encoding") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+# Letters and marks that draw nothing, which `isprintable` lets through.
+_BLANKS = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
+    "\U000e0100-\U000e01ef]"
+)
+
+
+def visible(text: str) -> str:
+    """Spell out what could hide or disguise text: controls, direction marks and blank glyphs."""
+    if text.isprintable() and not _BLANKS.search(text):
+        return text
+    return "".join(
+        char.encode("unicode_escape").decode()
+        if not char.isprintable() or _BLANKS.match(char)
+        else char
+        for char in text
+    )
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A suffix for an error message that names the nearest choice, or `""`."""
+    by_folded = {choice.lower(): choice for choice in choices}
+    nearest = get_close_matches(word.lower(), by_folded, n=1)
+    return f" (did you mean {by_folded[nearest[0]]!r}?)" if nearest else ""
+
+
+SECRET_NAMES = (
+    "access_key",
+    "api_key",
+    "authorization",
+    "cookie",
+    "credential",
+    "credentials",
+    "passphrase",
+    "passwd",
+    "password",
+    "private_key",
+    "secret",
+    "secret_key",
+    "token",
+)
+
+# Each shape follows the lower-case texts of which one must occur for it to match. Looking for
+# those is many times cheaper than running the pattern. Group 1, if there is one, is the secret.
+_SHAPES = (
+    (("private key-",), r"-----BEGIN[A-Z ]* PRIVATE KEY-----(?s:.*?)(?:-----END[A-Z ]*-----|\Z)"),
+    (("bearer ",), r"(?i:\bbearer) +([\w.~+/=-]{8,})"),
+    (("://",), r"://[^\s/:@]{0,256}:([^\s/]{1,256})@"),
+    (("sk-", "k_live_", "k_test_"), r"\b(?:sk-|[sr]k_(?:live|test)_)[\w-]{16,}"),
+    (("ghp_", "gho_", "ghu_", "ghs_", "ghr_"), r"\bgh[pousr]_\w{20,}"),
+    (("github_pat_", "glpat-"), r"\b(?:github_pat_|glpat-)[\w-]{20,}"),
+    (("xox", "xapp-"), r"\b(?:xox[a-z]|xapp)-[\w-]{8,}"),
+    (("akia", "asia"), r"\bA[KS]IA[0-9A-Z]{16}\b"),
+    (("aiza",), r"\bAIza[\w-]{30,}"),
+    (("eyj",), r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
+    ((":aa",), r"(?<!\d)\d{6,12}:AA[\w-]{30,}"),
+)
+_SEPARATORS = "_-. "
+_VALUE = r"""(?:"([^"\n]+)"|'([^'\n]+)'|(?:(?:basic|bearer|token) +)?([^\s"',;&]+))"""
+
+
+class Secrets:
+    """Finds secrets by the name they go under, and by their shape.
+
+    A name matches the end of a key, whatever its case and separators: `api_key` covers
+    `X-Api-Key` and `openaiApiKey`, while `token` does not cover `max_tokens`. `patterns` are
+    regular expressions, used beside the shapes of well-known credentials.
+    """
+
+    def __init__(self, names: Iterable[str] = SECRET_NAMES, patterns: Iterable[str] = ()) -> None:
+        self._names = tuple(filter(None, map(_squeeze, names)))
+        self._custom = [re.compile(pattern) for pattern in patterns]
+        self._hints = tuple(hint for hints, _ in _SHAPES for hint in hints)
+        spelled = "|".join("[_.-]?".join(map(re.escape, name)) for name in self._names)
+        self._assignment = rf"""(?i)(?:(?:{spelled})["']? *[=:] *|--(?:{spelled}) +){_VALUE}"""
+
+    def is_secret_name(self, key: str) -> bool:
+        return _squeeze(key).endswith(self._names)
+
+    def may_occur_in(self, text: str) -> bool:
+        """A quick test, for plain text or JSON, that is never wrong when it says no."""
+        return (
+            bool(self._custom)
+            or any(map(text.lower().__contains__, self._hints))
+            or self._mentions_name(text)
+        )
+
+    def mask(self, text: str, cover: Callable[[str], str] = lambda _: "[redacted]") -> str:
+        """Replace each secret in `text` with `cover(secret)`."""
+
+        def replace(match: re.Match[str]) -> str:
+            start, end = match.span(match.lastindex or 0)
+            source = match.string
+            return (
+                source[match.start() : start] + cover(source[start:end]) + source[end : match.end()]
+            )
+
+        lowered = text.lower()
+        for custom in self._custom:
+            text = custom.sub(lambda match: match[0] and cover(match[0]), text)
+        for hints, shape in _SHAPES:
+            if any(hint in lowered for hint in hints):
+                text = re.sub(shape, replace, text)
+        return re.sub(self._assignment, replace, text) if self._mentions_name(text) else text
+
+    def _mentions_name(self, text: str) -> bool:
+        return any(map(_squeeze(text).__contains__, self._names))
+
+
+def _squeeze(text: str) -> str:
+    for separator in _SEPARATORS:
+        text = text.replace(separator, "")
+    return text.lower()
