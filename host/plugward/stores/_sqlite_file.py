@@ -1,0 +1,119 @@
+"""The SQLite file itself: creating it, connecting to it, and naming what is wrong with it."""
+
+import os
+import sqlite3
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+
+from plugward.sdk import StoreError
+from plugward.stores._protocol import FORMAT_VERSION
+
+_APPLICATION_ID = int.from_bytes(b"Plug")
+_SCHEMA = f"""
+    PRAGMA application_id = {_APPLICATION_ID};
+    PRAGMA user_version = {FORMAT_VERSION};
+    CREATE TABLE records (key TEXT PRIMARY KEY, revision INTEGER NOT NULL, value BLOB NOT NULL);
+    CREATE TABLE log (
+        position INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL, body BLOB NOT NULL
+    );
+    CREATE INDEX log_by_id ON log (id);
+    PRAGMA journal_mode = WAL;
+"""
+
+
+def create_if_missing(path: Path) -> None:
+    """Build the store beside `path` and link it into place.
+
+    No process ever sees a store half made, so a file that is empty is known to be damaged.
+    """
+    journal = path.with_name(path.name + "-wal")
+    orphaned = journal.exists()
+    if path.exists():
+        return
+    if orphaned:
+        raise damaged(path, f"the file is gone but {journal.name} remains")
+    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    # mkstemp makes the file readable by its owner only, and SQLite's side files follow it.
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    os.close(descriptor)
+    try:
+        with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
+            connection.executescript(_SCHEMA)
+        with suppress(FileExistsError):  # another process won the race
+            os.link(draft, path)
+    finally:
+        Path(draft).unlink()
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    """Open a store that is ours and not too new. The connection never waits for a lock."""
+    if path.is_dir():
+        raise StoreError(f"the store {path} is a folder; name a file, such as {path / 'state.db'}")
+    connection = sqlite3.connect(
+        f"{path.as_uri()}?mode=rw",
+        uri=True,
+        timeout=10,  # only while opening, which happens off the event loop
+        isolation_level=None,
+        check_same_thread=False,
+        cached_statements=256,
+    )
+    try:
+        _check_format(path, connection)
+        connection.executescript("""
+            PRAGMA synchronous = FULL;
+            PRAGMA fullfsync = ON;
+            PRAGMA secure_delete = ON;
+            PRAGMA busy_timeout = 0;
+        """)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _check_format(path: Path, connection: sqlite3.Connection) -> None:
+    [(pages, application, version)] = connection.execute(
+        "SELECT * FROM pragma_page_count, pragma_application_id, pragma_user_version"
+    )
+    if not pages:
+        raise damaged(path, "the file is empty")
+    if application != _APPLICATION_ID:
+        message = f"{path} is a SQLite database, but not a Plugward store; name another file"
+        raise StoreError(message, code="store_damaged")
+    if version > FORMAT_VERSION:
+        raise StoreError(
+            f"the store {path} has format {version}, from a newer Plugward, and this one reads"
+            f" up to {FORMAT_VERSION}; upgrade Plugward",
+            code="store_too_new",
+        )
+    connection.execute("SELECT (SELECT max(key) FROM records), max(position) FROM log").fetchall()
+
+
+def damaged(path: Path, cause: object) -> StoreError:
+    return StoreError(
+        f"the store {path} is damaged ({cause}); restore a backup, or move its files away to"
+        " start afresh",
+        code="store_damaged",
+    )
+
+
+def is_busy(error: Exception) -> bool:
+    return _primary_code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+
+
+def explain(path: Path, error: Exception) -> StoreError:
+    if is_busy(error):
+        return StoreError(f"the store {path} is locked by another process; try again", code="busy")
+    # Our statements are fixed, so a plain SQLITE_ERROR means that the schema is not ours.
+    if _primary_code(error) in (
+        sqlite3.SQLITE_CORRUPT,
+        sqlite3.SQLITE_NOTADB,
+        sqlite3.SQLITE_ERROR,
+    ):
+        return damaged(path, error)
+    return StoreError(f"the store {path} cannot be used ({error}); check its disk and permissions")
+
+
+def _primary_code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
