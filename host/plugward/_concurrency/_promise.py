@@ -112,3 +112,23 @@ class _TrioPromise(Promise[T]):
 
 def new_promise() -> Promise[T]:
     return _AsyncioPromise() if on_asyncio() else _TrioPromise()
+
+
+class Bell:
+    """Wakes one waiting task. A ring that finds nobody waiting is kept for the next `wait`."""
+
+    def __init__(self) -> None:
+        self._rung = False
+        self._waiter: Promise[None] | None = None
+
+    def ring(self) -> None:
+        if not self._rung:
+            self._rung = True
+            if self._waiter is not None:
+                self._waiter.resolve(None)
+
+    async def wait(self) -> None:
+        if not self._rung:
+            self._waiter = new_promise()
+            await self._waiter.wait()
+        self._rung, self._waiter = False, None

@@ -1,6 +1,6 @@
 """Where state lives: the `Store` protocol and its implementations."""
 
-from plugward.stores._locate import store_at
+from plugward.stores._locate import is_path, store_at
 from plugward.stores._memory import MemoryStore
 from plugward.stores._protocol import ABSENT, Batch, Conflict, LogEntry, Record, Store
 from plugward.stores._sqlite import SqliteStore
@@ -14,5 +14,6 @@ __all__ = [
     "Record",
     "SqliteStore",
     "Store",
+    "is_path",
     "store_at",
 ]

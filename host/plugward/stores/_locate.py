@@ -12,6 +12,7 @@ _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 
 
 def is_path(location: str) -> bool:
+    """Whether a `store` setting names a SQLite file."""
     return location != ":memory:" and not _URL.match(location)
 
 

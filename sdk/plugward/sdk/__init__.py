@@ -18,6 +18,7 @@ from plugward.sdk._contexts import (
 from plugward.sdk._errors import (
     ConfigError,
     InvalidValueError,
+    MissingExtraError,
     NotFoundError,
     PluginError,
     PlugwardError,
@@ -25,7 +26,7 @@ from plugward.sdk._errors import (
     UsageError,
 )
 from plugward.sdk._plugin import Plugin, hookimpl, plugin
-from plugward.sdk._state import Effect, KeyedState, SessionExtension, Transaction
+from plugward.sdk._state import Effect, KeyedState, KeyedValue, SessionExtension, Transaction
 from plugward.sdk._transcripts import Message, SessionInfo, Transcripts
 from plugward.sdk._verdicts import Allow, Ask, Deny, Replace, Rewrite, Verdict
 
@@ -41,7 +42,9 @@ __all__ = [
     "Effect",
     "InvalidValueError",
     "KeyedState",
+    "KeyedValue",
     "Message",
+    "MissingExtraError",
     "NotFoundError",
     "Outcome",
     "Plugin",

@@ -39,6 +39,16 @@ class ConfigError(UsageError):
     code = "invalid_config"
 
 
+class MissingExtraError(ConfigError, ImportError):
+    """A feature needs one of Plugward's extras, which is not installed."""
+
+    code = "missing_extra"
+
+    @classmethod
+    def of(cls, extra: str, feature: str) -> "MissingExtraError":
+        return cls(f"{feature} needs an extra; install it with: pip install 'plugward[{extra}]'")
+
+
 class PluginError(PlugwardError):
     """A plugin broke the rules of the SDK, or cannot read its own state."""
 

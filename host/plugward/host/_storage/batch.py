@@ -1,0 +1,86 @@
+"""Applying queued jobs, in order, to one snapshot."""
+
+import time
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+import anyio.lowlevel
+
+from plugward._concurrency import Promise
+from plugward.host._storage.draft import Draft, Source
+from plugward.sdk.events import Event
+from plugward.stores import ABSENT, Batch, Record
+
+_LONGEST_STRETCH = 0.005  # seconds of jobs between two turns of the event loop
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    """`work` may run several times, and awaits nothing but its draft."""
+
+    work: Callable[[Draft], Awaitable[Any]]
+    keys: Collection[str]
+    """What the work is known to read, so that one trip serves the whole batch."""
+    deadline: float
+    promise: Promise[Any]
+    draft: Draft | None = None
+    value: Any = None
+    error: BaseException | None = None
+
+    @property
+    def wanted(self) -> bool:
+        """A job that was cancelled before it was first applied has no effect."""
+        return not self.promise.settled and (self.draft is not None or not self.promise.abandoned)
+
+
+class Snapshot:
+    """The store as the next job should see it: as read, plus the writes of the jobs before."""
+
+    def __init__(self, source: Source, revision: int) -> None:
+        self._source = source
+        self._records: dict[str, Record | None] = {}
+        self.batch = Batch(revision=revision)
+        self.events: list[Event] = []
+        self.steps = 0
+
+    async def read(self, keys: Collection[str], deadline: float) -> dict[str, Record]:
+        if missing := [key for key in keys if key not in self._records]:
+            found = await self._source.read(missing, deadline)
+            self.steps += 1
+            for key in missing:
+                record = self._records[key] = found.get(key)
+                self.batch.expect[key] = record.revision if record else ABSENT
+        return {key: record for key in keys if (record := self._records[key])}
+
+    async def apply(self, jobs: list[Job]) -> None:
+        """Run each job. One that fails keeps its error and leaves no writes behind."""
+        if jobs:
+            await self.read(
+                {key for job in jobs for key in job.keys}, max(j.deadline for j in jobs)
+            )
+        pause_at = time.monotonic() + _LONGEST_STRETCH
+        for job in jobs:
+            if not job.wanted:
+                continue
+            job.draft = draft = Draft(self, job.deadline)
+            try:
+                await draft.load(job.keys)
+                job.value, job.error = await job.work(draft), None
+            except BaseException as error:  # even SystemExit belongs to the job's caller
+                job.error = error
+            else:
+                self._absorb(draft)
+            if time.monotonic() > pause_at:
+                await anyio.lowlevel.checkpoint()
+                pause_at = time.monotonic() + _LONGEST_STRETCH
+
+    def _absorb(self, draft: Draft) -> None:
+        batch = self.batch
+        for key, value in draft.writes.items():
+            self._records[key] = None if value is None else Record(batch.revision, value)
+        batch.writes.update(draft.writes)
+        batch.log += draft.log
+        batch.signal |= draft.signal
+        batch.trim_log = max(batch.trim_log, draft.trim_log)
+        self.events += draft.events

@@ -1,0 +1,94 @@
+"""One attempt at a piece of work: what it read, and what it wants to write."""
+
+from collections.abc import Collection, Iterable
+from typing import Protocol, TypeVar
+
+from plugward.host._storage import layout
+from plugward.sdk.events import Event
+from plugward.stores import ABSENT, Conflict, Record
+
+T = TypeVar("T")
+
+
+class Source(Protocol):
+    async def read(self, keys: Collection[str], deadline: float) -> dict[str, Record]: ...
+
+
+class Draft:
+    """Remembers the revision of everything read, absences included, and sees its own writes."""
+
+    __slots__ = (
+        "_source",
+        "_values",
+        "deadline",
+        "durable",
+        "events",
+        "log",
+        "reads",
+        "signal",
+        "steps",
+        "trim_log",
+        "writes",
+    )
+
+    def __init__(self, source: Source, deadline: float) -> None:
+        self._source = source
+        self._values: dict[str, bytes | None] = {}
+        self.deadline = deadline
+        self.reads: dict[str, int] = {}
+        self.steps = 0
+        """How many trips the reads took. After more than one, they may not be of one moment."""
+        self.writes: dict[str, bytes | None] = {}
+        self.log: list[tuple[str, bytes]] = []
+        self.events: list[Event] = []
+        self.durable = False
+        """Whether `log` must be committed before the work returns, even with no writes."""
+        self.signal = False
+        self.trim_log = 0
+
+    async def load(self, keys: Iterable[str]) -> None:
+        if missing := [key for key in keys if key not in self._values]:
+            found = await self._source.read(missing, self.deadline)
+            self.steps += 1
+            for key in missing:
+                self.saw(key, found.get(key))
+
+    async def track(self, key: str) -> None:
+        """Depend on a key's revision, even if this draft has already overwritten it."""
+        if key not in self.reads:
+            found = await self._source.read((key,), self.deadline)
+            self.steps += 1
+            self.saw(key, found.get(key))
+
+    async def get(self, key: str, type: type[T]) -> T | None:
+        """A fresh copy of the record, or `None`."""
+        if key not in self._values:
+            await self.load((key,))
+        data = self._values[key]
+        return None if data is None else layout.decode(key, data, type)
+
+    def put(self, key: str, record: object) -> None:
+        self._values[key] = self.writes[key] = layout.encode(record)
+
+    def delete(self, key: str) -> None:
+        self._values[key] = self.writes[key] = None
+
+    def saw(self, key: str, record: Record | None) -> None:
+        """Note a read. Seeing one key at two revisions dooms the attempt."""
+        revision = record.revision if record else ABSENT
+        if self.reads.setdefault(key, revision) != revision:
+            raise Conflict([key])
+        self._values.setdefault(key, record.value if record else None)
+
+    def changed_since(self, earlier: "Draft") -> list[str]:
+        """The keys that `earlier` saw at another revision. Load them first."""
+        return [key for key, seen in earlier.reads.items() if self.reads.get(key) != seen]
+
+    def adopt(self, other: "Draft") -> None:
+        """Take on the changes that `other` wants."""
+        self._values.update(other.writes)
+        self.writes.update(other.writes)
+        self.log += other.log
+        self.events += other.events
+        self.signal |= other.signal
+        self.trim_log = max(self.trim_log, other.trim_log)

@@ -1,0 +1,109 @@
+"""Format version 1: which record lives under which key. All values are JSON.
+
+Renaming a prefix or a field here changes the stored format, and needs a migration.
+"""
+
+from datetime import datetime
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Raw, Struct
+
+from plugward.sdk import StoreError
+
+T = TypeVar("T")
+
+SESSIONS = "session/"  # + session key: Session
+INJECTIONS = "injections/"  # + session key: a list of Injection
+APPROVALS = "approval/"  # + approval id: the approval, redacted
+PENDING = "pending/"  # + approval id: the whole approval, until it is answered or expires
+REPORTS = "report/"  # + decision id: marks that its after-hooks' effects are committed
+PURGES = "purge/"  # + a prefix: marks that the records under it are still to be deleted
+WORKERS = "worker/"  # + host id: the health of its services
+PRUNED = "pruned"  # the decision id up to which marks in REPORTS may be gone
+
+
+class Value(Struct, array_like=True, omit_defaults=True):
+    """One piece of plugin state."""
+
+    version: int
+    json: Raw
+    edited: bool = False
+    """For keyed state: whether it was ever written outside a check."""
+
+
+class Session(Struct, kw_only=True, omit_defaults=True):
+    """A session with all its plugin state, so that one read gives a check its snapshot."""
+
+    uid: str
+    """Lasts from creation to deletion, while `session_id` changes at each reset."""
+    session_id: str
+    updated_at: datetime
+    kind: str = "interactive"
+    parent: str | None = None
+    state: dict[str, dict[str, Value]] = {}
+    """By owner, then by namespace."""
+    slots: dict[str, Raw] = {}
+    slot_keys: dict[str, dict[str, str]] = {}
+    fields: dict[str, Raw] = {}
+    asked: bool = False
+    """Whether an approval was ever opened. If not, a check need not look for one."""
+    pending: dict[str, datetime] = {}
+    """The open approvals, and when each expires."""
+    edited: str | None = None
+    """What first wrote its state outside a check, which a replay cannot reproduce."""
+
+
+class TranscriptHead(Struct):
+    count: int = 0
+    session_id: str = ""
+    earlier: int = 0
+    """How many messages came before the first one of `session_id`."""
+
+
+def owner_of(plugin_id: str, *, shadow: bool) -> str:
+    """The name under which a plugin's state is kept. No plugin id starts with a tilde."""
+    return f"~{plugin_id}" if shadow else plugin_id
+
+
+def is_shadow(owner: str) -> bool:
+    return owner.startswith("~")
+
+
+def keyed_root(owner: str) -> str:
+    return f"keyed/{owner}/"
+
+
+def keyed_guard(owner: str, namespace: str) -> str:
+    """Rewritten by every insert into the namespace, and read by every scan in a transaction."""
+    return keyed_root(owner) + quote(namespace, safe="")
+
+
+def transcript_root(session: Session) -> str:
+    """The key of the TranscriptHead, and the prefix of the messages."""
+    return f"transcript/{session.uid}/"
+
+
+def message_key(session: Session, seq: int) -> str:
+    return f"{transcript_root(session)}{seq:012d}"
+
+
+def ticket_root(session: Session) -> str:
+    """Followed by the digest of a call, the key of the id of that call's latest approval."""
+    return f"ticket/{session.uid}/{quote(session.session_id, safe='')}/"
+
+
+encode = msgspec.json.Encoder().encode
+
+
+def decode(key: str, data: bytes, type: type[T]) -> T:
+    try:
+        return msgspec.json.decode(data, type=type)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        message = f"the stored record {key!r} is damaged ({error}); restore a backup"
+        raise StoreError(message, code="store_damaged") from None
+
+
+def plain(json: Raw) -> Any:
+    return msgspec.json.decode(json)

@@ -1,0 +1,36 @@
+"""Deleting more records than fit in one commit."""
+
+from collections.abc import Collection
+
+from plugward.host._storage import layout
+from plugward.host._storage.draft import Draft
+from plugward.host._storage.engine import Engine
+
+
+def schedule(draft: Draft, prefix: str) -> None:
+    """Doom a prefix that will never be used again. The mark outlives a crash before `finish`."""
+    draft.put(layout.PURGES + prefix, True)
+
+
+async def finish(engine: Engine) -> None:
+    async for page in engine.reader.pages(layout.PURGES):
+        for mark in page:
+            await delete_prefix(engine, mark.removeprefix(layout.PURGES))
+        await delete(engine, page)
+
+
+async def delete_prefix(engine: Engine, prefix: str) -> int:
+    count = 0
+    async for page in engine.reader.pages(prefix):
+        await delete(engine, page)
+        count += len(page)
+    return count
+
+
+async def delete(engine: Engine, keys: Collection[str]) -> None:
+    async def work(draft: Draft) -> None:
+        for key in keys:
+            draft.delete(key)
+
+    if keys:
+        await engine.write(work, ())

@@ -1,0 +1,241 @@
+"""The one task that commits. Whatever queued up during a commit shares the next one."""
+
+import itertools
+import logging
+import random
+import secrets
+import time
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Collection
+from typing import TypeVar
+
+import anyio
+
+from plugward._concurrency import Bell, Promise, Task, new_promise
+from plugward.host._storage.batch import Job, Snapshot
+from plugward.host._storage.draft import Draft
+from plugward.host._storage.reader import Reader, not_running, store_error
+from plugward.sdk import StoreError
+from plugward.sdk.events import Event
+from plugward.stores import Conflict
+
+T = TypeVar("T")
+
+logger = logging.getLogger("plugward")
+
+MAX_QUEUE = 4096
+MAX_BATCH = 256
+_EAGER_FLUSH = 512  # buffered records that are worth a commit without waiting for the tick
+_TICK = 0.04
+_SETTLE_GRACE = 2.0  # how long past its deadline a caller waits to learn a commit's outcome
+_LAST_FLUSH = 2.0
+
+
+def busy() -> StoreError:
+    return StoreError("the state stayed contended or locked for too long; try again", code="busy")
+
+
+async def back_off(conflicts: int) -> None:
+    """Break the lockstep of processes that keep colliding. A long wait would starve the loser."""
+    await anyio.sleep(random.uniform(0, min(conflicts - 1, 10) * 0.0005))
+
+
+async def _nothing(draft: Draft) -> None:
+    pass
+
+
+class Writer:
+    """Owned by the host, so that a caller's cancellation never strands a batch."""
+
+    def __init__(
+        self, reader: Reader, max_buffer: int, on_commit: Callable[[list[Event]], None]
+    ) -> None:
+        self._reader, self._max_buffer, self._on_commit = reader, max_buffer, on_commit
+        self._queue: deque[Job] = deque()
+        self._in_flight: list[Job] = []
+        self._buffer: list[tuple[str, bytes]] = []
+        self._wanted_keys: Counter[str] = Counter()
+        # A random start keeps revisions from repeating across hosts, with no shared counter.
+        self._revisions = itertools.count(1 + secrets.randbits(62))
+        self._conflicts_in_a_row = 0
+        self._failing = False
+        self._closing = False
+        self._work, self._clock = Bell(), Bell()
+        self._batch_ended: anyio.Event | None = None
+        self.commits = self.conflicts = 0
+        self._tasks = [
+            Task(self._write_forever, name="plugward writer"),
+            Task(self._keep_time, name="plugward writer's clock"),
+        ]
+
+    @property
+    def queued(self) -> int:
+        return len(self._queue) + len(self._in_flight)
+
+    @property
+    def buffered(self) -> int:
+        return len(self._buffer)
+
+    def is_writing(self, keys: Collection[str]) -> bool:
+        return any(key in self._wanted_keys for key in keys)
+
+    async def submit(
+        self, work: Callable[[Draft], Awaitable[T]], keys: Collection[str], deadline: float
+    ) -> T:
+        """Run `work` on the next batch's snapshot, and return once that batch is durable."""
+        while len(self._queue) >= MAX_QUEUE:
+            if not await self._wait_for_room(deadline):
+                raise busy()
+        if self._closing:
+            raise not_running()
+        return await self._enqueue(work, keys, deadline)
+
+    async def flush(self, deadline: float) -> None:
+        """Return once everything that was queued or buffered before now is committed."""
+        if self._buffer or self.queued:
+            await self._enqueue(_nothing, (), deadline)
+
+    async def record(self, entries: list[tuple[str, bytes]], deadline: float) -> None:
+        """Buffer log entries for the next commit, waiting for room if need be."""
+        while not self.record_nowait(entries):
+            if self._closing:
+                raise not_running()
+            if not await self._wait_for_room(deadline):
+                message = "decisions cannot be recorded, as the store takes no writes; try again"
+                raise StoreError(message, code="records_full")
+
+    def record_nowait(self, entries: list[tuple[str, bytes]]) -> bool:
+        if len(self._buffer) >= self._max_buffer or self._closing:
+            return False
+        self._buffer += entries
+        self._clock.ring()
+        if len(self._buffer) >= min(_EAGER_FLUSH, self._max_buffer) and not self._failing:
+            self._work.ring()
+        return True
+
+    async def close(self) -> None:
+        """Drain the queue and the buffer. Each job's own deadline bounds the wait."""
+        self._closing = True
+        try:
+            while any(not job.promise.settled for job in (*self._queue, *self._in_flight)):
+                await self._wait_for_room(time.monotonic() + _TICK)
+            await self.flush(time.monotonic() + _LAST_FLUSH)
+        except StoreError as error:
+            logger.error("%d decision records were lost at shutdown: %s", self.buffered, error)
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            self._expire(float("inf"))
+        for task in self._tasks:
+            await task.join(_SETTLE_GRACE)
+
+    async def _enqueue(
+        self, work: Callable[[Draft], Awaitable[T]], keys: Collection[str], deadline: float
+    ) -> T:
+        promise: Promise[T] = new_promise()
+        self._queue.append(Job(work, keys, deadline, promise))
+        self._work.ring()
+        self._clock.ring()
+        wanted = self._wanted_keys
+        for key in keys:
+            wanted[key] += 1
+        try:
+            return await promise.wait()
+        finally:
+            for key in keys:
+                wanted[key] -= 1
+                if not wanted[key]:
+                    wanted.pop(key)
+
+    async def _wait_for_room(self, deadline: float) -> bool:
+        ended = self._batch_ended = self._batch_ended or anyio.Event()
+        with anyio.move_on_after(deadline - time.monotonic()):
+            await ended.wait()
+        return time.monotonic() < deadline
+
+    async def _write_forever(self) -> None:
+        while True:
+            if not self._queue:
+                await self._work.wait()
+            now = time.monotonic()
+            while self._queue and len(self._in_flight) < MAX_BATCH:
+                job = self._queue.popleft()
+                if now > job.deadline:
+                    job.promise.fail(busy())
+                elif job.wanted:
+                    self._in_flight.append(job)
+            await self._settle_batch()
+            if self._batch_ended is not None:
+                self._batch_ended.set()
+                self._batch_ended = None
+
+    async def _settle_batch(self) -> None:
+        """Commit the jobs in flight. Each ends up settled, or back at the head of the queue."""
+        while True:
+            try:
+                await self._commit(self._in_flight)
+                self._conflicts_in_a_row, self._failing = 0, False
+            except Conflict as conflict:
+                self.conflicts += 1
+                self._conflicts_in_a_row += 1
+                self._requeue(conflict.keys)
+                if self._in_flight:
+                    continue  # a hot record must not hold up the jobs that never touched it
+                await back_off(self._conflicts_in_a_row)
+            except Exception as error:
+                await self._give_up(store_error(error))
+            self._in_flight = []
+            return
+
+    async def _commit(self, jobs: list[Job]) -> None:
+        snapshot = Snapshot(self._reader, next(self._revisions))
+        batch, flushing = snapshot.batch, len(self._buffer)
+        batch.log += self._buffer
+        await snapshot.apply(jobs)
+        if batch.writes or batch.log or batch.trim_log or snapshot.steps > 1:
+            await self._reader.store.commit(batch)
+            self.commits += 1
+        del self._buffer[:flushing]
+        for job in jobs:
+            job.promise.settle(job.value, job.error)
+        if snapshot.events:
+            self._on_commit(snapshot.events)
+
+    def _requeue(self, changed: frozenset[str] | None = None) -> None:
+        """Put back the jobs that read a changed key, or all of them if none did."""
+        jobs = self._in_flight
+        hit = {job for job in jobs if changed and job.draft and changed & job.draft.reads.keys()}
+        self._queue.extendleft(job for job in reversed(jobs) if job in hit or not hit)
+        self._in_flight = [job for job in jobs if hit and job not in hit]
+
+    async def _give_up(self, error: StoreError) -> None:
+        if error.code == "busy":
+            self._requeue()
+            await anyio.sleep(0.001)
+            return
+        if not self._failing:
+            logger.error("cannot write to the store: %s", error)
+        self._failing = True
+        for job in self._in_flight:
+            failure = StoreError(str(error), code=error.code)
+            failure.__cause__ = error.__cause__
+            job.promise.fail(failure)
+
+    async def _keep_time(self) -> None:
+        """Flush the buffer and enforce deadlines: one timer, instead of one for each call."""
+        while True:
+            if not self._buffer and not self.queued:
+                await self._clock.wait()
+            await anyio.sleep(_TICK)
+            if self._buffer:
+                self._work.ring()
+            self._expire(time.monotonic())
+
+    def _expire(self, now: float) -> None:
+        for job in self._queue:
+            if now > job.deadline:
+                job.promise.fail(busy())
+        for job in self._in_flight:
+            if now > job.deadline + _SETTLE_GRACE:
+                message = "the store did not answer a commit, which may have been applied"
+                job.promise.fail(StoreError(message, code="commit_unknown"))

@@ -1,0 +1,156 @@
+"""The limits on values and names, and encoding within them."""
+
+import math
+from typing import Any, NamedTuple
+
+import msgspec
+
+from plugward.sdk import InvalidValueError, UsageError
+
+MAX_NAME_BYTES = 1024
+_NO_LIMIT = 2**62
+
+_encode = msgspec.json.Encoder().encode
+ANY = msgspec.json.Decoder()
+
+
+class Limits(NamedTuple):
+    size: int
+    depth: int
+    nodes: int = _NO_LIMIT
+    keys: int = _NO_LIMIT
+    characters: int = _NO_LIMIT
+
+
+STATE = Limits(size=262_144, depth=32, nodes=4096, keys=512, characters=65_536)
+PARAMS = Limits(size=16 * 2**20, depth=64)
+
+
+def encode(
+    value: object, limits: Limits, what: str, decoder: msgspec.json.Decoder[Any] = ANY
+) -> bytes:
+    """Encode `value` as JSON that `decoder` can read back, or say what is wrong with it.
+
+    msgspec quietly turns NaN into null and integer keys into strings. A round trip shows that far
+    faster than a walk in Python, so the walk runs only when something looks wrong.
+    """
+    typed = decoder.type is not Any
+    try:
+        data = _encode(value)
+        if len(data) > limits.size:
+            problem = f"is {len(data):,} bytes as JSON, over the limit of {limits.size:,}"
+            raise InvalidValueError(f"{what} {problem}", code="over_limit")
+        copy = decoder.decode(data)
+    except (msgspec.MsgspecError, TypeError, ValueError, OverflowError, RecursionError) as error:
+        _Walk(limits, what, typed).visit(value)
+        raise InvalidValueError(f"{what} is not valid: {error}") from None
+    same = copy == value
+    if not same or _may_exceed(data, limits):
+        _Walk(limits, what, typed).visit(value)
+    return data if same else _encode(copy)
+
+
+def _may_exceed(data: bytes, limits: Limits) -> bool:
+    containers = data.count(b"[") + data.count(b"{")
+    commas = data.count(b",")
+    return (
+        containers > limits.depth
+        or containers + commas >= min(limits.nodes, limits.keys)
+        or len(data) > limits.characters
+    )
+
+
+class _Walk:
+    """Finds the first place where a value breaks a rule."""
+
+    def __init__(self, limits: Limits, what: str, typed: bool) -> None:
+        self.limits, self.what, self.typed = limits, what, typed
+        self.nodes = 0
+        self.path: list[str | int] = []
+        self.ancestors: set[int] = set()
+
+    def visit(self, value: object) -> None:
+        self.nodes += 1
+        self.within(self.nodes, self.limits.nodes, "nodes")
+        self.within(len(self.path), self.limits.depth, "levels of depth")
+        if not isinstance(value, str | int | float | dict | list | tuple | None):
+            value = self.plain(value)
+        if isinstance(value, str):
+            self.text(value)
+        elif isinstance(value, float) and not math.isfinite(value):
+            raise self.refusal(f"holds {value}, which JSON cannot carry")
+        elif isinstance(value, dict | list | tuple):
+            self.children(value)
+
+    def children(self, parent: dict[Any, object] | list[object] | tuple[object, ...]) -> None:
+        if id(parent) in self.ancestors:
+            raise self.refusal("holds a cycle")
+        self.ancestors.add(id(parent))
+        if isinstance(parent, dict):
+            self.within(len(parent), self.limits.keys, "keys in an object")
+            for key in parent:
+                if not isinstance(key, str):
+                    raise self.refusal(f"has a key of type {type(key).__name__}, not a string")
+                self.text(key)
+        for step, child in parent.items() if isinstance(parent, dict) else enumerate(parent):
+            self.path.append(step)
+            self.visit(child)
+            self.path.pop()
+        self.ancestors.remove(id(parent))
+
+    def plain(self, value: object) -> object:
+        try:
+            if self.typed:
+                return msgspec.to_builtins(value)
+        except RecursionError:
+            raise self.refusal("holds a cycle") from None
+        except (TypeError, ValueError):
+            pass
+        raise self.refusal(f"holds a {type(value).__name__}, which is not JSON")
+
+    def text(self, text: str) -> None:
+        self.within(len(text), self.limits.characters, "characters in a string")
+        if not text.isascii() and well_formed(text) != text:
+            raise self.refusal("holds a lone surrogate, which is not valid Unicode")
+
+    def within(self, count: int, limit: int, unit: str) -> None:
+        if count > limit:
+            raise self.refusal(f"is over the limit of {limit:,} {unit}", "over_limit")
+
+    def refusal(self, problem: str, code: str | None = None) -> InvalidValueError:
+        steps = (f"[{s}]" if isinstance(s, int) else f".{clip(s, 40)}" for s in self.path)
+        return InvalidValueError(f"{self.what} {problem}, at ${''.join(steps)}", code=code)
+
+
+def well_formed(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+def clip(text: str, length: int) -> str:
+    """`text`, made safe to encode and cut to about `length` characters."""
+    return well_formed(text if len(text) <= length else text[:length] + "…")
+
+
+def check_name(name: object, what: str, *, blank: bool = False) -> str:
+    """Return `name` if every store can use it as part of a key."""
+    if not isinstance(name, str):
+        raise UsageError(f"{what} must be a string, not {type(name).__name__}")
+    if not blank and not name.strip():
+        raise UsageError(f"{what} is blank")
+    if "\0" in name or (not name.isascii() and well_formed(name) != name):
+        raise UsageError(f"{what} holds a NUL or a lone surrogate")
+    if len(name.encode()) > MAX_NAME_BYTES:
+        raise UsageError(f"{what} is over the limit of {MAX_NAME_BYTES:,} bytes", code="over_limit")
+    return name if type(name) is str else str.__str__(name)
+
+
+def check_seconds(seconds: object, what: str, most: float = 366 * 86_400) -> float:
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 < seconds <= most:
+        raise UsageError(f"{what} must be seconds, above 0 and up to {most:,.0f}, not {seconds!r}")
+    return seconds
+
+
+def check_page(limit: int) -> int:
+    if not isinstance(limit, int) or not 1 <= limit <= 10_000:
+        raise UsageError(f"limit must be from 1 to 10,000, not {limit!r}")
+    return limit
