@@ -1,0 +1,115 @@
+"""Running plugin code, so that whatever it does comes back as a value or as a `Fault`."""
+
+import contextvars
+import inspect
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Literal
+
+import anyio
+
+from plugward._concurrency import Task, WorkerThread
+from plugward.sdk import PlugwardError
+
+MAX_THREADS = 64
+"""For each callback, counting the threads that were abandoned and still run."""
+
+_CANCEL_GRACE = 0.05
+
+Place = Literal["inline", "task", "thread"]
+
+
+class Fault(Exception):
+    """Plugin code failed. `summary` is safe to show a model; `error` may hold anything."""
+
+    def __init__(self, code: str, summary: str, error: BaseException | None = None) -> None:
+        super().__init__(summary)
+        self.code, self.summary, self.error = code, summary, error
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Fault":
+        if isinstance(error, Fault):
+            return error
+        if isinstance(error, PlugwardError):
+            return cls(error.code, f"raised {type(error).__name__} ({error.code})", error)
+        return cls("plugin_error", f"raised {type(error).__name__}", error)
+
+    @classmethod
+    def overrun(cls, timeout: float) -> "Fault":
+        return cls("plugin_timeout", f"did not finish within {timeout:.3g} s")
+
+    @classmethod
+    def bad_verdict(cls, value: object, expected: str) -> "Fault":
+        if inspect.iscoroutine(value):
+            value.close()
+        return cls("bad_verdict", f"returned {type(value).__name__}, not {expected}")
+
+
+def is_async(fn: Callable[..., object]) -> bool:
+    return any(map(inspect.iscoroutinefunction, (fn, inspect.unwrap(fn), type(fn).__call__)))
+
+
+class Callback:
+    """A plugin's function, with its deadline and the place where it runs.
+
+    `inline` is the cheapest, but cannot be stopped, so the clock is read afterwards. A `task` or
+    a `thread` is left behind at its deadline, even if it ignores cancellation.
+    """
+
+    def __init__(self, fn: Callable[..., Any], timeout: float, place: Place = "task") -> None:
+        self.fn, self.timeout, self.place = fn, timeout, place
+        self._threads = threading.Semaphore(MAX_THREADS)
+
+    async def run(self, *args: object, deadline: float | None = None) -> Any:
+        started = time.monotonic()
+        if self.place == "inline":
+            try:
+                value = self.fn(*args)
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:
+                raise Fault.of(error) from None
+        else:
+            left = self.timeout if deadline is None else min(self.timeout, deadline - started)
+            value = await self._run_apart(args, max(left, 0))
+        if time.monotonic() - started > self.timeout:
+            raise Fault.overrun(self.timeout)
+        return value
+
+    async def call(self, *args: object) -> Any:
+        """Run with no deadline and let errors through, for code that the caller is waiting on."""
+        value = await self._in_thread(args) if self.place == "thread" else self.fn(*args)
+        return await value if inspect.isawaitable(value) else value
+
+    async def _run_apart(self, args: tuple[object, ...], timeout: float) -> Any:
+        task = Task(lambda: self.call(*args), name="plugward plugin")
+        try:
+            finished = await task.join(timeout)
+        finally:
+            if not task.done:
+                task.cancel()
+        if not finished:
+            await task.join(_CANCEL_GRACE)
+            raise Fault.overrun(timeout)
+        if isinstance(task.error, KeyboardInterrupt):
+            raise task.error
+        if task.error is not None:
+            raise Fault.of(task.error)
+        return task.value
+
+    async def _in_thread(self, args: tuple[object, ...]) -> Any:
+        def work() -> Any:
+            try:
+                return context.run(self.fn, *args)
+            finally:
+                self._threads.release()
+
+        context = contextvars.copy_context()
+        while not self._threads.acquire(blocking=False):  # noqa: ASYNC110 - freed by a thread
+            await anyio.sleep(0.005)
+        thread = WorkerThread("plugward-plugin")
+        try:
+            return await thread.run(work)
+        finally:
+            thread.close()

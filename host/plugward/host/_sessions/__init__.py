@@ -1,0 +1,1 @@
+"""Sessions as the embedder sees them: entries, transcripts, injections and cleanup."""

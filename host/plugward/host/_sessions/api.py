@@ -1,0 +1,197 @@
+"""`host.sessions`."""
+
+import builtins
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from msgspec import UNSET, Raw
+
+from plugward.host import _values
+from plugward.host._approvals import ledger
+from plugward.host._runtime import Runtime
+from plugward.host._sessions import cleanup, injections, transcripts
+from plugward.host._sessions.cleanup import CleanupResult
+from plugward.host._sessions.entry import SessionEntry
+from plugward.host._sessions.injections import Injection
+from plugward.host._shapes import refuse_unknown_keys
+from plugward.host._state.declared import Extension
+from plugward.host._state.family import Family, new_session_id, session_record, unknown_session
+from plugward.host._state.handles import set_extension
+from plugward.host._storage import layout, purge
+from plugward.host._storage.draft import Draft
+from plugward.host._storage.layout import Session
+from plugward.host._values import check_name
+from plugward.sdk import CleanupContext, Message, NotFoundError, StoreError, UsageError
+from plugward.sdk.events import SessionDeleted, SessionReset
+from plugward.sdk.text import did_you_mean
+
+_MANAGED_FIELDS = frozenset(
+    ("sessionId", "updatedAt", "pluginExtensions", "pluginExtensionSlotKeys")
+)
+
+
+class Sessions:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    async def upsert(
+        self,
+        key: str,
+        *,
+        parent: str | None = None,
+        kind: str | None = None,
+        session_id: str | None = None,
+        fields: Mapping[str, Any] | None = None,
+    ) -> SessionEntry:
+        """Create the session or update what is given. Plugin state is never touched.
+
+        `parent` can be set once, to a session that exists. `session_id` can be chosen only at
+        creation. `fields` are merged into the entry's own, and `UNSET` removes one.
+        """
+        runtime = self._runtime
+        kind = None if kind is None else check_name(kind, "the kind")
+        if session_id is not None and len(check_name(session_id, "session_id").encode()) > 128:
+            raise UsageError("session_id is over the limit of 128 bytes", code="over_limit")
+        changes = {name: _field(name, value) for name, value in (fields or {}).items()}
+
+        async def work(draft: Draft) -> SessionEntry:
+            now = runtime.now()
+            family = await Family.ensure(
+                runtime, draft, key, now, parent=parent, session_id=session_id
+            )
+            session = family.session
+            if session_id not in (None, session.session_id):
+                raise UsageError(f"{key!r} already has another session_id; only a reset changes it")
+            session.kind = kind or session.kind
+            if changes:
+                session.fields = _merged(session.fields, changes)
+            family.save(now)
+            return SessionEntry.of(key, session)
+
+        return await runtime.engine.write(work, (session_record(key),))
+
+    async def get(self, key: str) -> SessionEntry | None:
+        session = await self._runtime.engine.view().get(session_record(key), Session)
+        return None if session is None else SessionEntry.of(key, session)
+
+    async def list(
+        self, prefix: str = "", *, after: str | None = None, limit: int | None = None
+    ) -> builtins.list[SessionEntry]:
+        """Sessions in key order. To page, give a `limit` and pass the last key as `after`."""
+        page = await transcripts.scan_sessions(self._runtime, prefix, after, limit)
+        return [SessionEntry.of(key, session) for key, session in page]
+
+    async def patch_extension(self, key: str, plugin_id: str, namespace: str, value: Any) -> None:
+        """Replace a plugin's state in an existing session, and refresh its slot."""
+        extension = self._extension(plugin_id, namespace)
+        refuse_unknown_keys(value, extension.type, f"the state {extension.name}")
+        await set_extension(self._runtime, extension, key, value, edited="a patch")
+
+    async def unset_extension(self, key: str, plugin_id: str, namespace: str) -> None:
+        await self.patch_extension(key, plugin_id, namespace, UNSET)
+
+    async def reset(self, key: str) -> CleanupResult:
+        """Start the session afresh, with a new `session_id` and no plugin state or approvals."""
+
+        def renew(draft: Draft, session: Session) -> None:
+            previous, session.session_id = session.session_id, new_session_id()
+            session.edited, session.updated_at = None, self._runtime.now()
+            draft.put(layout.SESSIONS + key, session)
+            draft.events.append(SessionReset(key, session.session_id, previous))
+
+        return await self._end(key, CleanupContext("reset", key), renew)
+
+    async def delete(self, key: str) -> CleanupResult:
+        """Remove the session and its transcript. Its decisions stay on record."""
+
+        def remove(draft: Draft, session: Session) -> None:
+            draft.delete(layout.SESSIONS + key)
+            purge.schedule(draft, layout.transcript_root(session))
+            draft.events.append(SessionDeleted(key, session.session_id))
+
+        return await self._end(key, CleanupContext("delete", key), remove)
+
+    async def append_message(
+        self,
+        key: str,
+        *,
+        role: str,
+        content: str | builtins.list[dict[str, Any]],
+        timestamp: datetime | float | None = None,
+        owner: bool = False,
+        provenance: dict[str, Any] | None = None,
+        sender: str | None = None,
+    ) -> Message:
+        """Add to the transcript, creating the session on first use.
+
+        `owner` is the embedder's word that the agent's owner sent the message.
+        """
+        runtime = self._runtime
+        when = runtime.now() if timestamp is None else timestamp
+        message = transcripts.prepare(role, content, when, sender, owner, provenance)
+
+        async def work(draft: Draft) -> Message:
+            family = await Family.ensure(runtime, draft, key, runtime.now())
+            return await transcripts.append(draft, key, family.session, message)
+
+        return await runtime.engine.write(work, (session_record(key),))
+
+    async def messages(
+        self, key: str, *, after: int = 0, limit: int | None = None, earlier: bool = False
+    ) -> builtins.list[Message]:
+        """The messages after `seq` number `after`. `earlier` adds those from before a reset."""
+        return await transcripts.read(self._runtime, key, after=after, limit=limit, earlier=earlier)
+
+    async def injections(self, key: str) -> builtins.list[Injection]:
+        """Look at what is queued for the next turn, without taking it."""
+        session_record(key)
+        return await injections.live(self._runtime.engine.view(), key, self._runtime.now())
+
+    async def drain_injections(self, key: str) -> builtins.list[Injection]:
+        """Take what is queued for the next turn, oldest first. Each goes to exactly one caller."""
+        return await injections.drain(self._runtime, key)
+
+    async def _end(
+        self, key: str, why: CleanupContext, finish: Callable[[Draft, Session], None]
+    ) -> CleanupResult:
+        runtime = self._runtime
+
+        async def work(draft: Draft) -> None:
+            if (session := await draft.get(layout.SESSIONS + key, Session)) is None:
+                raise unknown_session(key)
+            if session.asked:
+                purge.schedule(draft, layout.ticket_root(session))
+            await ledger.void_pending(draft, session)
+            await cleanup.erase(None, draft, key, session)
+            finish(draft, session)
+
+        await runtime.engine.write(work, (session_record(key), layout.INJECTIONS + key))
+        with suppress(StoreError):  # what is left is unreachable, and housekeeping will get it
+            await purge.finish(runtime.engine)
+        plugins = runtime.generation.plugins.values()
+        return await cleanup.run_callbacks(runtime, plugins, why, CleanupResult(sessions=1))
+
+    def _extension(self, plugin_id: str, namespace: str) -> Extension:
+        plugins = self._runtime.generation.plugins.values()
+        declared = {e.name: e for plugin in plugins for e in plugin.extensions.values()}
+        if (name := f"{plugin_id}/{namespace}") not in declared:
+            message = f"unknown plugin session extension: {name}{did_you_mean(name, declared)}"
+            raise NotFoundError(message, code="unknown_extension")
+        return declared[name]
+
+
+def _field(name: str, value: object) -> Raw | None:
+    if check_name(name, "a field's name") in _MANAGED_FIELDS:
+        raise UsageError(f"the field {name!r} is managed by the host")
+    if value is UNSET:
+        return None
+    return Raw(_values.encode(value, _values.STATE, f"the field {name!r}"))
+
+
+def _merged(fields: dict[str, Raw], changes: dict[str, Raw | None]) -> dict[str, Raw]:
+    merged = {name: json for name, json in {**fields, **changes}.items() if json is not None}
+    if len(layout.encode(merged)) > (limit := 4 * _values.STATE.size):
+        raise UsageError(f"a session's fields are limited to {limit:,} bytes", code="over_limit")
+    return merged

@@ -1,0 +1,58 @@
+"""A session, read out for the embedder."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from plugward.host._storage import layout
+from plugward.host._storage.layout import Session
+
+
+class SessionEntry(Struct, frozen=True, kw_only=True):
+    """A copy of a session. The state of shadow plugins is left out."""
+
+    key: str
+    session_id: str
+    updated_at: datetime
+    kind: str
+    parent: str | None
+    extensions: dict[str, dict[str, Any]]
+    """Stored state, by plugin and namespace. What a child inherits is on its root's entry."""
+    slots: dict[str, Any]
+    slot_keys: dict[str, dict[str, str]]
+    fields: dict[str, Any]
+    """The embedder's own data."""
+
+    @classmethod
+    def of(cls, key: str, session: Session) -> "SessionEntry":
+        return cls(
+            key=key,
+            session_id=session.session_id,
+            updated_at=session.updated_at,
+            kind=session.kind,
+            parent=session.parent,
+            extensions={
+                owner: {name: layout.plain(value.json) for name, value in namespaces.items()}
+                for owner, namespaces in session.state.items()
+                if not layout.is_shadow(owner)
+            },
+            slots={name: layout.plain(json) for name, json in session.slots.items()},
+            slot_keys=session.slot_keys,
+            fields={name: layout.plain(json) for name, json in session.fields.items()},
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        """The entry in OpenClaw's shape, with slots at the top level and no empty maps."""
+        optional = {
+            "parentSessionKey": self.parent,
+            "pluginExtensions": self.extensions,
+            "pluginExtensionSlotKeys": self.slot_keys,
+        }
+        return {
+            "sessionId": self.session_id,
+            "updatedAt": round(self.updated_at.timestamp() * 1000),
+            **self.fields,
+            **self.slots,
+            **{name: value for name, value in optional.items() if value},
+        }

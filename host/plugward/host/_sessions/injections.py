@@ -1,0 +1,119 @@
+"""Text that plugins queue for a session's next turn."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta
+from typing import Any, Literal, get_args
+
+from msgspec import Struct
+
+from plugward.host import _values
+from plugward.host._runtime import Runtime
+from plugward.host._state.family import session_record, unknown_session
+from plugward.host._storage import layout
+from plugward.host._storage.draft import Draft
+from plugward.host._storage.layout import Session
+from plugward.host._values import check_name, check_seconds, well_formed
+from plugward.sdk import UsageError
+
+Placement = Literal["prepend", "append"]
+
+MAX_CHARACTERS = 32_768
+MAX_QUEUED = 32
+"""For each plugin in each session."""
+
+
+class Injection(Struct, frozen=True, kw_only=True):
+    id: str
+    plugin_id: str
+    text: str
+    placement: Placement = "prepend"
+    created_at: datetime
+    expires_at: datetime | None = None
+    idempotency_key: str | None = None
+    metadata: dict[str, Any] | None = None
+
+
+def prepare(
+    runtime: Runtime,
+    plugin_id: str,
+    text: str,
+    idempotency_key: str | None,
+    expires_in: float | None,
+    placement: Placement,
+    metadata: Mapping[str, Any] | None,
+) -> Injection:
+    if not isinstance(text, str) or not text.strip():
+        raise UsageError("an injection needs text")
+    if len(text) > MAX_CHARACTERS:
+        message = f"an injection is over the limit of {MAX_CHARACTERS:,} characters"
+        raise UsageError(message, code="over_limit")
+    if placement not in get_args(Placement):
+        raise UsageError(f"placement must be 'prepend' or 'append', not {placement!r}")
+    if idempotency_key is not None:
+        check_name(idempotency_key, "the idempotency key")
+    now, expires_at, copy = runtime.now(), None, None
+    if expires_in is not None:
+        expires_at = now + timedelta(seconds=check_seconds(expires_in, "expires_in"))
+    if metadata is not None:
+        copy = _values.ANY.decode(_values.encode(dict(metadata), _values.STATE, "the metadata"))
+    return Injection(
+        id=runtime.new_id(now),
+        plugin_id=plugin_id,
+        text=well_formed(text.strip()),
+        placement=placement,
+        created_at=now,
+        expires_at=expires_at,
+        idempotency_key=idempotency_key,
+        metadata=copy,
+    )
+
+
+async def enqueue(runtime: Runtime, key: str, new: Injection) -> str:
+    async def work(draft: Draft) -> str:
+        if await draft.get(layout.SESSIONS + key, Session) is None:
+            raise unknown_session(key)
+        queue = await live(draft, key, runtime.now())
+        own = [injection for injection in queue if injection.plugin_id == new.plugin_id]
+        for injection in own:
+            if new.idempotency_key and injection.idempotency_key == new.idempotency_key:
+                return injection.id
+        if len(own) >= MAX_QUEUED:
+            message = f"{new.plugin_id} already has {MAX_QUEUED} injections queued for {key!r}"
+            raise UsageError(message, code="over_limit")
+        draft.put(layout.INJECTIONS + key, [*queue, new])
+        return new.id
+
+    return await runtime.engine.write(work, (session_record(key), layout.INJECTIONS + key))
+
+
+async def live(draft: Draft, key: str, now: datetime) -> list[Injection]:
+    queue = await draft.get(layout.INJECTIONS + key, list[Injection]) or []
+    return [injection for injection in queue if _is_live(injection, now)]
+
+
+async def drain(runtime: Runtime, key: str) -> list[Injection]:
+    """Those of plugins that this host does not enforce stay, for a host that does."""
+    session_record(key)
+    plugins = runtime.generation.plugins.values()
+    enforced = {plugin.id for plugin in plugins if not plugin.shadow}
+
+    async def work(draft: Draft) -> list[Injection]:
+        now = runtime.now()
+        taken = await remove(draft, key, lambda i: i.plugin_id in enforced or not _is_live(i, now))
+        return [injection for injection in taken if _is_live(injection, now)]
+
+    return await runtime.engine.transact(work, (layout.INJECTIONS + key,), quick=True)
+
+
+async def remove(draft: Draft, key: str, doomed: Callable[[Injection], bool]) -> list[Injection]:
+    queue = await draft.get(layout.INJECTIONS + key, list[Injection]) or []
+    kept = [injection for injection in queue if not doomed(injection)]
+    if kept and len(kept) < len(queue):
+        draft.put(layout.INJECTIONS + key, kept)
+    elif queue and not kept:
+        draft.delete(layout.INJECTIONS + key)
+    return [injection for injection in queue if doomed(injection)]
+
+
+def _is_live(injection: Injection, now: datetime) -> bool:
+    return injection.expires_at is None or now <= injection.expires_at

@@ -1,0 +1,126 @@
+"""Transcripts. Each message is a record with a gapless number, so cursors survive a store copy."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from plugward.host import _values
+from plugward.host._runtime import Runtime, as_utc
+from plugward.host._shapes import fit
+from plugward.host._state.family import session_record, unknown_session
+from plugward.host._storage import layout
+from plugward.host._storage.draft import Draft
+from plugward.host._storage.layout import Session, TranscriptHead
+from plugward.host._values import check_name, check_page
+from plugward.sdk import Message, PluginError, SessionInfo, UsageError
+from plugward.sdk.events import MessageAppended
+
+if TYPE_CHECKING:
+    from plugward.host._plugins.registry import LoadedPlugin
+
+
+def prepare(
+    role: str,
+    content: object,
+    timestamp: datetime | float,
+    sender: str | None,
+    owner: bool,
+    provenance: object,
+) -> Message:
+    """Validate and copy a message. `append` gives it its number and session."""
+    body = {"content": content, "provenance": provenance, "owner": owner}
+    fields: dict[str, Any] = {
+        **_values.ANY.decode(_values.encode(body, _values.PARAMS, "the message")),
+        "role": check_name(role, "the role"),
+        "sender": None if sender is None else check_name(sender, "the sender"),
+        "timestamp": as_utc(timestamp, "the timestamp"),
+    }
+    message: Message = fit({"seq": 0, "session_id": "", **fields}, Message, "the message")
+    return message
+
+
+async def append(draft: Draft, key: str, session: Session, message: Message) -> Message:
+    root = layout.transcript_root(session)
+    head = await draft.get(root, TranscriptHead) or TranscriptHead()
+    if head.session_id != session.session_id:
+        head.session_id, head.earlier = session.session_id, head.count
+    head.count += 1
+    message = msgspec.structs.replace(message, seq=head.count, session_id=session.session_id)
+    draft.put(root, head)
+    draft.put(layout.message_key(session, head.count), message)
+    draft.events.append(MessageAppended(key, message))
+    return message
+
+
+async def read(
+    runtime: Runtime, key: str, *, after: int, limit: int | None, earlier: bool
+) -> list[Message]:
+    if not isinstance(after, int) or not 0 <= after < 10**12:
+        raise UsageError(f"after must be the `seq` of a message, or 0, not {after!r}")
+    draft, reader = runtime.engine.view(), runtime.engine.reader
+    if (session := await draft.get(session_record(key), Session)) is None:
+        raise unknown_session(key)
+    root = layout.transcript_root(session)
+    if not earlier:
+        head = await draft.get(root, TranscriptHead)
+        if head is None or head.session_id != session.session_id:
+            return []
+        after = max(after, head.earlier)
+    records = await reader.collect(root, layout.message_key(session, after), limit)
+    return [layout.decode(name, record.value, Message) for name, record in records.items()]
+
+
+async def scan_sessions(
+    runtime: Runtime, prefix: str, after: str | None, limit: int | None
+) -> list[tuple[str, Session]]:
+    start = layout.SESSIONS + check_name(prefix, "prefix", blank=True)
+    cursor = "" if after is None else layout.SESSIONS + check_name(after, "after", blank=True)
+    records = await runtime.engine.reader.collect(start, cursor, limit)
+    return [
+        (name.removeprefix(layout.SESSIONS), layout.decode(name, record.value, Session))
+        for name, record in records.items()
+    ]
+
+
+def require_grant(plugin: "LoadedPlugin") -> None:
+    if "transcripts" not in plugin.grants:
+        message = (
+            f'{plugin.id} may not read transcripts; the operator can set grants = ["transcripts"]'
+        )
+        raise PluginError(message, code="not_granted")
+
+
+class GrantedTranscripts:
+    """`api.transcripts`."""
+
+    def __init__(self, runtime: Runtime, plugin: "LoadedPlugin") -> None:
+        self._runtime, self._plugin = runtime, plugin
+
+    async def session(self, key: str) -> SessionInfo | None:
+        session = await self._allowed().engine.view().get(session_record(key), Session)
+        return None if session is None else _info(key, session)
+
+    async def sessions(
+        self, prefix: str = "", *, after: str | None = None, limit: int = 100
+    ) -> list[SessionInfo]:
+        page = await scan_sessions(self._allowed(), prefix, after, check_page(limit))
+        return [_info(key, session) for key, session in page]
+
+    async def messages(self, key: str, *, after: int = 0, limit: int = 100) -> list[Message]:
+        return await read(self._allowed(), key, after=after, limit=check_page(limit), earlier=True)
+
+    def _allowed(self) -> Runtime:
+        require_grant(self._plugin)
+        return self._runtime
+
+
+def _info(key: str, session: Session) -> SessionInfo:
+    return SessionInfo(
+        key=key,
+        session_id=session.session_id,
+        transcript_id=session.uid,
+        kind=session.kind,
+        parent=session.parent,
+        updated_at=session.updated_at,
+    )

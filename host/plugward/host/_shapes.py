@@ -1,0 +1,91 @@
+"""Fitting what a person wrote to a declared type, with errors that name the key."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import inspect
+
+from plugward.sdk import InvalidValueError
+from plugward.sdk.text import did_you_mean
+
+_WITH_FIELDS = (inspect.StructType, inspect.DataclassType, inspect.TypedDictType)
+
+
+def fit(data: object, type: Any, what: str, *, folder: Path | None = None) -> Any:
+    """Convert `data` to `type`. A relative `Path` in it starts at `folder`."""
+
+    def to_path(wanted: Any, text: object) -> Path:
+        if wanted is not Path or not isinstance(text, str | Path):
+            raise TypeError(f"Expected `{wanted.__name__}`")
+        return (folder or Path.cwd()) / Path(text).expanduser()
+
+    refuse_unknown_keys(data, type, what)
+    try:
+        return msgspec.convert(data, type, dec_hook=to_path)
+    except msgspec.ValidationError as error:
+        raise InvalidValueError(f"{what}: {error}") from None
+
+
+def refuse_unknown_keys(data: object, type: Any, what: str) -> None:
+    """msgspec would drop a misspelt key in silence, and with it the limit that it sets."""
+    if problem := next(_unknown_keys(data, inspect.type_info(type), ""), None):
+        raise InvalidValueError(f"{what}: {problem}")
+
+
+def _unknown_keys(data: object, shape: inspect.Type, path: str) -> Iterator[str]:
+    if isinstance(shape, inspect.Metadata):
+        yield from _unknown_keys(data, shape.type, path)
+    elif isinstance(shape, inspect.UnionType):
+        for member in shape.types:
+            tag = getattr(member, "tag_field", None)
+            if not tag or (
+                isinstance(data, Mapping) and data.get(tag) == getattr(member, "tag", 0)
+            ):
+                yield from _unknown_keys(data, member, path)
+    elif isinstance(shape, inspect.CollectionType) and isinstance(data, list | tuple):
+        for index, item in enumerate(data):
+            yield from _unknown_keys(item, shape.item_type, f"{path}[{index}]")
+    elif isinstance(shape, (inspect.DictType, *_WITH_FIELDS)) and isinstance(data, Mapping):
+        fields = {field.encode_name: field.type for field in getattr(shape, "fields", ())}
+        for key, item in data.items():
+            here = f"{path}.{key}" if path else str(key)
+            if isinstance(shape, inspect.DictType):
+                yield from _unknown_keys(item, shape.value_type, here)
+            elif key in fields:
+                yield from _unknown_keys(item, fields[key], here)
+            elif key != getattr(shape, "tag_field", None):
+                known = f" (the keys are: {', '.join(fields)})" if fields else ""
+                yield f"unknown key {here!r}{did_you_mean(str(key), fields) or known}"
+
+
+def has_numeric_keys(type: Any) -> bool:
+    """Whether `type` holds a mapping whose keys would not be strings."""
+    seen: dict[int, object] = {}
+    pending: list[object] = [inspect.type_info(type)]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, inspect.DictType) and isinstance(
+            node.key_type, inspect.IntType | inspect.FloatType
+        ):
+            return True
+        if isinstance(node, tuple):
+            pending.extend(node)
+        elif isinstance(node, inspect.Type | inspect.Field) and id(node) not in seen:
+            seen[id(node)] = node
+            pending.extend(msgspec.structs.astuple(node))
+    return False
+
+
+def json_schema(type: Any) -> dict[str, Any]:
+    """The JSON schema of `type`, with the object itself at the top, as agent frameworks want."""
+    schema = msgspec.json.schema(type)
+    if "$ref" not in schema:
+        return schema
+    reference, definitions = schema["$ref"], schema["$defs"]
+    name = reference.rpartition("/")[2]
+    top = dict(definitions[name])
+    if msgspec.json.encode(reference) not in msgspec.json.encode(definitions):
+        del definitions[name]
+    return {**top, "$defs": definitions} if definitions else top

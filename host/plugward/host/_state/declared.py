@@ -1,0 +1,123 @@
+"""A plugin's declaration of some state, and the way between its values and stored JSON."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, Raw
+
+from plugward.host import _values
+from plugward.host._callback import Callback
+from plugward.host._shapes import has_numeric_keys
+from plugward.host._storage import layout
+from plugward.host._storage.layout import Value
+from plugward.sdk import InvalidValueError, PluginError
+
+
+@dataclass(kw_only=True, eq=False)
+class Declared:
+    plugin_id: str
+    owner: str
+    namespace: str
+    type: Any
+    version: int
+    migrate: Callable[[Any, int], object] | None
+    name: str = field(init=False)
+    decoder: msgspec.json.Decoder[Any] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.name = f"{self.plugin_id}/{self.namespace}"
+        if len(self.namespace.encode()) > 128:
+            raise PluginError("a namespace is limited to 128 bytes")
+        if type(self.version) is not int or self.version < 1:
+            raise PluginError(f"the version of {self.name} must be a whole number from 1")
+        try:
+            self.decoder = msgspec.json.Decoder(self.type)
+        except (TypeError, NameError) as error:
+            raise PluginError(f"the type of {self.name} cannot be stored: {error}") from None
+        if has_numeric_keys(self.type):
+            raise PluginError(f"the type of {self.name} has keys that are not strings")
+
+    def encode(self, value: object) -> Value | None:
+        """Validate a value for storing. `UNSET` gives `None`."""
+        if value is UNSET:
+            return None
+        data = _values.encode(value, _values.STATE, f"the state {self.name}", self.decoder)
+        return Value(self.version, Raw(data))
+
+    def decode(self, stored: Value) -> Any:
+        """A private copy in the current shape. Nothing is written back until the next write."""
+        if stored.version != self.version:
+            stored = self._migrated(stored)
+        try:
+            return self.decoder.decode(stored.json)
+        except msgspec.DecodeError as error:
+            raise PluginError(
+                f"the stored state {self.name} does not fit its type ({error}); a change of"
+                " fields needs a new `version` and `migrate`",
+                code="state_invalid",
+            ) from None
+
+    def refuse_newer(self, stored: Value | None) -> None:
+        if stored is not None and stored.version > self.version:
+            raise PluginError(
+                f"the state {self.name} was written at version {stored.version}, and this host"
+                f" has version {self.version}; upgrade the plugin here",
+                code="state_too_new",
+            )
+
+    def _migrated(self, stored: Value) -> Value:
+        self.refuse_newer(stored)
+        step = f"the state {self.name} from version {stored.version} to {self.version}"
+        if self.migrate is None:
+            raise PluginError(f"there is no `migrate` to bring {step}", code="migration_failed")
+        try:
+            migrated = self.encode(self.migrate(layout.plain(stored.json), stored.version))
+        except (Exception, SystemExit) as error:
+            message = f"`migrate` failed to bring {step}: {type(error).__name__}"
+            raise PluginError(message, code="migration_failed") from error
+        if migrated is None:
+            raise PluginError(f"`migrate` gave no value for {step}", code="migration_failed")
+        return migrated
+
+
+@dataclass(kw_only=True, eq=False)
+class Extension(Declared):
+    """State for each session."""
+
+    description: str
+    slot_key: str | None
+    project: Callable[[Any], object] | None
+    inherit: bool
+    cleanup: Callback | None
+    default: Value | None = None
+
+    def set_default(self, default: object) -> None:
+        try:
+            self.default = self.encode(default)
+        except InvalidValueError as error:
+            raise PluginError(f"session extension default is refused: {error}") from None
+
+    def value_of(self, stored: Value | None) -> Any:
+        stored = stored or self.default
+        return None if stored is None else self.decode(stored)
+
+
+@dataclass(kw_only=True, eq=False)
+class Keyed(Declared):
+    """State under keys of the plugin's choosing."""
+
+    guard: str = field(init=False)
+    prefix: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.guard = layout.keyed_guard(self.owner, self.namespace)
+        self.prefix = self.guard + "/"
+
+    def store_key(self, key: str, *, blank: bool = False) -> str:
+        return self.prefix + _values.check_name(key, f"a key of {self.name}", blank=blank)
+
+    def value_of(self, stored: Value | None) -> Any:
+        return None if stored is None else self.decode(stored)

@@ -1,0 +1,158 @@
+"""The handles that `session_extension` and `keyed_state` return."""
+
+from collections.abc import AsyncIterator, Callable
+from contextvars import ContextVar
+from typing import Any
+
+from msgspec import UNSET
+
+from plugward.host._runtime import Runtime
+from plugward.host._state import keyed
+from plugward.host._state.declared import Extension, Keyed
+from plugward.host._state.family import Family, session_record
+from plugward.host._storage.draft import Draft
+from plugward.host._storage.layout import Value
+from plugward.host._storage.paging import flatten
+from plugward.host._storage.reader import PAGE
+from plugward.sdk import Effect, KeyedValue, PluginError
+
+tracked: ContextVar[bool] = ContextVar("plugward_tracked", default=False)
+"""True inside a policy, hook or transaction, whose reads and writes the host must see."""
+
+
+def refuse_if_tracked(verb: str) -> None:
+    if tracked.get():
+        raise PluginError(
+            f"`{verb}` cannot be used inside a policy, hook or transaction, which may run again;"
+            " read through its context, and change state with effects or the transaction",
+            code="untracked_access",
+        )
+
+
+class ExtensionHandle:
+    def __init__(self, runtime: Runtime, namespace: str, declared: Extension | str) -> None:
+        """`declared` is the reason, if the registration was rejected."""
+        self._runtime, self._declared, self.namespace = runtime, declared, namespace
+
+    def __repr__(self) -> str:
+        return f"<session extension {self.namespace!r}>"
+
+    async def get(self, key: str) -> Any:
+        refuse_if_tracked("get")
+        session_record(key)
+        extension = self._extension()
+        family = await Family.find(self._runtime, self._runtime.engine.view(), key)
+        return extension.value_of(family.stored(extension) if family else None)
+
+    async def set(self, key: str, value: Any) -> None:
+        refuse_if_tracked("set")
+        await set_extension(self._runtime, self._extension(), key, value, edited="a plugin")
+
+    async def unset(self, key: str) -> None:
+        await self.set(key, UNSET)
+
+    async def update(self, key: str, fn: Callable[[Any], Any]) -> Any:
+        refuse_if_tracked("update")
+        runtime, extension = self._runtime, self._extension()
+
+        async def work(draft: Draft) -> Value | None:
+            family = await Family.load(runtime, draft, key)
+            value = extension.encode(fn(extension.value_of(family.stored(extension))))
+            family.put(extension, value, runtime.now(), edited="a plugin")
+            return value
+
+        return extension.value_of(await runtime.engine.write(work, (session_record(key),)))
+
+    def becomes(self, value: Any) -> Effect:
+        return Effect(self, None, value)
+
+    def _extension(self) -> Extension:
+        if isinstance(self._declared, str):
+            raise rejected(self.namespace, self._declared)
+        return self._declared
+
+
+class KeyedHandle:
+    def __init__(self, runtime: Runtime, declared: Keyed) -> None:
+        self._runtime, self._declared, self.namespace = runtime, declared, declared.namespace
+
+    def __repr__(self) -> str:
+        return f"<keyed state {self.namespace!r}>"
+
+    async def get(self, key: str) -> Any:
+        refuse_if_tracked("get")
+        state = self._declared
+        return state.value_of(await self._runtime.engine.view().get(state.store_key(key), Value))
+
+    async def set(self, key: str, value: Any) -> None:
+        refuse_if_tracked("set")
+        state, encoded = self._declared, self._declared.encode(value)
+        await self._runtime.engine.write(
+            lambda draft: keyed.put(draft, state, key, encoded, edited=True),
+            (state.store_key(key),),
+        )
+
+    async def unset(self, key: str) -> None:
+        await self.set(key, UNSET)
+
+    async def update(self, key: str, fn: Callable[[Any], Any]) -> Any:
+        refuse_if_tracked("update")
+        state, store_key = self._declared, self._declared.store_key(key)
+
+        async def work(draft: Draft) -> Value | None:
+            value = state.encode(fn(state.value_of(await draft.get(store_key, Value))))
+            await keyed.put(draft, state, key, value, edited=True)
+            return value
+
+        return state.value_of(await self._runtime.engine.write(work, (store_key,)))
+
+    async def scan(
+        self, prefix: str = "", *, after: str | None = None, limit: int = 100
+    ) -> list[tuple[str, Any]]:
+        refuse_if_tracked("scan")
+        engine = self._runtime.engine
+        return await keyed.scan(engine.reader, engine.view(), self._declared, prefix, after, limit)
+
+    def items(self, prefix: str = "") -> AsyncIterator[tuple[str, Any]]:
+        after: str | None = None
+
+        async def fetch() -> list[tuple[str, Any]] | None:
+            nonlocal after
+            page = await self.scan(prefix, after=after, limit=PAGE)
+            after = page[-1][0] if page else after
+            return page or None
+
+        return flatten(fetch)
+
+    def at(self, key: str) -> KeyedValue[Any]:
+        return KeyedValue(self, key)
+
+
+async def set_extension(
+    runtime: Runtime, extension: Extension, key: str, value: object, *, edited: str
+) -> None:
+    encoded = extension.encode(value)  # now, so that a later change to `value` cannot slip in
+
+    async def work(draft: Draft) -> None:
+        family = await Family.load(runtime, draft, key)
+        family.put(extension, encoded, runtime.now(), edited=edited)
+
+    await runtime.engine.write(work, (session_record(key),))
+
+
+def declaration(handle: object, runtime: Runtime, owner: str) -> Extension | Keyed:
+    """What a handle stands for, if it is `owner`'s own."""
+    if not isinstance(handle, ExtensionHandle | KeyedHandle):
+        raise PluginError(f"expected a state handle, not {type(handle).__name__}")
+    declared = handle._declared
+    if isinstance(declared, str):
+        raise rejected(handle.namespace, declared)
+    if declared.owner != owner or handle._runtime is not runtime:
+        message = f"the handle of {declared.name} belongs to another plugin or host"
+        raise PluginError(message, code="foreign_handle")
+    return declared
+
+
+def rejected(namespace: str, reason: str) -> PluginError:
+    message = f"the session extension {namespace!r} was rejected at load: {reason}"
+    return PluginError(message, code="rejected_extension")

@@ -1,0 +1,83 @@
+"""`api.transaction`: reads and writes across one plugin's keys and sessions."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from msgspec import UNSET
+
+from plugward.host._runtime import Runtime
+from plugward.host._state import keyed
+from plugward.host._state.declared import Keyed
+from plugward.host._state.family import Family, session_record
+from plugward.host._state.handles import declaration, refuse_if_tracked, tracked
+from plugward.host._storage.draft import Draft
+from plugward.host._storage.layout import Value
+from plugward.sdk import PluginError, Transaction, UsageError
+
+T = TypeVar("T")
+
+MAX_RECORDS = 20_000
+
+
+async def run_transaction(
+    runtime: Runtime, owner: str, work: Callable[[Transaction], Awaitable[T]]
+) -> T:
+    refuse_if_tracked("transaction")
+
+    async def attempt(draft: Draft) -> T:
+        transaction = _Transaction(runtime, owner, draft)
+        token = tracked.set(True)
+        try:
+            return await work(transaction)
+        finally:
+            tracked.reset(token)
+            transaction.ended = True
+
+    return await runtime.engine.transact(attempt)
+
+
+class _Transaction:
+    def __init__(self, runtime: Runtime, owner: str, draft: Draft) -> None:
+        self._runtime, self._owner, self._draft = runtime, owner, draft
+        self.ended = False
+
+    async def get(self, handle: object, key: str) -> Any:
+        state = declaration(handle, self._runtime, self._owner)
+        if isinstance(state, Keyed):
+            return state.value_of(await self._open().get(state.store_key(key), Value))
+        session_record(key)
+        family = await Family.find(self._runtime, self._open(), key)
+        return state.value_of(family.stored(state) if family else None)
+
+    async def set(self, handle: object, key: str, value: Any) -> None:
+        state = declaration(handle, self._runtime, self._owner)
+        encoded = state.encode(value)
+        if isinstance(state, Keyed):
+            await keyed.put(self._open(), state, key, encoded, edited=True)
+            return
+        session_record(key)
+        await Family.load(self._runtime, self._open(), key)
+        # Load again: that wait may have let a concurrent `set` write to the same session.
+        family = await Family.load(self._runtime, self._open(), key)
+        family.put(state, encoded, self._runtime.now(), edited="a plugin")
+
+    async def unset(self, handle: object, key: str) -> None:
+        await self.set(handle, key, UNSET)
+
+    async def scan(
+        self, handle: object, prefix: str = "", *, after: str | None = None, limit: int = 100
+    ) -> list[tuple[str, Any]]:
+        state = declaration(handle, self._runtime, self._owner)
+        if not isinstance(state, Keyed):
+            raise PluginError("only keyed state can be scanned")
+        draft = self._open()
+        await draft.track(state.guard)  # before the scan, so that no insert can fall between
+        return await keyed.scan(self._runtime.engine.reader, draft, state, prefix, after, limit)
+
+    def _open(self) -> Draft:
+        if self.ended:
+            raise PluginError("this transaction has ended")
+        if len(self._draft.reads) >= MAX_RECORDS:
+            message = f"a transaction is limited to {MAX_RECORDS:,} records; split the work"
+            raise UsageError(message, code="over_limit")
+        return self._draft
