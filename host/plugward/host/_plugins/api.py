@@ -1,0 +1,280 @@
+"""The `PluginApi` of one plugin. It declares into a staged plugin that the loader may discard."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import datetime
+from typing import Any, TypeVar
+
+from msgspec import UNSET
+
+from plugward.host._callback import Callback, Place, is_async
+from plugward.host._plugins import signatures
+from plugward.host._plugins.registry import (
+    Command,
+    Guard,
+    GuardKind,
+    Offered,
+    Operation,
+)
+from plugward.host._plugins.staging import Decorator, Function, Staging
+from plugward.host._runtime import Diagnostic, Runtime
+from plugward.host._sessions import injections
+from plugward.host._sessions.transcripts import GrantedTranscripts, require_grant
+from plugward.host._state.declared import Extension, Keyed
+from plugward.host._state.handles import ExtensionHandle, KeyedHandle, refuse_if_tracked
+from plugward.host._state.slots import check_slot_key
+from plugward.host._state.transaction import run_transaction
+from plugward.host._values import check_seconds
+from plugward.sdk import PluginError, PlugwardError, Transaction
+from plugward.sdk.events import Event, MessageAppended
+
+T = TypeVar("T")
+
+_CLEANUP_TIMEOUT = 5.0
+
+
+class Api:
+    def __init__(self, runtime: Runtime, staging: Staging, settings: object) -> None:
+        self._runtime, self._staging, self._plugin = runtime, staging, staging.plugin
+        self._settings = settings
+
+    @property
+    def id(self) -> str:
+        return self._plugin.id
+
+    @property
+    def settings(self) -> Any:
+        return self._settings
+
+    def now(self) -> datetime:
+        return self._runtime.now()
+
+    def session_extension(
+        self,
+        namespace: str,
+        type: Any = Any,
+        *,
+        description: str,
+        default: Any = UNSET,
+        slot_key: str | None = None,
+        project: Function | None = None,
+        inherit: bool = False,
+        version: int = 1,
+        migrate: Function | None = None,
+        cleanup: Function | None = None,
+    ) -> ExtensionHandle:
+        self._staging.ensure_open()
+        plugin, name = self._plugin, namespace.strip() if isinstance(namespace, str) else ""
+        try:
+            signatures.check_extension(name, description, project, migrate, cleanup)
+            slot_key = None if slot_key is None else check_slot_key(slot_key)
+            if name in plugin.extensions:
+                raise PluginError(f"session extension already registered: {name}")
+            extension = Extension(
+                plugin_id=plugin.id,
+                owner=plugin.owner,
+                namespace=signatures.text(name, "the namespace"),
+                type=type,
+                version=version,
+                migrate=migrate,
+                description=description.strip(),
+                slot_key=self._claim(slot_key),
+                project=project,
+                inherit=inherit,
+                cleanup=cleanup and Callback(cleanup, _CLEANUP_TIMEOUT),
+            )
+            extension.set_default(default)
+        except PlugwardError as error:
+            self._staging.diagnostics.append(Diagnostic(self.id, "rejected_extension", str(error)))
+            plugin.rejected[name] = str(error)
+            return ExtensionHandle(self._runtime, name, str(error))
+        plugin.extensions[name] = extension
+        return ExtensionHandle(self._runtime, name, extension)
+
+    def keyed_state(
+        self, namespace: str, type: Any, *, version: int = 1, migrate: Function | None = None
+    ) -> KeyedHandle:
+        with self._staging.declaring():
+            name = signatures.text(namespace, "the namespace")
+            signatures.check_migrate(migrate)
+            state = Keyed(
+                plugin_id=self.id,
+                owner=self._plugin.owner,
+                namespace=name,
+                type=type,
+                version=version,
+                migrate=migrate,
+            )
+            _add(self._plugin.keyed, name, state, "keyed state")
+        return KeyedHandle(self._runtime, state)
+
+    async def transaction(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
+        return await run_transaction(self._runtime, self._plugin.owner, work)
+
+    def before_tool_call(self, id: str, *, tools: object = None, priority: int = 0) -> Decorator:
+        return self._guard("hook", id, tools, priority=priority)
+
+    def trusted_tool_policy(
+        self,
+        id: str,
+        *,
+        description: str,
+        tools: object = None,
+        timeout: float | None = None,
+        blocking: bool = False,
+    ) -> Decorator:
+        return self._guard("policy", id, tools, description, timeout=timeout, blocking=blocking)
+
+    def after_tool_call(self, id: str, *, tools: object = None) -> Decorator:
+        return self._guard("after", id, tools)
+
+    def tool(self, name: str, *, description: str) -> Decorator:
+        def declare(fn: Function) -> None:
+            tool = self._offer("tool", name, description, fn)
+            if self._plugin.shadow:
+                return
+            for other in self._staging.enforcing:
+                if name.casefold() in map(str.casefold, other.tools):
+                    raise PluginError(f"tool already registered: {name} ({other.id})")
+            self._plugin.tools[name] = tool
+
+        return self._staging.decorator(f"the tool {name!r}", declare)
+
+    def session_action(self, name: str, *, description: str) -> Decorator:
+        def declare(fn: Function) -> None:
+            action = self._offer("action", name, description, fn)
+            _add(self._plugin.actions, name, action, "session action")
+
+        return self._staging.decorator(f"the action {name!r}", declare)
+
+    def command(self, name: str, *, description: str) -> Decorator:
+        def declare(fn: Function) -> None:
+            what = f"the command {signatures.identifier(name, 'the command')!r}"
+            if not is_async(fn):
+                raise PluginError(f"{what} must be an async function")
+            command = Command(self.id, name, signatures.description(description, what), fn)
+            _add(self._plugin.commands, name, command, "command")
+
+        return self._staging.decorator(f"the command {name!r}", declare)
+
+    def service(self, id: str) -> Decorator:
+        def declare(fn: Function) -> None:
+            what = f"the service {signatures.identifier(id, 'the service')!r}"
+            signatures.check_takes(fn, what)
+            if not is_async(fn):
+                raise PluginError(f"{what} must be an async function")
+            _add(self._plugin.services, id, self._callback(fn), "service")
+
+        return self._staging.decorator(f"the service {id!r}", declare)
+
+    def expose(self, facade: object) -> None:
+        self._staging.ensure_open()
+        self._plugin.facade = facade
+
+    def on(self, event: type[Event]) -> Decorator:
+        def declare(fn: Function) -> None:
+            if not (isinstance(event, type) and issubclass(event, Event)):
+                raise PluginError(f"{event!r} is not one of the classes in plugward.sdk.events")
+            if event is MessageAppended:
+                require_grant(self._plugin)
+            signatures.check_takes(fn, f"the handler of {event.__name__}", "event")
+            self._plugin.handlers.append((event, self._callback(fn)))
+
+        return self._staging.decorator("`api.on`", declare)
+
+    def hook(self, name: str) -> Decorator:
+        def declare(fn: Function) -> None:
+            _, arguments, _ = self._staging.validator.implementation(name, fn)
+            self._plugin.implementations.append((name, arguments, self._callback(fn)))
+
+        return self._staging.decorator(f"the hook {name!r}", declare)
+
+    @property
+    def transcripts(self) -> GrantedTranscripts:
+        return GrantedTranscripts(self._runtime, self._plugin)
+
+    async def inject(
+        self,
+        session_key: str,
+        text: str,
+        *,
+        idempotency_key: str | None = None,
+        expires_in: float | None = None,
+        placement: injections.Placement = "prepend",
+        metadata: Mapping[str, Any] | None = None,
+    ) -> str:
+        refuse_if_tracked("inject")
+        injection = injections.prepare(
+            self._runtime, self.id, text, idempotency_key, expires_in, placement, metadata
+        )
+        if self._plugin.shadow:
+            return injection.id
+        return await injections.enqueue(self._runtime, session_key, injection)
+
+    def _guard(
+        self,
+        kind: GuardKind,
+        id: str,
+        tools: object,
+        description: str = "",
+        *,
+        priority: int = 0,
+        timeout: float | None = None,
+        blocking: bool = False,
+    ) -> Decorator:
+        plugin, what = self._plugin, f"the {'after-hook' if kind == 'after' else kind} {id!r}"
+        self._staging.declares_guard = True
+
+        def declare(fn: Function) -> None:
+            name = signatures.text(id, f"the id of a {kind}")
+            if kind == "policy":
+                signatures.description(description, what)
+                if not plugin.trusted:
+                    raise PluginError(
+                        f"{what} needs the operator's trust; set `trusted = true` for the"
+                        f" plugin, or pass trust=[{plugin.id!r}]",
+                        code="untrusted_plugin",
+                    )
+            if any((guard.kind, guard.id) == (kind, name) for guard in plugin.guards):
+                raise PluginError(f"{what} is already registered")
+            if not isinstance(priority, int):
+                raise PluginError(f"the priority of {what} must be a whole number")
+            arguments = ("call", "outcome", "ctx") if kind == "after" else ("call", "ctx")
+            signatures.check_takes(fn, what, *arguments)
+            if blocking and is_async(fn):
+                raise PluginError(f"{what} is async, so it cannot be `blocking`")
+            place: Place = "thread" if blocking else "task" if is_async(fn) else "inline"
+            callback = self._callback(fn, place)
+            if timeout is not None:
+                callback.timeout = check_seconds(timeout, f"the timeout of {what}")
+            patterns = signatures.tool_patterns(tools, what)
+            pattern = signatures.compile_patterns(patterns) if patterns else None
+            plugin.guards.append(
+                Guard(plugin, kind, name, callback, patterns, pattern, description, priority)
+            )
+
+        return self._staging.decorator(what, declare)
+
+    def _offer(self, kind: str, name: str, description: str, fn: Function) -> Offered:
+        what = f"the {kind} {signatures.identifier(name, f'the {kind}')!r}"
+        signatures.check_takes(fn, what, "params", "ctx")
+        params_type, schema = signatures.params_of(fn, what)
+        info = Operation(self.id, name, signatures.description(description, what), schema)
+        callback = self._callback(fn, "task" if is_async(fn) else "thread")
+        return Offered(info, self._plugin, params_type, callback)
+
+    def _callback(self, fn: Function, place: Place = "task") -> Callback:
+        return Callback(fn, self._runtime.policy_timeout, place)
+
+    def _claim(self, slot_key: str | None) -> str | None:
+        if slot_key is None or self._plugin.shadow:
+            return None
+        for plugin in self._staging.enforcing:
+            if any(extension.slot_key == slot_key for extension in plugin.extensions.values()):
+                raise PluginError(f"sessionEntrySlotKey already registered: {slot_key}")
+        return slot_key
+
+
+def _add(table: dict[str, T], name: str, item: T, kind: str) -> None:
+    if name in table:
+        raise PluginError(f"{kind} already registered: {name}")
+    table[name] = item

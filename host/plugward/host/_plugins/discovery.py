@@ -1,0 +1,151 @@
+"""Finding the object behind a plugin's name: bundled, installed, or in a source file."""
+
+import hashlib
+import importlib
+import os
+import re
+import sys
+import types
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from plugward.host._config import PluginConfig
+from plugward.sdk import ConfigError, Plugin, PluginError
+from plugward.sdk.text import decode, did_you_mean
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+ENTRY_POINT_GROUP = "plugward"
+
+# A fixed list, because any package could add a module to the `plugward.plugins` namespace.
+BUNDLED = ("budget", "channels", "memory", "rules", "taint", "workflow")
+
+_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+
+
+@dataclass(frozen=True)
+class Found:
+    """A plugin's declaration. `target` has the `plugward_register` hook."""
+
+    id: str
+    target: object
+    origin: str
+    source_digest: str = ""
+
+    @property
+    def version(self) -> str:
+        return str(getattr(self.target, "version", "0"))
+
+    @property
+    def settings_type(self) -> object:
+        return getattr(self.target, "settings", None)
+
+    @property
+    def requires(self) -> tuple[str, ...]:
+        requires = getattr(self.target, "requires", ())
+        return (requires,) if isinstance(requires, str) else tuple(requires)
+
+
+def label(config: PluginConfig) -> str:
+    """The best name for a plugin that may not be found."""
+    plugin = config.plugin
+    if isinstance(plugin, os.PathLike):
+        return Path(plugin).stem
+    if isinstance(plugin, str):
+        return plugin
+    return str(getattr(plugin, "id", None) or getattr(plugin, "__name__", type(plugin).__name__))
+
+
+def find(config: PluginConfig, modules: list[str]) -> Found:
+    """Import the plugin. `modules` collects the names under which source files were loaded."""
+    plugin = config.plugin
+    if isinstance(plugin, os.PathLike):
+        found = _from_file(None, Path(plugin), modules)
+    elif config.source is not None:
+        found = _from_file(label(config), Path(config.source), modules)
+    elif isinstance(plugin, str):
+        found = _from_name(plugin)
+    else:
+        target = _pick(plugin, None, "the object")
+        id = target.id if isinstance(target, Plugin) else label(config)
+        bundled = id in BUNDLED and _is_bundled(id, target)
+        found = Found(id, target, "bundled" if bundled else "object")
+    if not isinstance(found.id, str) or not _ID.fullmatch(found.id):
+        raise PluginError(f"the id {found.id!r} must be 1 to 64 letters, digits, '.', '_' or '-'")
+    return found
+
+
+def installed_plugins() -> dict[str, str]:
+    """The ids that can be named, each with where it comes from. Nothing is imported."""
+    points = {point.name: _origin(point) for point in _entry_points()}
+    return dict(sorted((points | dict.fromkeys(BUNDLED, "bundled")).items()))
+
+
+def _entry_points() -> "list[EntryPoint]":
+    from importlib.metadata import entry_points  # slow to import, and most hosts never need it
+
+    return list(entry_points(group=ENTRY_POINT_GROUP))
+
+
+def _origin(point: "EntryPoint") -> str:
+    return f"{point.dist.name} {point.dist.version}" if point.dist else point.value
+
+
+def _is_bundled(id: str, target: object) -> bool:
+    return getattr(sys.modules.get(f"plugward.plugins.{id}"), id, None) is target
+
+
+def _from_name(id: str) -> Found:
+    if id in BUNDLED:
+        return Found(id, getattr(importlib.import_module(f"plugward.plugins.{id}"), id), "bundled")
+    points = [point for point in _entry_points() if point.name == id]
+    if not points:
+        raise ConfigError(
+            f"no such plugin is installed{did_you_mean(id, installed_plugins())}; install its"
+            " package, or give its `source` file",
+            code="unknown_plugin",
+        )
+    if len({point.value for point in points}) > 1:
+        rivals = " and ".join(map(_origin, points))
+        raise ConfigError(f"both {rivals} provide it; uninstall one", code="duplicate_plugin")
+    origin = _origin(points[0])
+    return Found(id, _pick(points[0].load(), id, origin), origin)
+
+
+def _from_file(id: str | None, path: Path, modules: list[str]) -> Found:
+    """Run the file afresh, with no bytecode cache, as a module that no other host shares."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}", code="unknown_plugin") from None
+    module = types.ModuleType(f"_plugward_source_{uuid.uuid4().hex}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # msgspec and dataclasses look up annotations there
+    modules.append(module.__name__)
+    source = decode(data, str(path))
+    exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    target = _pick(module, id, str(path))
+    id = target.id if isinstance(target, Plugin) else id or path.stem
+    return Found(id, target, str(path.absolute()), hashlib.sha256(source.encode()).hexdigest())
+
+
+def _pick(container: object, id: str | None, where: str) -> object:
+    """The plugin itself, or the one in a module that has the wanted id."""
+    if isinstance(container, Plugin):
+        candidates = [container]
+    elif hasattr(container, "plugward_register"):
+        return container
+    else:
+        members = vars(container).values() if isinstance(container, types.ModuleType) else ()
+        candidates = list(dict.fromkeys(member for member in members if isinstance(member, Plugin)))
+    matches = [candidate for candidate in candidates if id in (None, candidate.id)]
+    if len(matches) == 1:
+        return matches[0]
+    if not candidates:
+        raise PluginError(f"{where} declares no plugin; use `@plugin`, or `plugward_register`")
+    declared = ", ".join(repr(candidate.id) for candidate in candidates)
+    wanted = f"one with the id {id!r}" if id else "exactly one"
+    raise PluginError(f"{where} declares {declared}, but {wanted} is needed", code="id_mismatch")

@@ -1,0 +1,77 @@
+"""Running a plugin's tools and session actions."""
+
+import builtins
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from plugward.host._callback import Fault
+from plugward.host._gate.decision import Decision
+from plugward.host._plugins.registry import Generation, Offered, Operation
+from plugward.host._runtime import Runtime
+from plugward.host._shapes import fit
+from plugward.host._state.context import ActionContext, Stage, ToolContext
+from plugward.host._state.family import Family, session_record
+from plugward.sdk import NotFoundError, PluginError, PlugwardError
+from plugward.sdk.text import did_you_mean
+
+
+def find_tool(generation: Generation, name: str) -> Offered:
+    if name not in generation.tools:
+        hint = did_you_mean(str(name), generation.tools)
+        raise NotFoundError(f"no plugin offers the tool {name!r}{hint}", code="unknown_tool")
+    return generation.tools[name]
+
+
+def typed_params(operation: Offered, params: object) -> Any:
+    return fit(params, operation.params_type, f"the params of {operation.info.name}")
+
+
+async def run_tool(runtime: Runtime, tool: Offered, decision: Decision) -> Any:
+    params = typed_params(tool, decision.params)
+    family = await Family.load(runtime, runtime.engine.view(), decision.session_key)
+    context = ToolContext(Stage(tool.plugin, family, runtime.now()), decision.call)
+    try:
+        return await tool.callback.call(params, context)
+    except SystemExit as error:
+        raise PluginError(f"the tool {tool.info.name!r} raised SystemExit") from error
+
+
+class Actions:
+    """`host.actions`: the operations that plugins offer to operators. They bypass the gate."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    def list(self) -> builtins.list[Operation]:
+        plugins = self._runtime.generation.plugins.values()
+        return [action.info for plugin in plugins for action in plugin.actions.values()]
+
+    async def run(
+        self,
+        session_key: str,
+        plugin_id: str,
+        name: str,
+        params: Mapping[str, Any] | None = None,
+        *,
+        by: str | None = None,
+    ) -> Any:
+        """Run an action on an existing session, and return its result as JSON values."""
+        runtime = self._runtime
+        plugin = runtime.generation.plugin(plugin_id)
+        if (action := plugin.actions.get(name)) is None:
+            message = f"{plugin_id} has no action {name!r}{did_you_mean(name, plugin.actions)}"
+            raise NotFoundError(message, code="unknown_action")
+        typed = typed_params(action, {} if params is None else params)
+        session_record(session_key)
+        family = await Family.load(runtime, runtime.engine.view(), session_key)
+        context = ActionContext(Stage(plugin, family, runtime.now()), by)
+        try:
+            return msgspec.to_builtins(await action.callback.call(typed, context))
+        except PlugwardError:
+            raise
+        except (Exception, SystemExit) as error:
+            runtime.warn(plugin_id, f"its action {name!r}", Fault.of(error))
+            message = f"the action {plugin_id}/{name} raised {type(error).__name__}; see the log"
+            raise PluginError(message) from error

@@ -1,0 +1,203 @@
+"""What the loaded plugins declared. A reload builds a new generation and never edits one."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from plugward.host._callback import Callback
+from plugward.host._config import Mode
+from plugward.host._runtime import Diagnostic
+from plugward.host._state.declared import Extension, Keyed
+from plugward.host._storage.layout import owner_of
+from plugward.sdk import NotFoundError
+from plugward.sdk.events import Event
+from plugward.sdk.text import did_you_mean
+
+GuardKind = Literal["hook", "policy", "after"]
+
+_MAX_CACHED_CHAINS = 4096  # tool names come from a model, so there is no end to them
+
+
+@dataclass(slots=True)
+class Guard:
+    """A hook, a policy or an after-hook."""
+
+    plugin: "LoadedPlugin"
+    kind: GuardKind
+    id: str
+    callback: Callback
+    tools: tuple[str, ...] | None
+    pattern: re.Pattern[str] | None
+    description: str = ""
+    priority: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"{self.plugin.id}/{self.id}"
+
+
+class Operation(Struct, frozen=True):
+    """A tool or a session action, as its callers see it."""
+
+    plugin_id: str
+    name: str
+    description: str
+    schema: dict[str, Any]
+    """The JSON schema of its params."""
+
+
+@dataclass(slots=True)
+class Offered:
+    info: Operation
+    plugin: "LoadedPlugin"
+    params_type: Any
+    callback: Callback
+
+
+class Command(Struct, frozen=True):
+    """A plugin's contribution to the command line."""
+
+    plugin_id: str
+    name: str
+    description: str
+    function: Callable[..., Any]
+
+
+@dataclass(kw_only=True, eq=False)
+class LoadedPlugin:
+    id: str
+    version: str
+    origin: str
+    bundled: bool
+    trusted: bool
+    shadow: bool
+    grants: frozenset[str]
+    owner: str = field(init=False)
+    extensions: dict[str, Extension] = field(default_factory=dict)
+    rejected: dict[str, str] = field(default_factory=dict)
+    keyed: dict[str, Keyed] = field(default_factory=dict)
+    guards: list[Guard] = field(default_factory=list)
+    tools: dict[str, Offered] = field(default_factory=dict)
+    actions: dict[str, Offered] = field(default_factory=dict)
+    commands: dict[str, Command] = field(default_factory=dict)
+    services: dict[str, Callback] = field(default_factory=dict)
+    handlers: list[tuple[type[Event], Callback]] = field(default_factory=list)
+    implementations: list[tuple[str, tuple[str, ...], Callback]] = field(default_factory=list)
+    """Of the embedder's hooks: the hook's name, the arguments wanted, and the function."""
+    facade: object = None
+
+    def __post_init__(self) -> None:
+        self.owner = owner_of(self.id, shadow=self.shadow)
+
+
+class GuardInfo(Struct, frozen=True):
+    kind: GuardKind
+    id: str
+    description: str
+    tools: tuple[str, ...] | None
+
+
+class ExtensionInfo(Struct, frozen=True):
+    namespace: str
+    description: str
+    slot_key: str | None
+
+
+class PluginInfo(Struct, frozen=True, kw_only=True):
+    """A loaded plugin, for display."""
+
+    id: str
+    version: str
+    origin: str
+    """`bundled`, `object`, the distribution that installed it, or its source file."""
+    trusted: bool
+    mode: Mode
+    grants: list[str]
+    extensions: list[ExtensionInfo]
+    guards: list[GuardInfo]
+    tools: list[str]
+    actions: list[str]
+    commands: list[str]
+    services: list[str]
+
+    @classmethod
+    def of(cls, plugin: LoadedPlugin) -> "PluginInfo":
+        return cls(
+            id=plugin.id,
+            version=plugin.version,
+            origin=plugin.origin,
+            trusted=plugin.trusted,
+            mode="shadow" if plugin.shadow else "enforce",
+            grants=sorted(plugin.grants),
+            extensions=[
+                ExtensionInfo(e.namespace, e.description, e.slot_key)
+                for e in plugin.extensions.values()
+            ],
+            guards=[GuardInfo(g.kind, g.id, g.description, g.tools) for g in plugin.guards],
+            tools=list(plugin.tools),
+            actions=list(plugin.actions),
+            commands=list(plugin.commands),
+            services=list(plugin.services),
+        )
+
+
+class Chain:
+    """The guards that match one tool, in the order in which they run."""
+
+    def __init__(self, matching: Sequence[Guard]) -> None:
+        self.guards = tuple(guard for guard in matching if guard.kind != "after")
+        self.after = tuple(guard for guard in matching if guard.kind == "after")
+        self.quick = all(guard.callback.place == "inline" for guard in self.guards)
+        self.quick_after = all(guard.callback.place == "inline" for guard in self.after)
+        self.rewrites = any(g.kind == "hook" and not g.plugin.shadow for g in self.guards)
+        self.likely_writes = False
+        """Whether the last call did. Only a hint for where to run the next."""
+
+
+class Generation:
+    def __init__(
+        self,
+        plugins: Sequence[LoadedPlugin],
+        *,
+        diagnostics: Sequence[Diagnostic],
+        fingerprint: str,
+        hook_specs: dict[str, tuple[str, ...]],
+        modules: Sequence[str],
+    ) -> None:
+        self.plugins = {plugin.id: plugin for plugin in plugins}
+        self.diagnostics, self.fingerprint = diagnostics, fingerprint
+        self.hook_specs, self.modules = hook_specs, modules
+        self.slots = {
+            extension.slot_key: extension.name
+            for plugin in plugins
+            for extension in plugin.extensions.values()
+            if extension.slot_key
+        }
+        self.tools = {name: tool for plugin in plugins for name, tool in plugin.tools.items()}
+        self._guards = sorted((g for plugin in plugins for g in plugin.guards), key=_running_order)
+        self._chains: dict[str, Chain] = {}
+
+    def chain(self, tool: str) -> Chain:
+        if (chain := self._chains.get(tool)) is None:
+            if len(self._chains) >= _MAX_CACHED_CHAINS:
+                self._chains.clear()
+            name = tool.casefold()
+            matching = [g for g in self._guards if g.pattern is None or g.pattern.match(name)]
+            chain = self._chains[tool] = Chain(matching)
+        return chain
+
+    def plugin(self, id: str) -> LoadedPlugin:
+        if id not in self.plugins:
+            message = f"the plugin {id!r} is not loaded{did_you_mean(str(id), self.plugins)}"
+            raise NotFoundError(message, code="unknown_plugin")
+        return self.plugins[id]
+
+
+def _running_order(guard: Guard) -> tuple[int, int]:
+    """Hooks by priority, then policies with the bundled ones first. Ties keep the load order."""
+    if guard.kind == "hook":
+        return 0, -guard.priority
+    return 1, guard.kind == "policy" and not guard.plugin.bundled

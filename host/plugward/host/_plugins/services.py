@@ -1,0 +1,138 @@
+"""Plugins' background tasks, and the health record through which other processes see them."""
+
+import os
+import platform
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Literal
+
+import anyio
+from msgspec import Struct, structs
+
+from plugward._concurrency import Bell, Task
+from plugward.host._callback import Callback, Fault
+from plugward.host._plugins.registry import Generation
+from plugward.host._runtime import Runtime
+from plugward.host._storage import layout, purge
+from plugward.host._storage.draft import Draft
+from plugward.sdk import StoreError
+
+_FIRST_PAUSE = 0.1
+_LONGEST_PAUSE = 60.0
+_HEARTBEAT = 30.0
+_GONE_AFTER = timedelta(seconds=3 * _HEARTBEAT)
+
+
+class ServiceHealth(Struct, frozen=True):
+    plugin_id: str
+    id: str
+    state: Literal["running", "restarting", "finished"] = "running"
+    restarts: int = 0
+    last_error: str | None = None
+
+
+class Worker(Struct, frozen=True):
+    """A running host that has services."""
+
+    machine: str
+    pid: int
+    fingerprint: str
+    seen_at: datetime
+    services: list[ServiceHealth]
+
+
+class _Service:
+    def __init__(
+        self, runtime: Runtime, health: ServiceHealth, body: Callback, changed: Callable[[], None]
+    ) -> None:
+        self._runtime, self.health, self._body, self._changed = runtime, health, body, changed
+        self._run = self._start()
+        self._supervisor = Task(self._supervise, name=f"plugward supervisor of {health.id}")
+
+    async def stop(self) -> None:
+        await self._supervisor.stop()
+        if not await self._run.stop(self._body.timeout):
+            self._warn(Fault("plugin_timeout", f"did not stop within {self._body.timeout:g} s"))
+
+    def _start(self) -> Task[None]:
+        return Task(self._body.call, name=f"plugward service {self.health.id}")
+
+    async def _supervise(self) -> None:
+        pause = _FIRST_PAUSE
+        while True:
+            started = time.monotonic()
+            await self._run.join()
+            if self._run.error is None:
+                self._become(state="finished")
+                return
+            fault = Fault.of(self._run.error)
+            self._warn(fault)
+            self._become(state="restarting", last_error=fault.summary)
+            if time.monotonic() - started > _LONGEST_PAUSE:
+                pause = _FIRST_PAUSE
+            await anyio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+            self._run = self._start()
+            self._become(state="running", restarts=self.health.restarts + 1)
+
+    def _become(self, **changes: object) -> None:
+        self.health = structs.replace(self.health, **changes)
+        self._changed()
+
+    def _warn(self, fault: Fault) -> None:
+        self._runtime.warn(self.health.plugin_id, f"its service {self.health.id!r}", fault)
+
+
+class Services:
+    """The services of one generation. They start at once, in load order."""
+
+    def __init__(self, runtime: Runtime, generation: Generation) -> None:
+        self._runtime, self._fingerprint = runtime, generation.fingerprint
+        self._key = layout.WORKERS + runtime.new_id(runtime.now())
+        self._changed = Bell()
+        self._services = [
+            _Service(runtime, ServiceHealth(plugin.id, id), body, self._changed.ring)
+            for plugin in generation.plugins.values()
+            for id, body in plugin.services.items()
+        ]
+        self._heart = Task(self._beat, name="plugward heartbeat") if self._services else None
+
+    @property
+    def health(self) -> list[ServiceHealth]:
+        return [service.health for service in self._services]
+
+    async def stop(self) -> None:
+        for service in reversed(self._services):
+            await service.stop()
+        if self._heart is not None:
+            await self._heart.stop()
+            with suppress(StoreError), anyio.move_on_after(1):  # else it goes stale by itself
+                await purge.delete(self._runtime.engine, [self._key])
+
+    async def _beat(self) -> None:
+        async def publish(draft: Draft) -> None:
+            place = platform.node(), os.getpid()
+            draft.put(
+                self._key, Worker(*place, self._fingerprint, self._runtime.now(), self.health)
+            )
+
+        while True:
+            with suppress(StoreError):
+                await self._runtime.engine.write(publish, ())
+            with anyio.move_on_after(_HEARTBEAT):
+                await self._changed.wait()
+
+
+async def workers(runtime: Runtime) -> tuple[list[Worker], list[str]]:
+    """The hosts that were heard from lately, and the keys of those that were not."""
+    live, gone, now = [], [], runtime.now()
+    async for page in runtime.engine.reader.pages(layout.WORKERS):
+        for key, record in page.items():
+            worker = layout.decode(key, record.value, Worker)
+            if now - worker.seen_at < _GONE_AFTER:
+                live.append(worker)
+            else:
+                gone.append(key)
+    return live, gone
