@@ -1,0 +1,167 @@
+"""`host.approvals`: the operator's side."""
+
+import math
+import time
+from collections.abc import AsyncIterator
+from datetime import datetime
+from functools import partial
+
+import anyio
+from msgspec import Struct
+
+from plugward.host._approvals import ledger
+from plugward.host._approvals.rules import Approval, status_at
+from plugward.host._runtime import Runtime
+from plugward.host._storage import layout
+from plugward.host._storage.draft import Draft
+from plugward.host._storage.layout import Session
+from plugward.host._storage.paging import flatten
+from plugward.host._values import check_name, check_page, clip
+from plugward.sdk import NotFoundError, StoreError, UsageError
+from plugward.sdk.events import ApprovalResolved
+from plugward.stores import Store
+
+_RECHECK = 0.5  # seconds; an expiry sends no signal, and a signal can be lost
+_MAX_REASON = 2000
+
+
+class Approvals:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    async def pending(
+        self, *, session_key: str | None = None, after: str = "", limit: int | None = None
+    ) -> list[Approval]:
+        """The approvals that wait for an answer, oldest first, each with its whole call."""
+        most = math.inf if limit is None else check_page(limit)
+        found: list[Approval] = []
+        now = self._runtime.now()
+        start = layout.PENDING + check_name(after, "after", blank=True)
+        async for page in self._runtime.engine.reader.pages(layout.PENDING, start):
+            for key, record in page.items():
+                approval = layout.decode(key, record.value, Approval)
+                if now < approval.expires_at and session_key in (None, approval.session_key):
+                    found.append(approval)
+            if len(found) >= most:
+                break
+        return found[:limit]
+
+    async def get(self, id: str) -> Approval | None:
+        check_name(id, "the approval id")
+        return await self._runtime.engine.transact(
+            partial(_current, id=id, now=self._runtime.now()),
+            (layout.APPROVALS + id, layout.PENDING + id),
+        )
+
+    def stream(self, *, after: str = "") -> AsyncIterator[Approval]:
+        """Every approval after an id, closed ones too, oldest first."""
+        start = layout.APPROVALS + check_name(after, "after", blank=True)
+        pages = self._runtime.engine.reader.pages(layout.APPROVALS, start)
+
+        async def fetch() -> list[Approval] | None:
+            if (page := await anext(pages, None)) is None:
+                return None
+            draft, now = self._runtime.engine.view(), self._runtime.now()
+            for key, record in page.items():
+                draft.saw(key, record)
+            ids = (key.removeprefix(layout.APPROVALS) for key in page)
+            return [approval for id in ids if (approval := await _current(draft, id, now))]
+
+        return flatten(fetch)
+
+    async def resolve(
+        self, id: str, *, allow: bool, by: str, reason: str | None = None
+    ) -> Approval:
+        """Grant or refuse. The first answer stands; any later one raises `approval_closed`."""
+        check_name(id, "the approval id")
+        by = check_name(by, "the approver's name (`by`)")
+        if not isinstance(allow, bool) or not isinstance(reason, str | None):
+            raise UsageError("allow must be True or False, and reason a string or None")
+
+        async def work(draft: Draft) -> Approval:
+            now = self._runtime.now()
+            entry = await ledger.find(draft, id)
+            if entry is None:
+                raise _unknown(id)
+            approval = entry.approval
+            if (status := status_at(approval, now)) != "pending":
+                answered = f" (answered by {approval.by})" if approval.by else ""
+                message = f"the approval {id} is already {status}{answered}"
+                raise UsageError(message, code="approval_closed")
+            approval.by, approval.resolved_at = by, now
+            if reason:
+                approval.reason = self._runtime.redactor.scrubber(()).text(
+                    clip(reason, _MAX_REASON)
+                )
+            ledger.move_to(draft, entry, "granted" if allow else "refused")
+            session_record = layout.SESSIONS + approval.session_key
+            if (session := await draft.get(session_record, Session)) and id in session.pending:
+                del session.pending[id]
+                draft.put(session_record, session)
+            draft.events.append(
+                ApprovalResolved(id, approval.session_key, approval.tool, allow, by)
+            )
+            return approval
+
+        return await self._runtime.engine.write(work, (layout.APPROVALS + id,))
+
+    async def wait(self, id: str, *, timeout: float | None = None) -> Approval:
+        """Wait until the approval is answered, in any process, or expires, or is voided.
+
+        After `timeout` seconds it is returned still pending. A short outage of the store does not
+        end the wait. To use a grant, check the same call again.
+        """
+        give_up = time.monotonic() + (math.inf if timeout is None else timeout)
+        ask, seen = self._runtime.engine.reader.ask, None
+        approval: Approval | None = None
+        while True:
+            try:
+                with anyio.move_on_after(min(_RECHECK, max(0.001, give_up - time.monotonic()))):
+                    seen = await ask(partial(_wait_for_signal, seen=seen))
+                if (approval := await self.get(id)) is None:
+                    raise _unknown(id)
+            except StoreError as error:
+                if approval is None or error.code not in ("busy", "store_unavailable"):
+                    raise
+                await anyio.sleep(_RECHECK)
+            if approval.status != "pending" or time.monotonic() >= give_up:
+                return approval
+
+
+async def _wait_for_signal(store: Store, seen: int | None) -> int:
+    return await store.wait_for_signal(seen)
+
+
+async def close_expired(runtime: Runtime) -> None:
+    """Drop the raw params of approvals that nobody answered."""
+    now = runtime.now()
+    async for page in runtime.engine.reader.pages(layout.PENDING):
+        expired = [
+            key.removeprefix(layout.PENDING)
+            for key, record in page.items()
+            if now >= layout.decode(key, record.value, _Expiry).expires_at
+        ]
+        if expired:
+            await runtime.engine.write(partial(ledger.close_expired, ids=expired, now=now), ())
+
+
+class _Expiry(Struct):
+    expires_at: datetime
+
+
+async def _current(draft: Draft, id: str, now: datetime) -> Approval | None:
+    if (entry := await ledger.find(draft, id)) is None:
+        return None
+    approval = entry.approval
+    approval.status = status_at(approval, now)
+    if approval.status == "pending":
+        return await draft.get(layout.PENDING + id, Approval) or approval
+    if approval.status == "granted":
+        session = await draft.get(layout.SESSIONS + approval.session_key, Session)
+        if session is None or not entry.ticket.startswith(layout.ticket_root(session)):
+            approval.status = "void"
+    return approval
+
+
+def _unknown(id: str) -> NotFoundError:
+    return NotFoundError(f"there is no approval {id!r}", code="unknown_approval")

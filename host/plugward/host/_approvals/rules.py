@@ -1,0 +1,77 @@
+"""What an approval is, and what it means for a call. No I/O."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Status = Literal["pending", "granted", "refused", "used", "expired", "void"]
+Move = Literal["allow", "open", "wait", "use", "deny"]
+
+
+class Question(Struct, frozen=True):
+    """One policy's reason to ask."""
+
+    plugin_id: str
+    policy_id: str
+    title: str
+    description: str = ""
+
+
+class Approval(Struct, kw_only=True):
+    """A request to run one exact call, once."""
+
+    id: str
+    status: Status = "pending"
+    session_key: str
+    session_id: str
+    tool: str
+    params: dict[str, Any]
+    """The final params. Whole while the approval is pending, and redacted and cut afterwards."""
+    call_id: str | None = None
+    principal: str | None = None
+    asks: list[Question]
+    requested_at: datetime
+    expires_at: datetime
+    decision_id: str
+    """The decision that opened it."""
+    repeats: str | None = None
+    """An earlier approval of this same call, which was used and whose outcome is unknown."""
+    by: str | None = None
+    reason: str | None = None
+    resolved_at: datetime | None = None
+    used_by: str | None = None
+    """The decision that used it."""
+    outcome: Literal["unknown", "ok", "error", "not_run"] | None = None
+    """Once used: `unknown` until the call is reported."""
+
+
+def status_at(approval: Approval, now: datetime) -> Status:
+    """The status, counting an expiry that nobody has written down yet."""
+    if approval.status in ("pending", "granted") and now >= approval.expires_at:
+        return "expired"
+    return approval.status
+
+
+def next_move(
+    approval: Approval | None, asks: Sequence[Question], *, has_call_id: bool, now: datetime
+) -> Move:
+    """Decide a call that no policy denied, given its latest approval and who asks now."""
+    afresh: Move = "open" if asks else "allow"
+    if approval is None:
+        return afresh
+    asked_then = {(ask.plugin_id, ask.policy_id) for ask in approval.asks}
+    covered = all((ask.plugin_id, ask.policy_id) in asked_then for ask in asks)
+    match status_at(approval, now):
+        case "pending" if asks and covered:
+            return "wait"
+        case "granted" if covered:
+            return "use"
+        case "refused" if has_call_id or now < approval.expires_at:
+            return "deny"
+        case "used" | "expired" if has_call_id:
+            # Even if nothing asks now: the call's own effects may have silenced the policy.
+            return "deny"
+        case _:
+            return afresh

@@ -1,0 +1,179 @@
+"""`host.decisions`: reading and pruning the decision log."""
+
+import builtins
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from fnmatch import fnmatchcase
+from typing import Any, TypedDict, Unpack
+
+import anyio
+import anyio.lowlevel
+
+from plugward.host._audit.prune import prune
+from plugward.host._audit.records import DecisionOutcome, DecisionRecord, Report
+from plugward.host._runtime import Runtime, as_utc
+from plugward.host._storage import layout
+from plugward.host._storage.paging import flatten
+from plugward.host._storage.reader import PAGE
+from plugward.host._values import check_name, check_page
+from plugward.sdk import StoreError, UsageError
+from plugward.stores import LogEntry
+
+_ENTRY: Any = DecisionRecord | Report
+_FOLLOW_INTERVAL = 0.1
+_FLUSH_PATIENCE = 1.0
+
+
+class Filters(TypedDict, total=False):
+    """All that are given must match. `None` is the same as leaving one out."""
+
+    session_key: str | None
+    tool: str | None
+    """A glob pattern, matched without regard to case."""
+    outcome: DecisionOutcome | None
+    plugin_id: str | None
+    """The plugin that decided, or a shadow plugin that would have objected."""
+    principal: str | None
+    code: str | None
+    fault: bool | None
+    since: datetime | None
+    until: datetime | None
+    """Exclusive."""
+
+
+@dataclass
+class _Filter:
+    session_key: str | None = None
+    tool: str | None = None
+    outcome: str | None = None
+    plugin_id: str | None = None
+    principal: str | None = None
+    code: str | None = None
+    fault: bool | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+
+    def __post_init__(self) -> None:
+        if self.outcome not in (None, "allow", "deny", "pending"):
+            raise UsageError(f"outcome must be allow, deny or pending, not {self.outcome!r}")
+        self.since = self.since and as_utc(self.since, "since")
+        self.until = self.until and as_utc(self.until, "until")
+
+    def admits(self, record: DecisionRecord) -> bool:
+        return (
+            self.session_key in (None, record.session_key)
+            and self.outcome in (None, record.outcome)
+            and self.principal in (None, record.principal)
+            and self.code in (None, record.code)
+            and self.fault in (None, record.fault)
+            and (self.since is None or record.at >= self.since)
+            and (self.until is None or record.at < self.until)
+            and (self.tool is None or fnmatchcase(record.tool.casefold(), self.tool.casefold()))
+            and (self.plugin_id in (None, record.plugin_id) or self._shadow_objected(record))
+        )
+
+    def _shadow_objected(self, record: DecisionRecord) -> bool:
+        return any(
+            step.shadow and step.verdict in ("deny", "ask", "fault")
+            for step in record.steps
+            if step.plugin_id == self.plugin_id
+        )
+
+
+class Decisions:
+    """The record of every decision, from every host on the store, in the order of their commits."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    async def get(self, id: str) -> DecisionRecord | None:
+        await self._flush()
+        return (await self._assemble([check_name(id, "the decision id")])).get(id)
+
+    async def list(
+        self, *, limit: int = 100, before: int | None = None, **filters: Unpack[Filters]
+    ) -> builtins.list[DecisionRecord]:
+        """The latest decisions, newest first. For the next page, pass the last one's `position`."""
+        wanted, found = _Filter(**filters), builtins.list[DecisionRecord]()
+        check_page(limit)
+        await self._flush()
+        while len(found) < limit and (page := await self._page(before, newest_first=True)):
+            found += await self._select(page, wanted)
+            before = page[-1].position
+        return found[:limit]
+
+    def stream(
+        self, *, after: int | None = None, follow: bool = False, **filters: Unpack[Filters]
+    ) -> AsyncIterator[DecisionRecord]:
+        """Every decision after a `position`, oldest first. With `follow`, wait for new ones."""
+        wanted, flushed = _Filter(**filters), False
+
+        async def fetch() -> builtins.list[DecisionRecord] | None:
+            nonlocal after, flushed
+            if not flushed:
+                await self._flush()
+                flushed = True
+            while not (page := await self._page(after, newest_first=False)):
+                if not follow:
+                    return None
+                await anyio.sleep(_FOLLOW_INTERVAL)
+            after = page[-1].position
+            return await self._select(page, wanted)
+
+        return flatten(fetch)
+
+    async def prune(self, before: datetime) -> int:
+        """Remove older decisions and closed approvals in small batches, and count the decisions."""
+        await self._flush()
+        return await prune(self._runtime, as_utc(before, "before"))
+
+    async def _flush(self) -> None:
+        """Let a host read its own decisions. A store that takes no writes can still be read."""
+        with suppress(StoreError), anyio.move_on_after(_FLUSH_PATIENCE):
+            await self._runtime.engine.flush()
+
+    async def _page(self, after: int | None, *, newest_first: bool) -> builtins.list[LogEntry]:
+        await anyio.lowlevel.checkpoint()
+        return await self._runtime.engine.reader.ask(
+            lambda store: store.read_log(after=after, limit=PAGE, newest_first=newest_first)
+        )
+
+    async def _select(
+        self, page: builtins.list[LogEntry], wanted: _Filter
+    ) -> builtins.list[DecisionRecord]:
+        matches = [
+            entry
+            for entry in page
+            if isinstance(item := _decode(entry), DecisionRecord) and wanted.admits(item)
+        ]
+        records = await self._assemble([entry.id for entry in matches]) if matches else {}
+        return [
+            record
+            for entry in matches
+            if (record := records.get(entry.id)) and record.position == entry.position
+        ]
+
+    async def _assemble(self, ids: builtins.list[str]) -> dict[str, DecisionRecord]:
+        """Join decisions with their reports.
+
+        After a commit with an unknown outcome an id can be logged twice. The last decision is what
+        the caller was told, and the first report is the one that counted.
+        """
+        records: dict[str, DecisionRecord] = {}
+        reports: dict[str, Report] = {}
+        for entry in await self._runtime.engine.reader.ask(lambda store: store.find_log(ids)):
+            if isinstance(decoded := _decode(entry), Report):
+                reports.setdefault(entry.id, decoded)
+            else:
+                decoded.position = entry.position
+                records[entry.id] = decoded
+        for id, record in records.items():
+            record.report = reports.get(id)
+        return records
+
+
+def _decode(entry: LogEntry) -> DecisionRecord | Report:
+    decoded: DecisionRecord | Report = layout.decode(f"decision {entry.id}", entry.body, _ENTRY)
+    return decoded

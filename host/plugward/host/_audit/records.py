@@ -1,0 +1,86 @@
+"""The entries of the decision log. Their field names are part of the stored format."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+DecisionOutcome = Literal["allow", "deny", "pending"]
+RunStatus = Literal["ok", "error", "not_run"]
+
+
+class Change(Struct, frozen=True, omit_defaults=True):
+    """An effect. `key` is set for keyed state."""
+
+    namespace: str
+    value: Any
+    key: str | None = None
+    unset: bool = False
+
+
+class Step(Struct, omit_defaults=True):
+    """What one hook or policy said, and how long it took."""
+
+    kind: Literal["hook", "policy", "after"]
+    plugin_id: str
+    plugin_version: str
+    id: str
+    verdict: Literal["none", "allow", "deny", "ask", "rewrite", "replace", "fault"] = "none"
+    micros: int = 0
+    shadow: bool = False
+    reason: str | None = None
+    code: str | None = None
+    traceback: str | None = None
+    effects: tuple[Change, ...] = ()
+    """What the step proposed. They were committed only if the call was allowed."""
+
+
+class Report(Struct, kw_only=True, omit_defaults=True, tag="report", tag_field="entry"):
+    """What came of an allowed call. The tool's result itself is never recorded."""
+
+    at: datetime
+    status: RunStatus
+    error: str | None = None
+    steps: list[Step] = []
+    withheld: bool = False
+    dropped: str | None = None
+    """Why effects of the after-hooks were not committed, if any were not."""
+
+
+class DecisionRecord(Struct, kw_only=True, omit_defaults=True, tag="decision", tag_field="entry"):
+    """A decision, with all that is needed to explain it."""
+
+    id: str
+    at: datetime
+    outcome: DecisionOutcome
+    session_key: str
+    tool: str
+    params: dict[str, Any]
+    fingerprint: str
+    """Of the configuration that decided."""
+    session_id: str | None = None
+    parent: str | None = None
+    root_session_id: str | None = None
+    call_id: str | None = None
+    principal: str | None = None
+    original_params: dict[str, Any] | None = None
+    """Set if a hook rewrote the call."""
+    code: str | None = None
+    reason: str | None = None
+    plugin_id: str | None = None
+    policy_id: str | None = None
+    fault: bool = False
+    """Whether the call was denied because something failed, rather than on purpose."""
+    steps: list[Step] = []
+    approval_id: str | None = None
+    approver: str | None = None
+    redacted: bool = False
+    """Whether secrets were taken out of the params."""
+    cut: bool = False
+    """Whether the params were too large to keep whole."""
+    edited: str | None = None
+    """What had written, outside a check, the state that this decision stood on."""
+    report: Report | None = None
+    """Filled in on reading."""
+    position: int = 0
+    """Filled in on reading: the cursor for paging."""

@@ -1,0 +1,173 @@
+"""One pass of a call through its hooks and policies. Nothing here writes."""
+
+import time
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from msgspec import Raw
+
+from plugward.host._approvals.rules import Question
+from plugward.host._audit.records import Change, Step
+from plugward.host._audit.redaction import Scrubber
+from plugward.host._callback import Fault
+from plugward.host._gate.decision import Ruling
+from plugward.host._gate.request import Request, freeze
+from plugward.host._plugins.registry import Guard
+from plugward.host._state.context import Context, Stage
+from plugward.host._state.family import Family
+from plugward.host._state.handles import tracked
+from plugward.host._values import check_seconds, clip
+from plugward.sdk import Allow, Ask, Deny, Effect, Rewrite, StoreError
+
+MAX_REASON = 2000
+
+Judge = Callable[[Guard, Step, Any], Awaitable[None]]
+
+
+class Evaluation:
+    """Runs guards, and collects their steps, their faults and their staged effects."""
+
+    def __init__(self, request: Request, family: Family, now: datetime) -> None:
+        self.request, self.family, self.now = request, family, now
+        self.params = request.params
+        self.steps: list[Step] = []
+        self.faults: list[tuple[Step, Fault]] = []
+        self.stages: dict[str, Stage] = {}
+
+    async def run(self, guard: Guard, judge: Judge, *extra: object) -> Step:
+        """Call one guard and let `judge` read its verdict. Any failure becomes a fault step."""
+        plugin, draft = guard.plugin, self.family.draft
+        if (stage := self.stages.get(plugin.id)) is None:
+            stage = self.stages[plugin.id] = Stage(plugin, self.family, self.now)
+        step = Step(guard.kind, plugin.id, plugin.version, guard.id, shadow=plugin.shadow)
+        self.steps.append(step)
+        call, started = self.request.call(self.params), time.monotonic()
+        token = tracked.set(True)
+        try:
+            verdict = await guard.callback.run(
+                call, *extra, Context(stage), deadline=draft.deadline
+            )
+            if stage.error is not None:
+                raise stage.error
+            if verdict is not None:
+                await judge(guard, step, verdict)
+        except (Exception, SystemExit) as error:
+            cause, stage.error = stage.error or error, None
+            if isinstance(cause, StoreError) and not plugin.shadow:
+                raise cause from None
+            fault = Fault.of(cause)
+            step.verdict, step.code, step.reason = "fault", fault.code, fault.summary
+            self.faults.append((step, fault))
+        finally:
+            tracked.reset(token)
+        elapsed = time.monotonic() - started
+        step.micros = int(elapsed * 1e6)
+        if plugin.shadow:
+            draft.deadline += elapsed  # a slow shadow must not run the real gate out of time
+        return step
+
+    async def stage(self, guard: Guard, step: Step, effects: Sequence[object]) -> None:
+        valid = [effect for effect in effects if isinstance(effect, Effect)]
+        if len(valid) != len(effects):
+            stray = next(effect for effect in effects if not isinstance(effect, Effect))
+            raise Fault.bad_verdict(stray, "an effect made with `becomes`")
+        staged = await self.stages[guard.plugin.id].stage(valid)
+        step.effects = tuple(
+            Change(state.namespace, value and value.json, key or None, unset=value is None)
+            for (state, key), value in staged.items()
+        )
+
+    def json_values(self) -> list[bytes | Raw]:
+        """All the JSON that goes into this evaluation's record."""
+        values: list[bytes | Raw] = [self.request.params]
+        if self.params is not self.request.params:
+            values.append(self.params)
+        values += [c.value for step in self.steps for c in step.effects if not c.unset]
+        return values
+
+    def scrub(self, scrubber: Scrubber) -> None:
+        for step in self.steps:
+            scrubber.step(step)
+        for step, fault in self.faults:
+            step.traceback = None if fault.error is None else scrubber.traceback(fault.error)
+
+
+class Judgement(Evaluation):
+    """The evaluation before the tool: hooks rewrite, then policies judge the final params."""
+
+    def __init__(self, request: Request, family: Family, now: datetime) -> None:
+        super().__init__(request, family, now)
+        self.asks: list[Question] = []
+        self.expires_in = float("inf")
+        self._stopped_shadows: set[str] = set()
+        self._asking_shadows: set[str] = set()
+
+    async def judge(self, guards: Iterable[Guard]) -> Ruling | None:
+        """Return the first denial, if there is one."""
+        for guard in guards:
+            plugin = guard.plugin
+            if plugin.id in self._stopped_shadows:
+                continue
+            step = await self.run(guard, self._hook if guard.kind == "hook" else self._policy)
+            if step.verdict not in ("deny", "fault"):
+                continue
+            if plugin.shadow:
+                self._stopped_shadows.add(plugin.id)
+            elif step.verdict == "deny":
+                return Ruling("deny", "denied", step.reason, plugin.id, guard.id)
+            else:
+                reason = f"blocked because the {guard.kind} {guard.name} {step.reason}"
+                return Ruling("deny", step.code, reason, plugin.id, guard.id, fault=True)
+        return None
+
+    async def commit(self) -> None:
+        """Put the effects of an allowed call into the draft, a shadow's only if it agreed."""
+        for id, stage in self.stages.items():
+            if stage.changes and id not in self._stopped_shadows and id not in self._asking_shadows:
+                await stage.commit(edited=None)
+
+    async def _hook(self, guard: Guard, step: Step, verdict: object) -> None:
+        if isinstance(verdict, Rewrite):
+            params, step.verdict = freeze(verdict.params), "rewrite"
+            if not guard.plugin.shadow:
+                self.params = params
+        elif isinstance(verdict, Deny):
+            _deny(guard, step, verdict)
+        else:
+            raise Fault.bad_verdict(verdict, "None, Rewrite or Deny")
+
+    async def _policy(self, guard: Guard, step: Step, verdict: object) -> None:
+        if isinstance(verdict, Allow):
+            if verdict.effects:
+                await self.stage(guard, step, verdict.effects)
+            step.verdict = "allow"
+        elif isinstance(verdict, Deny):
+            _deny(guard, step, verdict)
+        elif isinstance(verdict, Ask):
+            await self._ask(guard, step, verdict)
+        else:
+            raise Fault.bad_verdict(verdict, "None, Allow, Deny or Ask")
+
+    async def _ask(self, guard: Guard, step: Step, ask: Ask) -> None:
+        title = _text(ask.title, "a title") or f"{guard.name} asks for approval"
+        description = _text(ask.description, "a description")
+        expires_in = check_seconds(ask.expires_in, "expires_in")
+        await self.stage(guard, step, ask.effects)
+        step.verdict, step.reason = "ask", title
+        if guard.plugin.shadow:
+            self._asking_shadows.add(guard.plugin.id)
+        else:
+            self.asks.append(Question(guard.plugin.id, guard.id, title, description))
+            self.expires_in = min(self.expires_in, expires_in)
+
+
+def _deny(guard: Guard, step: Step, deny: Deny) -> None:
+    step.reason = _text(deny.reason, "a reason") or f"blocked by {guard.name}"
+    step.verdict = "deny"
+
+
+def _text(text: object, what: str) -> str:
+    if not isinstance(text, str):
+        raise Fault.bad_verdict(text, f"a string as {what}")
+    return clip(text, MAX_REASON)

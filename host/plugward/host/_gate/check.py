@@ -1,0 +1,139 @@
+"""`host.check`: from a call to a committed decision."""
+
+import logging
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+import anyio.lowlevel
+from msgspec import Raw
+
+from plugward.host._audit.records import Step
+from plugward.host._gate.chain import Judgement
+from plugward.host._gate.consent import consult
+from plugward.host._gate.decision import Decision, Ruling
+from plugward.host._gate.recording import record_of, record_with_steps
+from plugward.host._gate.request import Request
+from plugward.host._plugins.registry import Generation
+from plugward.host._runtime import Runtime
+from plugward.host._state.family import Family
+from plugward.host._storage import layout
+from plugward.host._storage.draft import Draft
+from plugward.sdk import PlugwardError, StoreError
+from plugward.sdk.text import visible
+
+logger = logging.getLogger("plugward")
+
+_LONGEST_STRETCH = 0.001  # seconds of checks between two turns of the event loop
+
+
+class Gate:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._pause_at = 0.0
+
+    async def check(
+        self,
+        session_key: str,
+        tool: str,
+        params: Mapping[str, Any],
+        call_id: str | None,
+        principal: str | None,
+        parent: str | None,
+        generation: Generation | None = None,
+    ) -> Decision:
+        request = None
+        id = ""
+        try:
+            request = Request.of(session_key, tool, params, call_id, principal, parent)
+            if time.monotonic() > self._pause_at:
+                await (
+                    anyio.lowlevel.checkpoint()
+                )  # a tight loop of checks must not starve the flush
+                self._pause_at = time.monotonic() + _LONGEST_STRETCH
+            id = self._runtime.new_id(self._runtime.now())
+            return await self._decide(id, request, generation or self._runtime.generation)
+        except Exception as error:
+            request = request or Request.salvage(session_key, tool, call_id, principal)
+            return self._refuse(id, request, error)
+
+    async def _decide(self, id: str, request: Request, generation: Generation) -> Decision:
+        runtime, chain = self._runtime, generation.chain(request.tool)
+
+        async def work(draft: Draft) -> tuple[Decision, Judgement]:
+            now = runtime.now()
+            family = await Family.ensure(
+                runtime, draft, request.session_key, now, parent=request.parent
+            )
+            family.require_root()
+            judgement = Judgement(request, family, now)
+            ruling = await judgement.judge(chain.guards) or await consult(judgement, id)
+            if ruling.outcome == "allow":
+                await judgement.commit()
+            decision = _decision(id, request, judgement.params, ruling, family)
+            record = record_with_steps(runtime, decision, ruling, judgement, generation.fingerprint)
+            draft.log.append((id, layout.encode(record)))
+            draft.durable = runtime.records.durable
+            chain.likely_writes = bool(draft.writes)
+            return decision, judgement
+
+        decision, judgement = await runtime.engine.transact(
+            work,
+            (layout.SESSIONS + request.session_key,),
+            quick=chain.quick,
+            likely_writes=chain.likely_writes,
+        )
+        for step, _ in judgement.faults:
+            log_fault(id, step)
+        return decision
+
+    def _refuse(self, id: str, request: Request, error: Exception) -> Decision:
+        """Deny a call that could not be judged, or whose judgement could not be committed."""
+        runtime, now = self._runtime, datetime.now(UTC)
+        scrubber = runtime.redactor.scrubber([request.params])
+        if isinstance(error, PlugwardError):
+            fault = isinstance(error, StoreError)
+            ruling = Ruling("deny", error.code, scrubber.text(str(error)), fault=fault)
+            if fault:
+                logger.warning("denied %s: %s", visible(request.tool), ruling.reason)
+        else:
+            reason = f"the host failed with {type(error).__name__}"
+            ruling = Ruling("deny", "internal_error", reason, fault=True)
+            logger.error("denied %s: %s", visible(request.tool), scrubber.traceback(error))
+        with suppress(Exception):  # the embedder's clock may be what failed
+            now = runtime.now()
+        decision = _decision(id or runtime.new_id(now), request, request.params, ruling, None)
+        if runtime.loaded is not None:
+            record = record_of(decision, ruling, now, runtime.loaded.fingerprint, scrubber)
+            runtime.engine.record_nowait([(decision.id, layout.encode(record))])
+        return decision
+
+
+def log_fault(decision_id: str, step: Step) -> None:
+    details = f"\n{step.traceback}" if step.traceback else ""
+    name = visible(f"{step.plugin_id}/{step.id}")
+    logger.error("decision %s: the %s %s %s%s", decision_id, step.kind, name, step.reason, details)
+
+
+def _decision(
+    id: str, request: Request, params: bytes, ruling: Ruling, family: Family | None
+) -> Decision:
+    is_child = family is not None and family.root is not family.session
+    return Decision(
+        id=id,
+        outcome=ruling.outcome,
+        session_key=request.session_key,
+        tool=request.tool,
+        _params=Raw(params),
+        call_id=request.call_id,
+        principal=request.principal,
+        session_id=family.session.session_id if family else None,
+        root_session_id=family.require_root().session_id if family and is_child else None,
+        reason=ruling.reason,
+        code=ruling.code,
+        plugin_id=ruling.plugin_id,
+        policy_id=ruling.policy_id,
+        approval_id=ruling.approval_id,
+    )

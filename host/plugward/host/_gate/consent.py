@@ -1,0 +1,109 @@
+"""The gate's use of approvals, for a call that no policy denied."""
+
+from datetime import timedelta
+
+from plugward.host._approvals import ledger
+from plugward.host._approvals.rules import Approval, next_move, status_at
+from plugward.host._audit.records import DecisionOutcome
+from plugward.host._gate.chain import Judgement
+from plugward.host._gate.decision import ALLOW, Ruling
+from plugward.sdk.events import ApprovalRequested
+
+
+async def consult(judgement: Judgement, decision_id: str) -> Ruling:
+    request, family, now = judgement.request, judgement.family, judgement.now
+    if not judgement.asks and not family.session.asked:
+        return ALLOW
+    draft = family.draft
+    ticket = ledger.ticket_for(
+        family.session, request.tool, judgement.params, request.call_id, request.principal
+    )
+    id = await draft.get(ticket, str)
+    entry = await ledger.find(draft, id) if id else None
+    if id and entry is None and request.call_id:
+        reason = "the approval for this call closed long ago; make a new call"
+        return Ruling("deny", "approval_expired", reason, approval_id=id)
+
+    approval = entry.approval if entry else None
+    move = next_move(approval, judgement.asks, has_call_id=bool(request.call_id), now=now)
+    if move == "open":
+        return _open(judgement, decision_id, ticket, entry)
+    if move == "allow" or entry is None:
+        return ALLOW
+    if move == "wait":
+        return _pending(entry.approval)
+    if move == "deny":
+        return _denial(entry.approval)
+    entry.approval.used_by, entry.approval.outcome = decision_id, "unknown"
+    ledger.move_to(draft, entry, "used")
+    return _about(entry.approval, "allow")
+
+
+def _open(
+    judgement: Judgement, decision_id: str, ticket: str, previous: ledger.Entry | None
+) -> Ruling:
+    request, family, now = judgement.request, judgement.family, judgement.now
+    session, draft, runtime = family.session, family.draft, family.runtime
+    replaced = previous.approval if previous else None
+    waiting = {
+        id: expiry
+        for id, expiry in session.pending.items()
+        if now < expiry and not (replaced and id == replaced.id)
+    }
+    if len(waiting) >= ledger.MAX_PENDING:
+        reason = f"this session already has {len(waiting)} calls waiting for approval"
+        asker = judgement.asks[0]
+        return Ruling("deny", "too_many_approvals", reason, asker.plugin_id, asker.policy_id)
+    if previous and previous.approval.status in ("pending", "granted"):
+        expired = status_at(previous.approval, now) == "expired"
+        ledger.move_to(draft, previous, "expired" if expired else "void")
+
+    approval = Approval(
+        id=runtime.new_id(now),
+        session_key=request.session_key,
+        session_id=session.session_id,
+        tool=request.tool,
+        params={},
+        call_id=request.call_id,
+        principal=request.principal,
+        asks=judgement.asks,
+        requested_at=now,
+        expires_at=now + timedelta(seconds=judgement.expires_in),
+        decision_id=decision_id,
+        repeats=_unreported(replaced) if replaced else None,
+    )
+    ledger.open_approval(draft, runtime.redactor, approval, judgement.params, ticket)
+    session.asked, session.pending = True, waiting | {approval.id: approval.expires_at}
+    family.save(now)
+    draft.events.append(ApprovalRequested(approval.id, request.session_key, request.tool))
+    return _pending(approval)
+
+
+def _unreported(previous: Approval) -> str | None:
+    """Carry the warning forward until a run of this call is reported."""
+    if previous.status == "used":
+        return previous.id if previous.outcome == "unknown" else None
+    return previous.repeats
+
+
+def _pending(approval: Approval) -> Ruling:
+    titles = "; ".join(ask.title for ask in approval.asks)
+    return _about(approval, "pending", "approval_required", f"waiting for approval: {titles}")
+
+
+def _denial(approval: Approval) -> Ruling:
+    if approval.status == "refused":
+        why = f": {approval.reason}" if approval.reason else ""
+        return _about(approval, "deny", "approval_refused", f"refused by {approval.by}{why}")
+    if approval.status == "used":
+        unknown = " and its outcome is unknown" if approval.outcome == "unknown" else ""
+        reason = f"the approval for this call was already used{unknown}"
+        return _about(approval, "deny", "approval_used", reason)
+    return _about(approval, "deny", "approval_expired", "the approval for this call expired")
+
+
+def _about(
+    approval: Approval, outcome: DecisionOutcome, code: str | None = None, reason: str | None = None
+) -> Ruling:
+    asker = approval.asks[0]
+    return Ruling(outcome, code, reason, asker.plugin_id, asker.policy_id, approval.id, approval.by)

@@ -1,0 +1,117 @@
+"""What the gate answers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+from plugward.host._audit.records import DecisionOutcome
+from plugward.sdk import InvalidValueError, PlugwardError, ToolCall
+
+
+class Decision(Struct, frozen=True, kw_only=True):
+    """The gate's answer to one call. Its truth value is `allowed`."""
+
+    id: str
+    outcome: DecisionOutcome
+    session_key: str
+    tool: str
+    _params: Raw = field(name="params")
+    call_id: str | None = None
+    principal: str | None = None
+    session_id: str | None = None
+    root_session_id: str | None = None
+    reason: str | None = None
+    """Why the call is denied or pending. It is meant for the model, and holds no traceback."""
+    code: str | None = None
+    plugin_id: str | None = None
+    policy_id: str | None = None
+    approval_id: str | None = None
+
+    def __bool__(self) -> bool:
+        return self.outcome == "allow"
+
+    def __repr__(self) -> str:
+        why = f" {self.code}: {self.reason}" if self.code else ""
+        return f"<Decision {self.id} {self.outcome} {self.tool!r}{why}>"
+
+    @property
+    def allowed(self) -> bool:
+        return self.outcome == "allow"
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The params that were checked, and that the tool must get. Each read is a fresh copy."""
+        return msgspec.json.decode(self._params, type=dict[str, Any])
+
+    @property
+    def call(self) -> ToolCall:
+        return ToolCall(self.tool, self.params, self.session_key, self.call_id, self.principal)
+
+    def to_json(self) -> dict[str, Any]:
+        return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any] | str | bytes) -> "Decision":
+        """Undo `to_json`, or decode its JSON text, to report from another process."""
+        try:
+            text = data if isinstance(data, str | bytes) else msgspec.json.encode(data)
+            decision = msgspec.json.decode(text, type=cls)
+            decision.params  # noqa: B018 - raises unless they are an object
+        except (msgspec.MsgspecError, TypeError, ValueError, RecursionError) as error:
+            raise InvalidValueError(f"not a decision: {error}") from None
+        return decision
+
+
+class Withheld(Struct, frozen=True):
+    """Stands in for a result that the after-hooks could not vet. The tool did run."""
+
+    reason: str
+    code: str
+    plugin_id: str | None = None
+    hook_id: str | None = None
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+class _NotAllowed(PlugwardError):
+    def __init__(self, decision: Decision) -> None:
+        super().__init__(decision.reason or "", code=decision.code)
+        self.decision = decision
+
+    def __reduce__(self) -> tuple[type, tuple[Decision]]:
+        return type(self), (self.decision,)
+
+
+class ToolDenied(_NotAllowed):
+    """`call_tool` did not run the tool. `decision` says why."""
+
+
+class ApprovalPending(_NotAllowed):
+    """The call waits for `decision.approval_id`. Make the same call again once it is granted."""
+
+
+def raise_unless_allowed(decision: Decision) -> None:
+    if not decision.allowed:
+        raise (ApprovalPending if decision.outcome == "pending" else ToolDenied)(decision)
+
+
+class Ruling(Struct, frozen=True):
+    """The part of a decision that a policy, an approval or a failure supplies."""
+
+    outcome: DecisionOutcome
+    code: str | None = None
+    reason: str | None = None
+    plugin_id: str | None = None
+    policy_id: str | None = None
+    approval_id: str | None = None
+    approver: str | None = None
+    fault: bool = False
+
+
+ALLOW = Ruling("allow")

@@ -1,0 +1,63 @@
+"""A call as it arrived: validated, and frozen as JSON."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from plugward.host import _values
+from plugward.host._values import check_name, clip
+from plugward.sdk import InvalidValueError, ToolCall, UsageError
+
+
+class Request(Struct, frozen=True):
+    session_key: str
+    tool: str
+    params: bytes
+    call_id: str | None = None
+    principal: str | None = None
+    parent: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        session_key: str,
+        tool: str,
+        params: Mapping[str, object],
+        call_id: str | None,
+        principal: str | None,
+        parent: str | None,
+    ) -> "Request":
+        tool = check_name(tool, "the tool name")
+        if tool != tool.strip():  # it would slip past a pattern, and a lenient runner would run it
+            raise UsageError("the tool name starts or ends with white space")
+        return cls(
+            check_name(session_key, "the session key"),
+            tool,
+            freeze(params),
+            None if call_id is None or call_id == "" else check_name(call_id, "the call id"),
+            None
+            if principal is None or principal == ""
+            else check_name(principal, "the principal"),
+            None if parent is None else check_name(parent, "the parent's key"),
+        )
+
+    @classmethod
+    def salvage(cls, session_key: object, tool: object, *ids: object) -> "Request":
+        """As much of an invalid call as can be recorded. `ids` are its call id and principal."""
+        key, name, call_id, principal = (
+            clip(part, 200) if isinstance(part, str) else None for part in (session_key, tool, *ids)
+        )
+        return cls(key or "", name or "", b"{}", call_id, principal)
+
+    def call(self, params: bytes) -> ToolCall:
+        """A copy for one hook or policy, which can do what it likes with it."""
+        copy = _values.ANY.decode(params)
+        return ToolCall(self.tool, copy, self.session_key, self.call_id, self.principal)
+
+
+def freeze(params: object) -> bytes:
+    if not isinstance(params, dict):
+        if not isinstance(params, Mapping):
+            raise InvalidValueError(f"params must be a JSON object, not {type(params).__name__}")
+        params = dict(params)
+    return _values.encode(params, _values.PARAMS, "the params object")
