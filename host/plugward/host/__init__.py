@@ -1,0 +1,46 @@
+"""Embedding Plugward in a server. Start at `Host`; the other names are what it takes and returns.
+
+Inside, `_gate` judges calls, `_plugins` loads and runs plugins, `_state` keeps their state, and
+`_storage` commits it. `_approvals`, `_audit` and `_sessions` are behind the attributes of a host.
+"""
+
+from plugward.host._approvals.rules import Approval
+from plugward.host._audit.records import DecisionRecord, Report, Step
+from plugward.host._config import Config, PluginConfig, RecordOptions
+from plugward.host._gate.decision import ApprovalPending, Decision, ToolDenied, Withheld
+from plugward.host._host import Host
+from plugward.host._plugins.discovery import installed_plugins
+from plugward.host._plugins.hookspecs import hookspec
+from plugward.host._plugins.loader import LoadError
+from plugward.host._plugins.registry import Command, Operation, PluginInfo
+from plugward.host._plugins.services import ServiceHealth
+from plugward.host._runtime import Diagnostic
+from plugward.host._sessions.cleanup import CleanupResult
+from plugward.host._sessions.entry import SessionEntry
+from plugward.host._sessions.injections import Injection
+
+__all__ = [
+    "Approval",
+    "ApprovalPending",
+    "CleanupResult",
+    "Command",
+    "Config",
+    "Decision",
+    "DecisionRecord",
+    "Diagnostic",
+    "Host",
+    "Injection",
+    "LoadError",
+    "Operation",
+    "PluginConfig",
+    "PluginInfo",
+    "RecordOptions",
+    "Report",
+    "ServiceHealth",
+    "SessionEntry",
+    "Step",
+    "ToolDenied",
+    "Withheld",
+    "hookspec",
+    "installed_plugins",
+]

@@ -1,0 +1,281 @@
+"""The `Host`: the one object an embedder holds."""
+
+import os
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self, TypeVar, overload
+
+from msgspec import Struct
+
+from plugward.host._approvals.api import Approvals
+from plugward.host._audit.decisions import Decisions
+from plugward.host._config import Config, RecordOptions
+from plugward.host._gate.check import Gate
+from plugward.host._gate.decision import Decision, raise_unless_allowed
+from plugward.host._gate.report import report
+from plugward.host._lifecycle import Lifecycle
+from plugward.host._plugins import operations, services
+from plugward.host._plugins.events import HookResult
+from plugward.host._plugins.operations import Actions
+from plugward.host._plugins.registry import Command, Operation, PluginInfo
+from plugward.host._plugins.selection import Selection
+from plugward.host._plugins.services import ServiceHealth, Worker
+from plugward.host._runtime import Clock, Diagnostic, Runtime
+from plugward.host._sessions.api import Sessions
+from plugward.host._sessions.cleanup import CleanupResult, Reason, cleanup
+from plugward.host._values import check_seconds
+from plugward.sdk import ConfigError, NotFoundError, UsageError
+from plugward.stores import Store, store_at
+
+T = TypeVar("T")
+
+
+class Statistics(Struct, frozen=True):
+    """The writer's state, and its counts since the host started."""
+
+    queued_writes: int
+    buffered_records: int
+    commits: int
+    conflicts: int
+
+
+class Host:
+    """Loads plugins, keeps their state, and judges tool calls. Use it with `async with`.
+
+    `store` is a SQLite path, `":memory:"`, a `postgresql://` URL or a `Store`. `plugins` holds
+    plugin objects, installed ids, `Path`s of source files, or `PluginConfig`s, for which `trust`
+    and `settings` are shorthand. `clock` returns an aware datetime, or epoch seconds.
+    `background=False` runs no services and no housekeeping, for a host that lives for one task.
+    """
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str] | Store,
+        *,
+        plugins: Iterable[object] = (),
+        trust: Iterable[str] = (),
+        settings: Mapping[str, Any] | None = None,
+        policy_timeout: float = 5.0,
+        check_timeout: float = 30.0,
+        clock: Clock | None = None,
+        records: RecordOptions | None = None,
+        hookspecs: Iterable[object] = (),
+        background: bool = True,
+    ) -> None:
+        self.store = store_at(store)
+        self._runtime = runtime = Runtime(
+            self.store,
+            policy_timeout=check_seconds(policy_timeout, "policy_timeout"),
+            check_timeout=check_seconds(check_timeout, "check_timeout"),
+            clock=clock,
+            records=records or RecordOptions(),
+        )
+        selection = Selection().amended(plugins, trust, settings)
+        self._lifecycle = Lifecycle(runtime, selection, tuple(hookspecs), background)
+        self._gate = Gate(runtime)
+        self.sessions = Sessions(runtime)
+        self.approvals = Approvals(runtime)
+        self.decisions = Decisions(runtime)
+        self.actions = Actions(runtime)
+
+    @classmethod
+    def from_config(
+        cls,
+        path: str | os.PathLike[str] | Config,
+        *,
+        store: str | os.PathLike[str] | Store | None = None,
+        clock: Clock | None = None,
+        hookspecs: Iterable[object] = (),
+        background: bool = True,
+    ) -> Self:
+        """Build a host from `plugward.toml`. `store` overrides the file's."""
+        config = path if isinstance(path, Config) else Config.read(path)
+        host = cls(
+            config.store if store is None else store,
+            policy_timeout=config.policy_timeout,
+            check_timeout=config.check_timeout,
+            clock=clock,
+            records=config.records,
+            hookspecs=hookspecs,
+            background=background,
+        )
+        host._lifecycle.selection = Selection(config.plugins, file=config.path)
+        return host
+
+    async def __aenter__(self) -> Self:
+        await self._lifecycle.start()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self._lifecycle.stop()
+
+    # The gate
+
+    async def check(
+        self,
+        session_key: str,
+        tool: str,
+        params: Mapping[str, Any],
+        *,
+        call_id: str | None = None,
+        principal: str | None = None,
+        parent: str | None = None,
+    ) -> Decision:
+        """Judge a call. If it is allowed, its effects are already committed.
+
+        Whatever the input, the plugins or the store do, this returns a decision. Run the tool with
+        `decision.params`, and then `report`.
+        """
+        return await self._gate.check(session_key, tool, params, call_id, principal, parent)
+
+    async def report(
+        self,
+        decision: Decision,
+        *,
+        result: Any = None,
+        error: BaseException | str | None = None,
+        ran: bool = True,
+    ) -> Any:
+        """Record what came of an allowed call, and run its after-hooks.
+
+        Returns the result to hand on: the tool's own, a hook's replacement, or `Withheld`.
+        """
+        return await report(self._runtime, decision, result, error, ran)
+
+    async def call_tool(
+        self,
+        session_key: str,
+        tool: str,
+        params: Mapping[str, Any],
+        *,
+        run: Callable[[dict[str, Any]], Awaitable[Any]] | None = None,
+        call_id: str | None = None,
+        principal: str | None = None,
+        parent: str | None = None,
+    ) -> Any:
+        """Check, run and report. Without `run`, the tool is one that a plugin offers.
+
+        Raises `ToolDenied` or `ApprovalPending`. The tool's own error is reported, then raised.
+        """
+        generation = self._runtime.generation
+        offered = None if run else operations.find_tool(generation, tool)
+        if offered and not generation.chain(tool).rewrites:
+            operations.typed_params(offered, params)  # so that a malformed call is not charged
+        decision = await self._gate.check(
+            session_key, tool, params, call_id, principal, parent, generation
+        )
+        raise_unless_allowed(decision)
+        try:
+            if offered:
+                result = await operations.run_tool(self._runtime, offered, decision)
+            elif run:
+                result = await run(decision.params)
+        except Exception as error:
+            await self.report(decision, error=error)
+            raise
+        return await self.report(decision, result=result)
+
+    async def run_tool(self, decision: Decision) -> Any:
+        """Run the plugin's tool that an allowed decision names, between `check` and `report`."""
+        if not decision.allowed:
+            raise UsageError("only an allowed decision can be run", code="not_allowed")
+        tool = operations.find_tool(self._runtime.generation, decision.tool)
+        return await operations.run_tool(self._runtime, tool, decision)
+
+    # Plugins
+
+    @property
+    def plugins(self) -> list[PluginInfo]:
+        return [PluginInfo.of(plugin) for plugin in self._runtime.generation.plugins.values()]
+
+    @property
+    def tools(self) -> list[Operation]:
+        """The tools that plugins offer to the agent."""
+        return [tool.info for tool in self._runtime.generation.tools.values()]
+
+    @property
+    def commands(self) -> list[Command]:
+        plugins = self._runtime.generation.plugins.values()
+        return [command for plugin in plugins for command in plugin.commands.values()]
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        """What was skipped at load, followed by the latest faults outside the gate."""
+        loaded = self._runtime.loaded
+        return [*(loaded.diagnostics if loaded else ()), *self._runtime.recent]
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal on hosts whose plugins, versions and settings are."""
+        return self._runtime.generation.fingerprint
+
+    @property
+    def config_path(self) -> Path | None:
+        return self._lifecycle.selection.file
+
+    @overload
+    def facade(self, plugin_id: str) -> Any: ...
+    @overload
+    def facade(self, plugin_id: str, expected: type[T]) -> T: ...
+    def facade(self, plugin_id: str, expected: type = object) -> Any:
+        """The object that a plugin handed over with `api.expose`. Ask again after a reload."""
+        facade = self._runtime.generation.plugin(plugin_id).facade
+        if facade is None or not isinstance(facade, expected):
+            raise NotFoundError(f"the plugin {plugin_id!r} exposes no {expected.__name__}")
+        return facade
+
+    async def emit(self, hook: str, /, **arguments: Any) -> list[HookResult]:
+        """Call every implementation of one of the `hookspecs`, concurrently and in isolation."""
+        return await self._lifecycle.events.emit(hook, arguments)
+
+    async def reload(
+        self,
+        *,
+        plugins: Iterable[object] | None = None,
+        trust: Iterable[str] | None = None,
+        settings: Mapping[str, Any] | None = None,
+        config: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """Swap in a new set of plugins at once, or raise and keep the old.
+
+        Omitted arguments stay, and source files are read again. `config` takes the plugins from a
+        config file instead. No state is removed; slots that are no longer declared are.
+        """
+        if config is None:
+            await self._lifecycle.reload(lambda old: old.amended(plugins, trust, settings))
+        elif (plugins, trust, settings) != (None, None, None):
+            raise ConfigError("give either `config`, or `plugins`, `trust` and `settings`")
+        else:
+            file = Config.read(config)
+            await self._lifecycle.reload(lambda _: Selection(file.plugins, file=file.path))
+
+    async def cleanup(
+        self, reason: Reason, *, plugin_id: str | None = None, session_key: str | None = None
+    ) -> CleanupResult:
+        """Remove the state of one plugin, of one session, or of one plugin in one session.
+
+        `restart` is the exception: it keeps all state, and brings slots up to date. With neither
+        `plugin_id` nor `session_key`, the other reasons do nothing.
+        """
+        return await cleanup(self._runtime, reason, plugin_id, session_key)
+
+    # Health
+
+    async def flush(self) -> None:
+        """Wait until buffered records are durable and event handlers have caught up."""
+        await self._runtime.engine.flush()
+        await self._lifecycle.events.drain()
+
+    @property
+    def services(self) -> list[ServiceHealth]:
+        running = self._lifecycle.services
+        return running.health if running else []
+
+    async def workers(self) -> list[Worker]:
+        """The hosts on this store that run services, in any process, with their health."""
+        live, _ = await services.workers(self._runtime)
+        return live
+
+    def statistics(self) -> Statistics:
+        writer = self._runtime.engine.writer
+        return Statistics(writer.queued, writer.buffered, writer.commits, writer.conflicts)

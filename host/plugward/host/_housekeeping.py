@@ -1,0 +1,37 @@
+"""The chores that every long-running host shares. Any host may do any of them, at any time."""
+
+import logging
+from datetime import timedelta
+
+import anyio
+
+from plugward.host._approvals.api import close_expired
+from plugward.host._audit.prune import prune
+from plugward.host._plugins.services import workers
+from plugward.host._runtime import Runtime
+from plugward.host._storage import purge
+from plugward.sdk import PlugwardError
+
+logger = logging.getLogger("plugward")
+
+_FIRST_PAUSE = 1.0  # a host that lives for one call has better things to do
+_INTERVAL = 30.0
+
+
+async def keep_house(runtime: Runtime) -> None:
+    await anyio.sleep(_FIRST_PAUSE)
+    while True:
+        try:
+            await tidy(runtime)
+        except PlugwardError as error:
+            logger.warning("housekeeping failed, and will be tried again: %s", error)
+        await anyio.sleep(_INTERVAL)
+
+
+async def tidy(runtime: Runtime) -> None:
+    await close_expired(runtime)
+    await purge.finish(runtime.engine)
+    _, gone = await workers(runtime)
+    await purge.delete(runtime.engine, gone)
+    if days := runtime.records.retention_days:
+        await prune(runtime, runtime.now() - timedelta(days=days))
