@@ -1,0 +1,134 @@
+"""Cap calls, or the sum of a numeric param, for each session or each principal.
+
+[plugins.budget.settings]
+limits = [
+  { tools = ["pay*"], calls = 5 },
+  { tools = ["pay*"], param = "amount", total = 100, window = 86400, per = "principal" },
+]
+"""
+
+import decimal
+from decimal import Decimal
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from plugward.sdk import (
+    Allow,
+    Deny,
+    KeyedState,
+    PluginApi,
+    PolicyContext,
+    SessionExtension,
+    ToolCall,
+    Verdict,
+    plugin,
+)
+
+_STEPS_A_WINDOW = 50
+_EXACT = decimal.Context(prec=decimal.MAX_PREC)
+
+
+class Limit(Struct, frozen=True, kw_only=True):
+    tools: str | list[str] = "*"
+    calls: Annotated[int, Meta(ge=0)] | None = None
+    param: str | None = None
+    total: Decimal | None = None
+    window: Annotated[float, Meta(gt=0, le=1e10)] | None = None
+    """Seconds. Only what was spent within the last `window` counts."""
+    per: Literal["session", "principal"] = "session"
+    name: Annotated[str, Meta(min_length=1, max_length=100)] | None = None
+    """What the spending is kept under. Set it to keep the count when `tools` change."""
+
+    def __post_init__(self) -> None:
+        if (self.calls is None) == (self.total is None) or (self.total is None) != (not self.param):
+            raise ValueError("a limit has either `calls`, or both `param` and `total`")
+        if self.total is not None and not (self.total.is_finite() and self.total >= 0):
+            raise ValueError("`total` must be a number, 0 or more")
+
+    @property
+    def id(self) -> str:
+        """Made of what the limit measures, so that moving or raising it keeps its count."""
+        tools = [self.tools] if isinstance(self.tools, str) else self.tools
+        window = f"/{self.window:g}s" if self.window else ""
+        per = " per principal" if self.per == "principal" else ""
+        measure = f"sum({self.param})" if self.param else "calls"
+        return self.name or f"{measure}{window} of {','.join(sorted(tools)).lower()}{per}"
+
+
+class Settings(Struct):
+    limits: list[Limit]
+
+
+class Charge(Struct, array_like=True):
+    at: float
+    amount: Decimal
+
+
+Spent = dict[str, list[Charge]]
+"""By the id of the limit."""
+
+
+@plugin("budget", settings=Settings, version="1")
+def budget(api: PluginApi[Settings]) -> None:
+    by_session = api.session_extension(
+        "spent", Spent, description="What each limit has counted", default={}, inherit=True
+    )
+    by_principal = api.keyed_state("principals", Spent)
+    for limit in api.settings.limits:
+        _enforce(api, limit, by_session, by_principal)
+
+
+def _enforce(
+    api: PluginApi[Settings],
+    limit: Limit,
+    by_session: SessionExtension[Spent],
+    by_principal: KeyedState[Spent],
+) -> None:
+    id = limit.id
+
+    def per_session(call: ToolCall, ctx: PolicyContext) -> Verdict:
+        spent = ctx.get(by_session)
+        charges = _charge(limit, spent.get(id, []), call, ctx.now.timestamp())
+        if isinstance(charges, Deny):
+            return charges
+        return Allow(by_session.becomes(spent | {id: charges}))
+
+    async def per_principal(call: ToolCall, ctx: PolicyContext) -> Verdict:
+        if call.principal is None:
+            return Deny("this tool has a budget for each principal, and the call names none")
+        spent = await ctx.fetch(by_principal, call.principal) or {}
+        charges = _charge(limit, spent.get(id, []), call, ctx.now.timestamp())
+        if isinstance(charges, Deny):
+            return charges
+        return Allow(by_principal.at(call.principal).becomes(spent | {id: charges}))
+
+    register = api.trusted_tool_policy(id, description=_describe(limit), tools=limit.tools)
+    register(per_session if limit.per == "session" else per_principal)
+
+
+def _charge(limit: Limit, charges: list[Charge], call: ToolCall, now: float) -> list[Charge] | Deny:
+    """The charges with this call added, if it fits."""
+    amount = 1 if limit.param is None else call.params.get(limit.param)
+    if isinstance(amount, bool) or not isinstance(amount, int | float) or amount < 0:
+        return Deny(f"the budget needs {limit.param!r} to be a number, 0 or more")
+    cost = Decimal(str(amount))  # in floats, 0.1 + 0.2 would overspend 0.3
+    if limit.window:
+        charges = [charge for charge in charges if charge.at > now - limit.window]
+    used = Decimal(0)
+    for charge in charges:
+        used = _EXACT.add(used, charge.amount)
+    if _EXACT.add(used, cost) > (limit.calls or limit.total or 0):
+        return Deny(f"budget spent: {_describe(limit)}, with {used} used")
+    # Nearby charges merge, and expire with the latest, so state stays small and never undercounts.
+    step = limit.window / _STEPS_A_WINDOW if limit.window else float("inf")
+    if charges and now // step <= charges[-1].at // step:
+        *charges, last = charges
+        now, cost = max(now, last.at), _EXACT.add(last.amount, cost)
+    return [*charges, Charge(now, cost)]
+
+
+def _describe(limit: Limit) -> str:
+    cap = f"{limit.total} in {limit.param}" if limit.param else f"{limit.calls} calls"
+    window = f" in {limit.window:g} s" if limit.window else ""
+    return f"at most {cap}{window} for each {limit.per}"
