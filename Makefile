@@ -1,0 +1,33 @@
+# Each target works alone on a fresh clone: it makes the virtual environment that it needs.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo faults test lint
+
+demo: .venv/.demo
+	@rm -f examples/demo/plugward.db*
+	@cd examples/demo && ../../$(BIN)/plugward check --file calls.jsonl
+	@cat examples/demo/next.txt
+
+faults: .venv/.dev
+	$(BIN)/python -m tests.faults $(ARGS)
+
+test: .venv/.dev
+	$(BIN)/pytest -q -n 2 $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.demo: pyproject.toml requirements-dev.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint requirements-dev.txt --editable '.[rules]'
+	@touch $@
+
+.venv/.dev: pyproject.toml requirements-dev.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --requirement requirements-dev.txt --editable .
+	@touch $@

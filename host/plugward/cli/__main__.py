@@ -1,0 +1,3 @@
+from plugward.cli import main
+
+main()

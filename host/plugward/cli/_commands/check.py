@@ -1,0 +1,168 @@
+"""`plugward check`: one call, or a file of them."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import typer
+from msgspec import Struct
+
+from plugward.cli import _output
+from plugward.cli._common import (
+    ConfigOption,
+    JsonOption,
+    StoreOption,
+    host_for,
+    parse_object,
+    synchronous,
+)
+from plugward.host import Decision, Host
+from plugward.sdk import UsageError
+from plugward.sdk.text import did_you_mean
+
+_STATUS = {"allow": 0, "deny": 3, "pending": 4}
+# With one of these codes and no plugin behind it, a denial means that the call was never judged.
+_NOT_JUDGED = {
+    *("invalid_value", "over_limit", "internal_error"),
+    *("store_damaged", "store_unavailable", "commit_unknown", "records_full", "busy"),
+}
+
+
+class _Call(Struct):
+    session: str
+    tool: str
+    params: dict[str, Any] = {}
+    call_id: str | None = None
+    principal: str | None = None
+    parent: str | None = None
+
+    async def check(self, host: Host) -> Decision:
+        return await host.check(
+            self.session,
+            self.tool,
+            self.params,
+            call_id=self.call_id,
+            principal=self.principal,
+            parent=self.parent,
+        )
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(check)
+
+
+@synchronous
+async def check(
+    tool: Annotated[str | None, typer.Argument(metavar="TOOL", help="The tool's name.")] = None,
+    params: Annotated[str, typer.Argument(metavar="PARAMS_JSON", help="Its params.")] = "{}",
+    session: Annotated[str | None, typer.Option(metavar="KEY", help="The session.")] = None,
+    call_id: Annotated[str | None, typer.Option(metavar="ID", help="The call's id.")] = None,
+    principal: Annotated[str | None, typer.Option(metavar="NAME", help="Who calls.")] = None,
+    parent: Annotated[str | None, typer.Option(metavar="KEY", help="The parent session.")] = None,
+    file: Annotated[
+        Path | None,
+        typer.Option("--file", metavar="FILE", help="Check each line of a JSONL file, or of -."),
+    ] = None,
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> int:
+    """Judge a call and commit its effects, without running the tool.
+
+    Exits with 0 for allow, 3 for deny and 4 for pending. With --file, each line holds `session`,
+    `tool` and `params`, and the status is 0 if every line was judged.
+    """
+    if file is not None:
+        if (tool, session, call_id, principal, parent) != (None,) * 5:
+            raise typer.BadParameter("each line names its own call", param_hint="--file")
+        return await _check_file(file, host_for(config, store, create=True), as_json)
+    if tool is None or session is None:
+        raise typer.BadParameter("give TOOL and --session KEY, or --file FILE")
+    call = _Call(session, tool, parse_object(params, "PARAMS_JSON"), call_id, principal, parent)
+    async with host_for(config, store, create=True) as host:
+        _warn_about(host)
+        decision = await call.check(host)
+    if _not_judged(decision):
+        raise UsageError(decision.reason or "")
+    if as_json:
+        _output.dump(decision)
+    else:
+        _output.line(f"{decision.outcome}  {_why(decision)}".rstrip())
+        if decision.params != call.params:
+            _output.line(f"params: {_output.brief(decision.params)}")
+        _output.line(f"decision: {decision.id}")
+    return _STATUS[decision.outcome]
+
+
+async def _check_file(path: Path, host: Host, as_json: bool) -> int:
+    from plugward._files import open_lines
+
+    counts: Counter[str] = Counter()
+    async with open_lines(path) as lines, host:
+        _warn_about(host)
+        with (
+            _output.progress("checking", _size(path)) as advance,
+            _output.Table(["line", "session", "tool", "params", "outcome", "why"]) as table,
+        ):
+            async for line in lines:
+                advance(len(line.text) + 1)
+                try:
+                    decision = await _judge(host, line.text, line.problem)
+                except UsageError as error:
+                    counts["bad"] += 1
+                    _output.error(f"{path}, line {line.number}: {error}")
+                    continue
+                counts[decision.outcome] += 1
+                if as_json:
+                    _output.dump({"line": line.number, **decision.to_json()}, compact=True)
+                else:
+                    call = decision.session_key, decision.tool, _output.brief(decision.params, 36)
+                    table.add(line.number, *call, decision.outcome, _why(decision))
+    if not as_json:
+        summary = "{allow} allowed, {deny} denied, {pending} pending".format_map(counts)
+        _output.line()
+        _output.line(summary + (f", {counts['bad']} not judged" if counts["bad"] else ""))
+    return 1 if counts["bad"] else 0
+
+
+async def _judge(host: Host, text: str, problem: str | None) -> Decision:
+    if problem:
+        raise UsageError(problem)
+    try:
+        data = msgspec.json.decode(text)
+        for key in data if isinstance(data, dict) else ():
+            if key not in _Call.__struct_fields__:
+                raise UsageError(f"unknown key {key!r}{did_you_mean(key, _Call.__struct_fields__)}")
+        call = msgspec.convert(data, _Call)
+    except RecursionError:
+        raise UsageError("the line is nested too deeply") from None
+    except msgspec.DecodeError as error:
+        raise UsageError(str(error)) from None
+    decision = await call.check(host)
+    if _not_judged(decision):
+        raise UsageError(decision.reason or "")
+    return decision
+
+
+def _not_judged(decision: Decision) -> bool:
+    return decision.plugin_id is None and decision.code in _NOT_JUDGED
+
+
+def _why(decision: Decision) -> str:
+    if decision.outcome == "pending":
+        return f"{decision.reason} (approval {decision.approval_id})"
+    if decision.code == "denied":
+        return f"{decision.plugin_id}: {decision.reason}"
+    return decision.reason or ""
+
+
+def _warn_about(host: Host) -> None:
+    if not host.plugins:
+        _output.note("warning: no plugins are loaded, so nothing guards these calls")
+    for diagnostic in host.diagnostics:
+        _output.note(f"warning: plugin {diagnostic.plugin_id}: {diagnostic.message}")
+
+
+def _size(path: Path) -> int | None:
+    return path.stat().st_size if path.is_file() else None

@@ -1,0 +1,48 @@
+"""`plugward cleanup`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from plugward.cli import _output
+from plugward.cli._common import ConfigOption, JsonOption, StoreOption, host_for, synchronous
+from plugward.host import CleanupResult
+
+
+class _Reason(StrEnum):
+    disable = "disable"
+    reset = "reset"
+    delete = "delete"
+    restart = "restart"
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(cleanup)
+
+
+@synchronous
+async def cleanup(
+    reason: Annotated[_Reason, typer.Argument(metavar="disable|reset|delete|restart")],
+    plugin: Annotated[str | None, typer.Option(metavar="ID", help="Only this plugin.")] = None,
+    session: Annotated[str | None, typer.Option(metavar="KEY", help="Only this session.")] = None,
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> int:
+    """Remove plugin state. `restart` keeps the state, and only brings slots up to date."""
+    if reason != "restart" and plugin is None and session is None:
+        raise typer.BadParameter("say whose state to remove, with --plugin, --session or both")
+    async with host_for(config, store) as host:
+        result = await host.cleanup(reason.value, plugin_id=plugin, session_key=session)
+    return conclude(result, f"Sessions changed: {result.sessions}.", as_json)
+
+
+def conclude(result: CleanupResult, summary: str, as_json: bool) -> int:
+    if as_json:
+        _output.dump(result)
+    else:
+        _output.line(summary)
+    for failure in result.failures:
+        _output.error(f"{failure.plugin_id or 'the store'} ({failure.hook_id}): {failure.error}")
+    return 1 if result.failures else 0

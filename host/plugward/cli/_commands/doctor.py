@@ -1,0 +1,148 @@
+"""`plugward doctor`: is this installation doing what its operator thinks it does?"""
+
+import os
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Literal
+
+import typer
+from msgspec import Struct
+
+from plugward.cli import _output
+from plugward.cli._common import (
+    ConfigOption,
+    JsonOption,
+    StoreOption,
+    host_for,
+    read_config,
+    synchronous,
+)
+from plugward.host import Host, LoadError
+from plugward.sdk import PlugwardError
+from plugward.stores import MemoryStore, SqliteStore
+
+_RECENT = timedelta(hours=1)
+_RECENT_DECISIONS = 1000
+
+
+class _Finding(Struct):
+    status: Literal["ok", "warn", "fail"]
+    check: str
+    message: str
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(doctor)
+
+
+@synchronous
+async def doctor(
+    config: ConfigOption = None, store: StoreOption = None, as_json: JsonOption = False
+) -> int:
+    """Check the config, the plugins, the store and the workers. Changes nothing."""
+    findings: list[_Finding] = []
+    area = "config"
+    try:
+        if file := read_config(config, store):
+            findings.append(_Finding("ok", area, str(file.path)))
+        fingerprint = await _plugins(host_for(config, ":memory:"), findings)
+        area = "store"
+        async with host_for(config, store, plugins=False) as host:
+            findings += await _store(host)
+            area = "workers"
+            findings += await _configurations(host, fingerprint)
+            findings += await _services(host)
+            area = "approvals"
+            findings += await _approvals(host)
+    except PlugwardError as error:
+        findings.append(_Finding("fail", area, str(error)))
+    healthy = all(finding.status != "fail" for finding in findings)
+    if as_json:
+        _output.dump({"ok": healthy, "findings": findings})
+    else:
+        _output.table(["status", "check", "finding"], map(_row, findings))
+    return 0 if healthy else 1
+
+
+def _row(finding: _Finding) -> tuple[str, str, str]:
+    return finding.status, finding.check, finding.message
+
+
+async def _plugins(host: Host, findings: list[_Finding]) -> str | None:
+    try:
+        async with host:
+            names = [p.id + " (shadow)" * (p.mode == "shadow") for p in host.plugins]
+            findings.append(
+                _Finding("ok" if names else "warn", "plugins", ", ".join(names) or "none")
+            )
+            for diagnostic in host.diagnostics:
+                findings.append(
+                    _Finding("warn", f"plugin {diagnostic.plugin_id}", diagnostic.message)
+                )
+            return host.fingerprint
+    except LoadError as error:
+        findings += [
+            _Finding("fail", f"plugin {d.plugin_id}", d.message) for d in error.diagnostics
+        ]
+        return None
+
+
+async def _store(host: Host) -> list[_Finding]:
+    if isinstance(host.store, MemoryStore):
+        return [_Finding("ok", "store", "nothing is stored yet")]
+    await host.store.verify()
+    after, count = None, 0
+    while page := await host.sessions.list(after=after, limit=1000):  # decodes, so finds damage
+        after, count = page[-1].key, count + len(page)
+    findings = [_Finding("ok", "store", f"{host.store}, sessions: {count:,}")]
+    if isinstance(host.store, SqliteStore) and _others_can_read(host.store.path):
+        findings.append(_Finding("warn", "store", "other users can read it; run chmod 600 on it"))
+    return findings
+
+
+def _others_can_read(path: Path) -> bool:
+    return os.name == "posix" and bool(path.stat().st_mode & 0o077)
+
+
+async def _configurations(host: Host, ours: str | None) -> list[_Finding]:
+    last_seen = {worker.fingerprint: worker.seen_at for worker in await host.workers()}
+    for record in await host.decisions.list(limit=_RECENT_DECISIONS):
+        if record.at > datetime.now(UTC) - _RECENT:
+            last_seen.setdefault(record.fingerprint, record.at)
+    seen = ", ".join(
+        f"{fingerprint}{' (this one)' * (fingerprint == ours)} at {_output.when(at)}"
+        for fingerprint, at in last_seen.items()
+    )
+    if len(last_seen) > 1:
+        message = f"a mixture of configurations, and a guard holds only where it is loaded: {seen}"
+        return [_Finding("warn", "workers", message)]
+    if last_seen and ours and ours not in last_seen:
+        return [_Finding("warn", "workers", f"they run another configuration than {ours}: {seen}")]
+    return [_Finding("ok", "workers", f"one configuration: {seen}" if seen else "none lately")]
+
+
+async def _services(host: Host) -> list[_Finding]:
+    return [
+        _Finding(
+            "fail" if service.state == "restarting" else "warn" if service.restarts else "ok",
+            f"service {service.plugin_id}/{service.id}",
+            f"{service.state} on {worker.machine}, pid {worker.pid}"
+            + (
+                f"; restarts: {service.restarts}; it {service.last_error}"
+                * bool(service.last_error)
+            ),
+        )
+        for worker in await host.workers()
+        for service in worker.services
+    ]
+
+
+async def _approvals(host: Host) -> list[_Finding]:
+    pending = unknown = 0
+    async for approval in host.approvals.stream():
+        pending += approval.status == "pending"
+        unknown += approval.outcome == "unknown"
+    if unknown:
+        message = f"{pending} pending, and {unknown} used with the outcome unknown"
+        return [_Finding("warn", "approvals", message)]
+    return [_Finding("ok", "approvals", f"{pending} pending")]

@@ -1,0 +1,171 @@
+"""`plugward sessions`."""
+
+from typing import Annotated
+
+import typer
+
+from plugward.cli import _output
+from plugward.cli._commands.cleanup import conclude
+from plugward.cli._common import (
+    ConfigOption,
+    JsonOption,
+    StoreOption,
+    host_for,
+    new_app,
+    operator_name,
+    parse_json,
+    parse_object,
+    synchronous,
+)
+from plugward.host import Host, SessionEntry
+from plugward.sdk import NotFoundError
+
+Key = Annotated[str, typer.Argument(metavar="KEY", help="The session's key.")]
+PluginId = Annotated[str, typer.Argument(metavar="PLUGIN", help="The plugin's id.")]
+
+_PAGE = 500
+
+
+def register(app: typer.Typer) -> None:
+    group = new_app("Look at sessions, and change their state.")
+    group.command("list")(list_sessions)
+    for command in (show, patch, reset, delete, actions, act):
+        group.command()(command)
+    app.add_typer(group, name="sessions")
+
+
+@synchronous
+async def list_sessions(
+    prefix: Annotated[str, typer.Option(help="Only keys that start with this.")] = "",
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List sessions with their slots."""
+    table = _output.Table(["key", "updated", "state of", "slots"], empty="No sessions.")
+    async with host_for(config, store, plugins=False) as host:
+        with _output.JsonList() if as_json else table as output:
+            after = None
+            while page := await host.sessions.list(prefix, after=after, limit=_PAGE):
+                after = page[-1].key
+                for entry in page:
+                    if isinstance(output, _output.JsonList):
+                        output.add(entry)
+                    else:
+                        slots = _output.brief(entry.slots, 80) if entry.slots else ""
+                        owners = ", ".join(entry.extensions)
+                        output.add(entry.key, _output.when(entry.updated_at), owners, slots)
+
+
+@synchronous
+async def show(
+    key: Key, config: ConfigOption = None, store: StoreOption = None, as_json: JsonOption = False
+) -> None:
+    """Show a session, with every plugin's state."""
+    async with host_for(config, store, plugins=False) as host:
+        _show(await _entry(host, key), as_json)
+
+
+@synchronous
+async def patch(
+    key: Key,
+    plugin: PluginId,
+    namespace: Annotated[str, typer.Argument(metavar="NAMESPACE")],
+    value: Annotated[str | None, typer.Argument(metavar="VALUE_JSON")] = None,
+    unset: Annotated[bool, typer.Option("--unset", help="Remove the value instead.")] = False,
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Replace one piece of a plugin's state in a session."""
+    if unset == (value is not None):
+        raise typer.BadParameter("give either VALUE_JSON or --unset")
+    parsed = None if value is None else parse_json(value, "VALUE_JSON")
+    async with host_for(config, store) as host:
+        if unset:
+            await host.sessions.unset_extension(key, plugin, namespace)
+        else:
+            await host.sessions.patch_extension(key, plugin, namespace, parsed)
+        _show(await _entry(host, key), as_json)
+
+
+@synchronous
+async def reset(
+    key: Key, config: ConfigOption = None, store: StoreOption = None, as_json: JsonOption = False
+) -> int:
+    """Give a session a new id, and remove its plugin state and approvals."""
+    async with host_for(config, store) as host:
+        return conclude(await host.sessions.reset(key), f"Reset {key}.", as_json)
+
+
+@synchronous
+async def delete(
+    key: Key, config: ConfigOption = None, store: StoreOption = None, as_json: JsonOption = False
+) -> int:
+    """Remove a session with its state and transcript. Its decisions stay on record."""
+    async with host_for(config, store) as host:
+        return conclude(await host.sessions.delete(key), f"Deleted {key}.", as_json)
+
+
+@synchronous
+async def actions(
+    config: ConfigOption = None, store: StoreOption = None, as_json: JsonOption = False
+) -> None:
+    """List the actions that plugins offer on a session."""
+    async with host_for(config, ":memory:") as host:
+        offered = host.actions.list()
+    if as_json:
+        _output.dump(offered)
+        return
+    rows = (
+        [a.plugin_id, a.name, ", ".join(a.schema.get("properties", ())), a.description]
+        for a in offered
+    )
+    _output.table(["plugin", "action", "params", "description"], rows, empty="No actions.")
+
+
+@synchronous
+async def act(
+    key: Key,
+    plugin: PluginId,
+    action: Annotated[str, typer.Argument(metavar="ACTION")],
+    params: Annotated[str, typer.Argument(metavar="PARAMS_JSON")] = "{}",
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a plugin's action on a session."""
+    parsed = parse_object(params, "PARAMS_JSON")
+    async with host_for(config, store) as host:
+        result = await host.actions.run(key, plugin, action, parsed, by=operator_name())
+    if as_json:
+        _output.dump(result)
+    else:
+        _output.line("Done." if result is None else _output.brief(result))
+
+
+async def _entry(host: Host, key: str) -> SessionEntry:
+    if (entry := await host.sessions.get(key)) is None:
+        raise NotFoundError(f"unknown session key: {key}", code="unknown_session")
+    return entry
+
+
+def _show(entry: SessionEntry, as_json: bool) -> None:
+    if as_json:
+        _output.dump(entry)
+        return
+    rows = [
+        ("key", entry.key),
+        ("session_id", entry.session_id),
+        ("updated", _output.when(entry.updated_at)),
+        ("kind", entry.kind),
+        *([("parent", entry.parent)] if entry.parent else []),
+        *((f"field {name}", _output.brief(value)) for name, value in entry.fields.items()),
+        *((f"slot {name}", _output.brief(value)) for name, value in entry.slots.items()),
+        *(
+            (f"state {plugin}/{namespace}", _output.brief(value))
+            for plugin, namespaces in entry.extensions.items()
+            for namespace, value in namespaces.items()
+        ),
+    ]
+    _output.table(["what", "value"], rows)

@@ -1,0 +1,107 @@
+"""What every command shares: its options, and the way to a host."""
+
+import functools
+import getpass
+import json
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Annotated, Any, ParamSpec
+
+import anyio
+import typer
+
+from plugward.host import Config, Host
+from plugward.sdk import ConfigError, NotFoundError
+from plugward.stores import is_path
+
+P = ParamSpec("P")
+
+DEFAULT_CONFIG = Path("plugward.toml")
+
+ConfigOption = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="FILE", help="The config file. Default: plugward.toml here."),
+]
+StoreOption = Annotated[
+    str | None,
+    typer.Option("--store", metavar="PATH|URL", help="Use this store instead of the config's."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Write JSON to standard output.")]
+
+
+def new_app(help: str) -> typer.Typer:
+    return typer.Typer(
+        help=help,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,  # plugins' descriptions and users' arguments are text, not markup
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+
+
+def synchronous(command: Callable[P, Awaitable[int | None]]) -> Callable[P, None]:
+    """Let typer call an async command. What the command returns is the exit status."""
+
+    @functools.wraps(command)
+    def run(*args: P.args, **kwargs: P.kwargs) -> None:
+        raise typer.Exit(anyio.run(lambda: command(*args, **kwargs)) or 0)
+
+    return run
+
+
+def read_config(config: Path | None, store: str | None) -> Config | None:
+    """The config that applies. There may be none only if `--store` is given."""
+    if config is not None or DEFAULT_CONFIG.exists():
+        return Config.read(config or DEFAULT_CONFIG)
+    if store is None:
+        raise ConfigError(
+            f"there is no {DEFAULT_CONFIG} here; run `plugward init`, or use --config"
+        )
+    return None
+
+
+def host_for(
+    config: Path | None,
+    store: str | None,
+    *,
+    plugins: bool = True,
+    create: bool = False,
+    background: bool = False,
+) -> Host:
+    """A host for one command.
+
+    A command that does not need `plugins` works even while one is broken. Unless it may `create`
+    the store, a `--store` that does not exist is an error, and the config's reads as empty.
+    """
+    file = read_config(config, store)
+    location = file.store if file and store is None else store or ""
+    if not create and is_path(location) and not Path(location).expanduser().exists():
+        if store is not None:
+            raise NotFoundError(f"there is no store at {store}", code="unknown_store")
+        location = ":memory:"
+    if file is not None and plugins:
+        return Host.from_config(file, store=location, background=background)
+    return Host(location, records=file.records if file else None, background=background)
+
+
+def parse_json(text: str, what: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise typer.BadParameter(f"not valid JSON: {error}", param_hint=what) from None
+
+
+def parse_object(text: str, what: str) -> dict[str, Any]:
+    if not isinstance(value := parse_json(text, what), dict):
+        raise typer.BadParameter(
+            "must be a JSON object, such as '{\"amount\": 3}'", param_hint=what
+        )
+    return value
+
+
+def operator_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "operator"
