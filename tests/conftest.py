@@ -1,0 +1,33 @@
+import pytest
+
+from plugward.stores import MemoryStore
+
+
+@pytest.fixture(params=["asyncio", "trio"])
+def anyio_backend(request):
+    return request.param
+
+
+@pytest.fixture
+def sqlite_location(tmp_path):
+    return str(tmp_path / "state.db")
+
+
+@pytest.fixture
+def memory_location():
+    return MemoryStore()
+
+
+DURABLE = ["sqlite"]
+
+
+@pytest.fixture(params=["memory", *DURABLE])
+def store(request):
+    """What to give `Host` for an empty store of each kind. Several hosts may open it."""
+    return request.getfixturevalue(f"{request.param}_location")
+
+
+@pytest.fixture(params=DURABLE)
+def durable_store(request):
+    """The path or URL of an empty store that other processes can open."""
+    return request.getfixturevalue(f"{request.param}_location")

@@ -1,0 +1,53 @@
+"""Running a test module's own async function in other processes, all starting at one moment."""
+
+import importlib
+import json
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+
+import anyio
+
+from tests.support import ROOT
+
+
+@contextmanager
+def spawn(function, *arguments, backend="asyncio"):
+    """Start `function(*arguments)`. It talks through `print`, and its result is printed as JSON."""
+    target = [function.__module__, function.__name__, backend, json.dumps(arguments)]
+    command = [sys.executable, "-u", "-m", __name__, *target]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, cwd=ROOT, stdin=pipe, stdout=pipe, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_for_the_others():
+    """In a worker: block until every worker of the `race` has got here."""
+    print("ready")
+    sys.stdin.readline()
+
+
+def race(function, argument_lists, *, backend="asyncio"):
+    """Run one process for each list of arguments, and return their results."""
+    with ExitStack() as stack:
+        workers = [
+            stack.enter_context(spawn(function, *arguments, backend=backend))
+            for arguments in argument_lists
+        ]
+        for worker in workers:
+            assert worker.stdout.readline() == "ready\n"
+        for worker in workers:
+            worker.stdin.write("go\n")
+            worker.stdin.flush()
+        results = [json.loads(worker.stdout.readline()) for worker in workers]
+        assert [worker.wait() for worker in workers] == [0] * len(workers)
+        return results
+
+
+if __name__ == "__main__":
+    module, name, backend, arguments = sys.argv[1:]
+    function = getattr(importlib.import_module(module), name)
+    print(json.dumps(anyio.run(function, *json.loads(arguments), backend=backend)))
