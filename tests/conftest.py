@@ -1,6 +1,11 @@
+import os
+
 import pytest
 
 from plugward.stores import MemoryStore
+
+# Many tests start a process, and each would otherwise compile the whole package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(params=["asyncio", "trio"])
