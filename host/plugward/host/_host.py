@@ -23,6 +23,7 @@ from plugward.host._plugins.services import ServiceHealth, Worker
 from plugward.host._runtime import Clock, Diagnostic, Runtime
 from plugward.host._sessions.api import Sessions
 from plugward.host._sessions.cleanup import CleanupResult, Reason, cleanup
+from plugward.host._telemetry import Telemetry
 from plugward.host._values import check_seconds
 from plugward.sdk import ConfigError, NotFoundError, UsageError
 from plugward.stores import Store, store_at
@@ -104,6 +105,7 @@ class Host:
 
     async def __aenter__(self) -> Self:
         await self._lifecycle.start()
+        self._gate.telemetry = Telemetry.detect(self._runtime.engine.writer)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import anyio.lowlevel
@@ -21,6 +22,7 @@ from plugward.host._runtime import Runtime
 from plugward.host._state.family import Family
 from plugward.host._storage import layout
 from plugward.host._storage.draft import Draft
+from plugward.host._telemetry import Telemetry, Watch
 from plugward.sdk import PlugwardError, StoreError
 from plugward.sdk.text import visible
 
@@ -33,6 +35,7 @@ class Gate:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._pause_at = 0.0
+        self.telemetry: Telemetry | None = None
 
     async def check(
         self,
@@ -43,23 +46,28 @@ class Gate:
         principal: str | None,
         parent: str | None,
         generation: Generation | None = None,
+        watch: Watch | None = None,
     ) -> Decision:
+        if watch is None and self.telemetry is not None:
+            call = session_key, tool, params, call_id, principal, parent, generation
+            return await self.telemetry.observe(partial(self.check, *call))
         request = None
         id = ""
         try:
             request = Request.of(session_key, tool, params, call_id, principal, parent)
             if time.monotonic() > self._pause_at:
-                await (
-                    anyio.lowlevel.checkpoint()
-                )  # a tight loop of checks must not starve the flush
+                # A tight loop of checks must not starve the flush.
+                await anyio.lowlevel.checkpoint()
                 self._pause_at = time.monotonic() + _LONGEST_STRETCH
             id = self._runtime.new_id(self._runtime.now())
-            return await self._decide(id, request, generation or self._runtime.generation)
+            return await self._decide(id, request, generation or self._runtime.generation, watch)
         except Exception as error:
             request = request or Request.salvage(session_key, tool, call_id, principal)
             return self._refuse(id, request, error)
 
-    async def _decide(self, id: str, request: Request, generation: Generation) -> Decision:
+    async def _decide(
+        self, id: str, request: Request, generation: Generation, watch: Watch | None
+    ) -> Decision:
         runtime, chain = self._runtime, generation.chain(request.tool)
 
         async def work(draft: Draft) -> tuple[Decision, Judgement]:
@@ -69,6 +77,8 @@ class Gate:
             )
             family.require_root()
             judgement = Judgement(request, family, now)
+            if watch is not None:
+                watch.evaluating(judgement.steps)
             ruling = await judgement.judge(chain.guards) or await consult(judgement, id)
             if ruling.outcome == "allow":
                 await judgement.commit()
