@@ -4,24 +4,28 @@ Inside, `_gate` judges calls, `_plugins` loads and runs plugins, `_state` keeps 
 `_storage` commits it. `_approvals`, `_audit` and `_sessions` are behind the attributes of a host.
 """
 
-from plugward.host._approvals.rules import Approval
-from plugward.host._audit.records import DecisionRecord, Report, Step
+from plugward.host._approvals.rules import Approval, Question
+from plugward.host._audit.records import Change, DecisionRecord, Report, Step
 from plugward.host._config import Config, PluginConfig, RecordOptions
 from plugward.host._gate.decision import ApprovalPending, Decision, ToolDenied, Withheld
-from plugward.host._host import Host
+from plugward.host._host import Host, Statistics
 from plugward.host._plugins.discovery import installed_plugins
 from plugward.host._plugins.hookspecs import hookspec
 from plugward.host._plugins.loader import LoadError
 from plugward.host._plugins.registry import Command, Operation, PluginInfo
-from plugward.host._plugins.services import ServiceHealth
+from plugward.host._plugins.services import ServiceHealth, Worker
 from plugward.host._runtime import Diagnostic
 from plugward.host._sessions.cleanup import CleanupResult
+from plugward.host._sessions.copies import SessionCopy
 from plugward.host._sessions.entry import SessionEntry
 from plugward.host._sessions.injections import Injection
+from plugward.host._sessions.restore import Restored
+from plugward.host._sessions.sources import SourceEvent
 
 __all__ = [
     "Approval",
     "ApprovalPending",
+    "Change",
     "CleanupResult",
     "Command",
     "Config",
@@ -34,13 +38,19 @@ __all__ = [
     "Operation",
     "PluginConfig",
     "PluginInfo",
+    "Question",
     "RecordOptions",
     "Report",
+    "Restored",
     "ServiceHealth",
+    "SessionCopy",
     "SessionEntry",
+    "SourceEvent",
+    "Statistics",
     "Step",
     "ToolDenied",
     "Withheld",
+    "Worker",
     "hookspec",
     "installed_plugins",
 ]

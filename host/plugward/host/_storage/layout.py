@@ -1,6 +1,7 @@
 """Format version 1: which record lives under which key. All values are JSON.
 
-Renaming a prefix or a field here changes the stored format, and needs a migration.
+Renaming a prefix or a field here changes the stored format, and needs a migration. Keys under
+`server/` belong to the HTTP server.
 """
 
 from datetime import datetime
@@ -21,6 +22,8 @@ PENDING = "pending/"  # + approval id: the whole approval, until it is answered 
 REPORTS = "report/"  # + decision id: marks that its after-hooks' effects are committed
 PURGES = "purge/"  # + a prefix: marks that the records under it are still to be deleted
 WORKERS = "worker/"  # + host id: the health of its services
+RECEIPTS = "receipt/"  # + session key: what was last restored from elsewhere; outlives a delete
+TRIMMED = "trimmed"  # the time of the latest decision that was pruned from the log
 PRUNED = "pruned"  # the decision id up to which marks in REPORTS may be gone
 
 
@@ -87,6 +90,11 @@ def transcript_root(session: Session) -> str:
 
 def message_key(session: Session, seq: int) -> str:
     return f"{transcript_root(session)}{seq:012d}"
+
+
+def source_root(session: Session) -> str:
+    """The key of an importer's notes, and the prefix of its events and their marks."""
+    return f"source/{session.uid}/"
 
 
 def ticket_root(session: Session) -> str:
