@@ -58,10 +58,10 @@ class Decision(Struct, frozen=True, kw_only=True):
         try:
             text = data if isinstance(data, str | bytes) else msgspec.json.encode(data)
             decision = msgspec.json.decode(text, type=cls)
-            decision.params  # noqa: B018 - raises unless they are an object
+            params = Raw(msgspec.json.encode(decision.params))
         except (msgspec.MsgspecError, TypeError, ValueError, RecursionError) as error:
             raise InvalidValueError(f"not a decision: {error}") from None
-        return decision
+        return msgspec.structs.replace(decision, _params=params)
 
 
 class Withheld(Struct, frozen=True):
