@@ -4,6 +4,7 @@ import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 import anyio
 
@@ -68,3 +69,14 @@ def cli(*words, cwd, input=None, env=None):
         encoding="utf-8",
         timeout=120,
     )
+
+
+def extension(type=Any, *, id="plug", namespace="state", **options):
+    """A plugin with one session extension, and a list whose last item is its live handle."""
+    handles = []
+
+    @trusted(id)
+    def register(api):
+        handles.append(api.session_extension(namespace, type, description="Under test", **options))
+
+    return register, handles
