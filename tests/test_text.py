@@ -1,0 +1,37 @@
+"""`plugward.sdk.text`."""
+
+import pytest
+
+from plugward.sdk.text import Secrets, visible
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("plain Zoë 日本語 😀", "plain Zoë 日本語 😀"),
+        ("a\x1b[0m\nb", "a\\x1b[0m\\nb"),
+        ("evil\u202etxt.exe", "evil\\u202etxt.exe"),
+        ("no\u00a0break\u200b\u3164", "no\\xa0break\\u200b\\u3164"),
+        ("tag\U000e0041", "tag\\U000e0041"),
+    ],
+)
+def test_hidden_characters_are_spelled_out(text, shown):
+    assert visible(text) == shown
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ("password=hunter2 and more", "password=[redacted] and more"),
+        ("{'X-Api-Key': 'two words'}", "{'X-Api-Key': '[redacted]'}"),
+        ("run --token abc123 now", "run --token [redacted] now"),
+        ("postgresql://ada:p@ss@db/x", "postgresql://ada:[redacted]@db/x"),
+        ("Authorization: Basic YWRhOng=", "Authorization: Basic [redacted]"),
+        ("use sk-" + "a1" * 12 + ".", "use [redacted]."),
+        ("/bot1234567:AA" + "x" * 33 + "/send", "/bot[redacted]/send"),
+        ("max_tokens=100 in a task-oriented-architecture", None),
+    ],
+)
+def test_secrets_are_masked_by_name_and_by_shape(text, masked):
+    assert Secrets().mask(text) == (masked or text)
+    assert Secrets().may_occur_in(text)
