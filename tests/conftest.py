@@ -3,6 +3,7 @@ import os
 import pytest
 
 from plugward.stores import MemoryStore
+from tests.support import postgres
 
 # Many tests start a process, and each would otherwise compile the whole package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -23,7 +24,20 @@ def memory_location():
     return MemoryStore()
 
 
-DURABLE = ["sqlite"]
+@pytest.fixture(scope="session")
+def postgres_server():
+    with postgres.skipping_if_unavailable(), postgres.server() as url:
+        yield url
+
+
+@pytest.fixture
+def postgres_location(postgres_server):
+    url = postgres.fresh_store(postgres_server)
+    yield url
+    postgres.sql(url, "DROP SCHEMA IF EXISTS {schema} CASCADE")
+
+
+DURABLE = ["sqlite", "postgres"]
 
 
 @pytest.fixture(params=["memory", *DURABLE])

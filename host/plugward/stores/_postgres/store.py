@@ -1,0 +1,153 @@
+"""The `Store` itself: each method is a query, handed to a thread."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import psycopg
+
+from plugward._concurrency import WorkerThread
+from plugward.sdk import StoreError
+from plugward.stores._postgres import schema
+from plugward.stores._postgres.address import Address
+from plugward.stores._postgres.commits import Committer
+from plugward.stores._postgres.connection import Connection, explain
+from plugward.stores._postgres.link import Link
+from plugward.stores._postgres.signals import Signals
+from plugward.stores._postgres.threads import Readers
+from plugward.stores._protocol import Batch, LogEntry, Record, Store, prefix_end
+
+T = TypeVar("T")
+
+_READERS = 3
+_LAST_POSITION = 2**63 - 1
+
+_RECORDS = "SELECT key, revision, value FROM {schema}.records"
+_LOG = "SELECT position, id, body FROM {schema}.log"
+
+
+class PostgresStore(Store):
+    """One schema of one database, for any number of processes on any number of machines."""
+
+    def __init__(self, url: str, *, create: bool = True) -> None:
+        self._address, self._create = Address.parse(url), create
+        self._open: _Parts | None = None
+
+    def __str__(self) -> str:
+        return str(self._address)
+
+    async def open(self) -> None:
+        if self._open is not None:
+            raise StoreError(f"the store {self} is already open; give each host its own")
+        thread = WorkerThread("plugward-postgres-commit")
+        try:
+            await thread.run(self._prepare)
+            self._open = _Parts(self._address, thread)
+        except BaseException:
+            thread.close()
+            raise
+
+    async def close(self) -> None:
+        parts, self._open = self._open, None
+        if parts is not None:
+            try:
+                await parts.thread.run(parts.close)
+            finally:
+                parts.thread.close()
+
+    async def read(self, keys: Collection[str]) -> dict[str, Record]:
+        return await self._parts().readers.read(keys)
+
+    async def scan(self, prefix: str, *, after: str = "", limit: int) -> dict[str, Record]:
+        where, bounds = "key > %s" if after >= prefix else "key >= %s", [max(after, prefix)]
+        if (end := prefix_end(prefix)) is not None:
+            where, bounds = f"{where} AND key < %s", [*bounds, end]
+        query = f"{_RECORDS} WHERE {where} ORDER BY key LIMIT %s"
+        return _records(await self._ask(lambda c: c.run(query, [*bounds, limit])))
+
+    async def commit(self, batch: Batch) -> None:
+        parts = self._parts()
+        await parts.thread.run(lambda: parts.committer.commit(batch))
+
+    async def read_log(
+        self, *, after: int | None = None, limit: int, newest_first: bool = False
+    ) -> list[LogEntry]:
+        if newest_first:
+            query = f"{_LOG} WHERE position < %s::bigint ORDER BY position DESC LIMIT %s"
+            start = _LAST_POSITION if after is None else after
+            rows = await self._ask(lambda c: c.run(query, [start, limit]))
+        else:
+            rows = await self._ask(lambda c: _read_forward(c, after or 0, limit))
+        return [LogEntry(*row) for row in rows]
+
+    async def find_log(self, ids: Sequence[str]) -> list[LogEntry]:
+        # Sorted here: with ORDER BY, the planner may walk the whole log in order.
+        query = f"{_LOG} WHERE id = ANY (%b::text[])"
+        return sorted(LogEntry(*row) for row in await self._ask(lambda c: c.run(query, [[*ids]])))
+
+    async def wait_for_signal(self, seen: int | None) -> int:
+        return await self._parts().signals.wait(seen)
+
+    async def verify(self) -> None:
+        await self._ask(lambda connection: schema.verify(connection, self._address))
+
+    def _parts(self) -> "_Parts":
+        if self._open is None:
+            raise StoreError(f"the store {self} is not open")
+        return self._open
+
+    async def _ask(self, question: Callable[[Connection], T]) -> T:
+        parts = self._parts()
+        return await parts.readers.run(lambda: parts.link.ask(question))
+
+    def _prepare(self) -> None:
+        try:
+            with Connection.to(self._address) as connection:
+                schema.prepare(connection, self._address, create=self._create)
+            return
+        except psycopg.Error as error:
+            failure = explain(self._address, error)
+        raise failure
+
+
+class _Parts:
+    """What an open store holds. Commits have their own thread, so no read waits for one."""
+
+    def __init__(self, address: Address, thread: WorkerThread) -> None:
+        self.thread = thread
+        self.link = Link(address, _READERS + 1)
+        self.committer = Committer(self.link)
+        self.readers = Readers(_READERS, partial(_fetch, self.link))
+        self.signals = Signals(address)
+
+    def close(self) -> None:
+        self.readers.close()
+        self.signals.close()
+        self.link.close()
+
+
+def _fetch(link: Link, keys: list[str]) -> dict[str, Record]:
+    if len(keys) == 1:
+        return _records(link.ask(lambda c: c.run(f"{_RECORDS} WHERE key = %s", keys)))
+    return _records(link.ask(lambda c: c.run(f"{_RECORDS} WHERE key = ANY (%b::text[])", [keys])))
+
+
+def _records(rows: list[tuple[Any, ...]]) -> dict[str, Record]:
+    return {key: Record(revision, value) for key, revision, value in rows}
+
+
+def _read_forward(connection: Connection, after: int, limit: int) -> list[tuple[Any, ...]]:
+    """Positions are handed out before their commits end, so a gap may yet be filled.
+
+    Whoever could fill one took its position before the last row was seen. Once those commits have
+    ended, the log is final up to that row.
+    """
+    query = f"{_LOG} WHERE position > %s::bigint AND position <= %s::bigint ORDER BY 1 LIMIT %s"
+    rows = connection.run(query, [after, _LAST_POSITION, limit])
+    if not rows or rows[-1][0] == after + len(rows):
+        return rows
+    connection.run("SELECT {schema}.await_appends()")
+    # If a trim has taken all of those rows meanwhile, an empty page would pass for the end.
+    return connection.run(query, [after, rows[-1][0], limit]) or _read_forward(
+        connection, rows[-1][0], limit
+    )

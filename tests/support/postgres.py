@@ -1,0 +1,175 @@
+"""A throw-away PostgreSQL on loopback, and empty stores in it."""
+
+import os
+import pwd
+import shutil
+import socket
+import subprocess
+import tempfile
+import uuid
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+
+PASSWORD = "hunter2-of-the-tests"
+
+QUICK = {
+    "fsync": "off",
+    "full_page_writes": "off",
+    "wal_level": "minimal",
+    "max_wal_senders": "0",
+    "shared_buffers": "32MB",
+}
+
+
+class Unavailable(Exception):
+    """PostgreSQL cannot be tested here. The message says why."""
+
+
+@contextmanager
+def skipping_if_unavailable():
+    try:
+        yield
+    except Unavailable as reason:
+        if os.environ.get("PLUGWARD_REQUIRE_ALL") == "1":
+            pytest.fail(f"PLUGWARD_REQUIRE_ALL is set, but {reason}", pytrace=False)
+        pytest.skip(str(reason))
+
+
+def programs():
+    """The folder of the server's programs. Debian keeps them off the PATH."""
+    if find_spec("psycopg_pool") is None:
+        raise Unavailable("the `postgres` extra is not installed")
+    if initdb := shutil.which("initdb"):
+        return Path(initdb).resolve().parent
+    if found := list(Path("/usr/lib/postgresql").glob("*/bin/initdb")):
+        return max(found, key=lambda path: float(path.parts[-3])).parent
+    raise Unavailable("PostgreSQL is not installed (there is no `initdb`)")
+
+
+class Cluster:
+    """A server of our own, which a test may stop, crash or freeze."""
+
+    def __init__(self, parent=None, settings=QUICK):
+        self._programs = programs()
+        self._settings = settings
+        self._as_user = _unprivileged()
+        self.folder = Path(tempfile.mkdtemp(prefix="plugward-postgres-", dir=parent))
+        self._data = self.folder / "data"
+        self.port = free_port()
+        self.url = f"postgresql://plugward:{PASSWORD}@127.0.0.1:{self.port}/postgres"
+
+    def __enter__(self):
+        try:
+            secret = self.folder / "password"
+            secret.write_text(PASSWORD)
+            for path in (self.folder, secret) if self._as_user else ():
+                os.chown(path, self._as_user["user"], self._as_user["group"])
+            # With SCRAM, a short test would spend much of its time on hashing.
+            self._run(
+                *("initdb", "-D", self._data, "-U", "plugward", "--pwfile", secret, "-A", "md5"),
+                *("-E", "UTF8", "--no-locale", "--no-sync", "--wal-segsize=1"),
+            )
+            settings = {
+                "listen_addresses": "127.0.0.1",
+                "port": self.port,
+                "unix_socket_directories": "",
+                **self._settings,
+            }
+            with (self._data / "postgresql.conf").open("a") as file:
+                file.writelines(f"{name} = '{value}'\n" for name, value in settings.items())
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exc_info):
+        self.stop("immediate")
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        self._run("pg_ctl", "start", "-D", self._data, "-l", self.folder / "log", "-w")
+
+    def stop(self, mode="fast"):
+        """`immediate` is a crash: the next start recovers from the write-ahead log."""
+        if self.running:
+            self._run("pg_ctl", "stop", "-D", self._data, "-m", mode, "-w")
+
+    @property
+    def running(self):
+        return self._run("pg_ctl", "status", "-D", self._data, check=False).returncode == 0
+
+    def dump_and_restore(self, url):
+        """Take a store through `pg_dump` and back, as the manual says to."""
+        dump = self._run("pg_dump", "--schema", schema_of(url), self.url).stdout
+        sql(url, "DROP SCHEMA {schema} CASCADE")
+        self._run("psql", "--set=ON_ERROR_STOP=1", self.url, input=dump)
+
+    def _run(self, program, *arguments, check=True, input=""):
+        done = subprocess.run(
+            [self._programs / program, *arguments],
+            cwd=self.folder,
+            input=input,
+            capture_output=True,
+            text=True,
+            timeout=120,
+            **self._as_user,
+        )
+        if check and done.returncode:
+            log = self.folder / "log"
+            details = log.read_text()[-2000:] if log.exists() else ""
+            raise RuntimeError(f"{program} failed: {done.stderr}{details}")
+        return done
+
+
+def _unprivileged():
+    """PostgreSQL refuses to run as root."""
+    if os.geteuid():
+        return {}
+    account = pwd.getpwnam("nobody")
+    return {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def server():
+    """The URL of a database to make stores in."""
+    if url := os.environ.get("PLUGWARD_TEST_POSTGRES_URL"):
+        yield url
+    else:
+        with Cluster() as cluster:
+            yield cluster.url
+
+
+def fresh_store(server_url):
+    """The URL of a store that does not exist yet."""
+    return f"{server_url}{'&' if '?' in server_url else '?'}schema=test_{uuid.uuid4().hex[:12]}"
+
+
+def schema_of(url):
+    return parse_qs(urlsplit(url).query)["schema"][0]
+
+
+def connect(url):
+    """A connection of the test's own, to the database that holds a store."""
+    import psycopg
+
+    return psycopg.connect(url.rpartition("schema=")[0][:-1] or url, autocommit=True)
+
+
+def sql(url, statement, *values):
+    """Run a statement behind the store's back. `{schema}` stands for the store's."""
+    with connect(url) as connection:
+        if "{schema}" in statement:
+            statement = statement.replace("{schema}", schema_of(url))
+        cursor = connection.execute(statement, values or None)
+        return cursor.fetchall() if cursor.description else None
