@@ -1,5 +1,6 @@
 """Starting, reloading and stopping a host, each in the order that keeps its guarantees."""
 
+import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
@@ -8,14 +9,13 @@ import anyio
 from plugward._concurrency import Task
 from plugward.host._housekeeping import keep_house
 from plugward.host._plugins import loader
-from plugward.host._plugins.events import Events
+from plugward.host._plugins.events import Audience, Events
 from plugward.host._plugins.registry import Generation
 from plugward.host._plugins.selection import Selection
 from plugward.host._plugins.services import Services
 from plugward.host._runtime import Diagnostic, Runtime
 from plugward.host._sessions import cleanup
 from plugward.sdk import CleanupContext, StoreError, UsageError
-from plugward.sdk.events import HostStarted, HostStopping
 
 
 class Lifecycle:
@@ -45,6 +45,7 @@ class Lifecycle:
             loader.unload(generation.modules)
             raise
         runtime.loaded = generation
+        self.events.address(generation)
         try:
             await self._begin(generation, reloaded=False)
         except BaseException:
@@ -66,14 +67,14 @@ class Lifecycle:
             try:
                 if self._housekeeper is not None:
                     await self._housekeeper.stop()
-                await self._end(generation, reloaded=False)
+                await self._end(self.events.audience, reloaded=False)
             finally:
                 try:
                     await runtime.engine.stop()
                 finally:
                     runtime.loaded, self._entered = None, False
                     loader.unload(generation.modules)
-                    await self.events.abandon()
+                    self.events.audience = Audience(runtime, ())
 
     async def _reload(self, choose: Callable[[Selection], Selection]) -> None:
         runtime = self._runtime
@@ -81,26 +82,27 @@ class Lifecycle:
             old, selection = runtime.generation, choose(self.selection)
             new = loader.load(runtime, selection, self._hookspecs)
             runtime.loaded, self.selection = new, selection  # the swap: nothing before it shows
+            listeners = self.events.address(new)
+            # Calls in flight finish on the old generation, and its types live in its modules.
+            weakref.finalize(old, loader.unload, old.modules)
             runtime.recent.clear()
-            await self._end(old, reloaded=True)
+            await self._end(listeners, reloaded=True)
             why = CleanupContext("restart")
             await cleanup.run_callbacks(runtime, old.plugins.values(), why, cleanup.CleanupResult())
-            loader.unload(old.modules)
             await self._move_slots(old, new)
             await self._begin(new, reloaded=True)
 
     async def _begin(self, generation: Generation, *, reloaded: bool) -> None:
-        self.events.send([HostStarted(reloaded)], generation.plugins.values())
-        await self.events.drain(2 * self._runtime.policy_timeout)
+        await self.events.audience.greet(reloaded=reloaded)
         if self._background:
             self.services = Services(self._runtime, generation)
+            await self.services.start()
 
-    async def _end(self, generation: Generation, *, reloaded: bool) -> None:
+    async def _end(self, audience: Audience, *, reloaded: bool) -> None:
         services, self.services = self.services, None
         if services is not None:
             await services.stop()
-        self.events.send([HostStopping(reloaded)], generation.plugins.values())
-        await self.events.drain(2 * self._runtime.policy_timeout)
+        await audience.dismiss(reloaded=reloaded)
 
     async def _move_slots(self, old: Generation, new: Generation) -> None:
         changed = {name.partition("/")[0] for _, name in old.slots.items() ^ new.slots.items()}

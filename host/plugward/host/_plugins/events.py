@@ -3,17 +3,17 @@
 import copy
 from collections import deque
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import anyio
 from msgspec import Struct
 
 from plugward._concurrency import Task
 from plugward.host._callback import Callback, Fault
-from plugward.host._plugins.registry import LoadedPlugin
+from plugward.host._plugins.registry import Generation, LoadedPlugin
 from plugward.host._runtime import Runtime
 from plugward.sdk import NotFoundError, UsageError
-from plugward.sdk.events import Event, MessageAppended
+from plugward.sdk.events import Event, HostStarted, HostStopping, MessageAppended
 from plugward.sdk.text import did_you_mean
 
 MAX_BACKLOG = 10_000
@@ -29,72 +29,136 @@ class HookResult(Struct, frozen=True):
 
 
 class _Mailbox:
-    def __init__(self, runtime: Runtime, plugin_id: str) -> None:
-        self._runtime, self._plugin_id = runtime, plugin_id
-        self.letters: deque[tuple[Callback, Event]] = deque()
-        self.task: Task[None] | None = None
+    """The events of one registration: `HostStarted` first, `HostStopping` last, one at a time."""
+
+    def __init__(self, runtime: Runtime, plugin: LoadedPlugin) -> None:
+        self._runtime, self._plugin = runtime, plugin
+        self._letters: deque[Event | anyio.Event] = deque()
+        """An `anyio.Event` marks the place up to which someone is waiting."""
+        self._task: Task[None] | None = None
+        self._state: Literal["held", "open", "closed"] = "held"
         self._overflowing = False
 
-    def post(self, handler: Callback, event: Event) -> None:
-        if len(self.letters) >= MAX_BACKLOG:
-            if not self._overflowing:
-                fault = Fault("events_dropped", f"fell {MAX_BACKLOG:,} events behind and lost some")
-                self._runtime.warn(self._plugin_id, "its handlers", fault)
-            self._overflowing = True
+    def post(self, event: Event) -> None:
+        if self._state == "closed" or not self._handlers(event):
             return
-        self.letters.append((handler, event))
-        if self.task is None or self.task.done:
-            self.task = Task(self._deliver, name=f"plugward events for {self._plugin_id}")
+        if len(self._letters) < MAX_BACKLOG:
+            self._letters.append(event)
+            self._wake()
+        elif not self._overflowing:
+            self._overflowing = True
+            self._report_loss(f"fell {MAX_BACKLOG:,} events behind and lost some")
+
+    async def open(self, first: HostStarted) -> None:
+        greeted = anyio.Event()
+        self._letters.extendleft((greeted, first))
+        self._state = "open"
+        self._wake()
+        await greeted.wait()
+
+    async def catch_up(self) -> None:
+        """Wait for what was posted before now. Under traffic, the box may never be empty."""
+        if self._letters or self._delivering:
+            self._letters.append(mark := anyio.Event())
+            await mark.wait()
+
+    async def close(self, last: HostStopping) -> None:
+        was_open, self._state = self._state == "open", "closed"
+        if self._task is not None:
+            await self._task.join(2 * self._runtime.policy_timeout)
+        left, self._letters = self._letters, deque()
+        if lost := sum(isinstance(letter, Event) for letter in left):
+            self._report_loss(
+                f"had not caught up when the plugin stopped, and lost {lost:,} events"
+            )
+        for letter in left:
+            if isinstance(letter, anyio.Event):
+                letter.set()
+        if self._task is not None:
+            await self._task.join()  # each handler has its own deadline
+        if was_open:
+            await self._handle(last)
+
+    @property
+    def _delivering(self) -> bool:
+        return self._task is not None and not self._task.done
+
+    def _wake(self) -> None:
+        if self._state == "open" and not self._delivering:
+            self._task = Task(self._deliver, name=f"plugward events for {self._plugin.id}")
 
     async def _deliver(self) -> None:
-        while self.letters:
-            handler, event = self.letters.popleft()
-            try:
-                await handler.run(event)
-            except Fault as fault:
-                self._runtime.warn(self._plugin_id, f"its {type(event).__name__} handler", fault)
+        while self._letters:
+            letter = self._letters.popleft()
+            if isinstance(letter, anyio.Event):
+                letter.set()
+            else:
+                await self._handle(letter)
         self._overflowing = False
+
+    async def _handle(self, event: Event) -> None:
+        for handler in self._handlers(event):
+            try:
+                # Only a message has parts that a handler could change for the next one.
+                await handler.run(copy.deepcopy(event) if _is_private(event) else event)
+            except Fault as fault:
+                self._runtime.warn(self._plugin.id, f"its {type(event).__name__} handler", fault)
+
+    def _handlers(self, event: Event) -> list[Callback]:
+        if _is_private(event) and "transcripts" not in self._plugin.grants:
+            return []
+        return [handler for kind, handler in self._plugin.handlers if isinstance(event, kind)]
+
+    def _report_loss(self, summary: str) -> None:
+        self._runtime.warn(self._plugin.id, "its handlers", Fault("events_dropped", summary))
+
+
+def _is_private(event: Event) -> bool:
+    return isinstance(event, MessageAppended)
+
+
+class Audience:
+    """The plugins of one generation that listen. What is posted before `greet` waits for it."""
+
+    def __init__(self, runtime: Runtime, plugins: Iterable[LoadedPlugin]) -> None:
+        self.mailboxes = [_Mailbox(runtime, plugin) for plugin in plugins if plugin.handlers]
+
+    async def greet(self, *, reloaded: bool) -> None:
+        for mailbox in self.mailboxes:
+            await mailbox.open(HostStarted(reloaded))
+
+    async def dismiss(self, *, reloaded: bool) -> None:
+        for mailbox in reversed(self.mailboxes):
+            await mailbox.close(HostStopping(reloaded))
 
 
 class Events:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._mailboxes: dict[str, _Mailbox] = {}
+        self.audience = Audience(runtime, ())
+
+    def address(self, generation: Generation) -> Audience:
+        """Send events to this generation from now on. Returns the audience until now."""
+        previous = self.audience
+        self.audience = Audience(self._runtime, generation.plugins.values())
+        return previous
 
     def publish(self, events: Iterable[Event]) -> None:
-        if self._runtime.loaded is not None:
-            self.send(events, self._runtime.loaded.plugins.values())
+        for event in events if self.audience.mailboxes else ():
+            if _is_private(event):
+                event = copy.deepcopy(event)  # the embedder was handed the original
+            for mailbox in self.audience.mailboxes:
+                mailbox.post(event)
 
-    def send(self, events: Iterable[Event], plugins: Iterable[LoadedPlugin]) -> None:
-        for plugin in plugins:
-            for event in events if plugin.handlers else ():
-                private = isinstance(event, MessageAppended)
-                if private and "transcripts" not in plugin.grants:
-                    continue
-                for kind, handler in plugin.handlers:
-                    if isinstance(event, kind):
-                        self._mailbox(plugin.id).post(
-                            handler, copy.deepcopy(event) if private else event
-                        )
-
-    async def drain(self, timeout: float | None = None) -> None:
-        """Wait until every handler has run, also for the events that handlers cause."""
-        with anyio.move_on_after(timeout):
-            while busy := [m.task for m in self._mailboxes.values() if m.task and not m.task.done]:
-                await busy[0].join()
-
-    async def abandon(self) -> None:
-        mailboxes, self._mailboxes = self._mailboxes, {}
-        for id, mailbox in mailboxes.items():
-            if mailbox.task and not mailbox.task.done:
-                fault = Fault("events_dropped", "had not caught up when the host stopped")
-                self._runtime.warn(id, "its handlers", fault)
-                await mailbox.task.stop(1.0)
+    async def drain(self) -> None:
+        """Wait until the events published so far have been handled."""
+        for mailbox in self.audience.mailboxes:
+            await mailbox.catch_up()
 
     async def emit(self, name: str, arguments: Mapping[str, Any]) -> list[HookResult]:
         generation = self._runtime.generation
         if (wanted := generation.hook_specs.get(name)) is None:
-            hint = did_you_mean(name, generation.hook_specs)
+            hint = did_you_mean(str(name), generation.hook_specs)
             raise NotFoundError(f"hookspecs declare no hook {name!r}{hint}", code="unknown_hook")
         if set(wanted) != set(arguments):
             raise UsageError(f"the hook {name!r} takes exactly ({', '.join(wanted)})")
@@ -117,8 +181,3 @@ class Events:
             for index, details in enumerate(calls):
                 group.start_soon(call, index, *details)
         return results
-
-    def _mailbox(self, plugin_id: str) -> _Mailbox:
-        if plugin_id not in self._mailboxes:
-            self._mailboxes[plugin_id] = _Mailbox(self._runtime, plugin_id)
-        return self._mailboxes[plugin_id]

@@ -1,5 +1,6 @@
 """pluggy's part: hook specs, and checking implementations against them."""
 
+import inspect
 import types
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -32,7 +33,18 @@ class Validator:
             try:
                 self._manager.add_hookspecs(namespace)  # type: ignore[arg-type]
             except ValueError as error:
-                raise ConfigError(f"hookspecs: {error}; mark each with `hookspec`") from None
+                problem = f"hookspecs: {error}; mark each hook with `hookspec`, and declare it once"
+                raise ConfigError(problem) from None
+        for name, caller in vars(self._manager.hook).items():
+            if (
+                caller.spec.opts.get("firstresult")
+                or caller.is_historic()
+                or caller.spec.kwargnames
+            ):
+                raise ConfigError(
+                    f"hookspecs: {name} cannot be `firstresult` or `historic`, or have defaults;"
+                    " `emit` passes every argument to every implementation"
+                )
         self.specs = {
             name: caller.spec.argnames
             for name, caller in vars(self._manager.hook).items()
@@ -58,6 +70,8 @@ class Validator:
     def implementation(self, name: str, function: Callable[..., Any]) -> Implementation:
         if name not in self.specs:
             raise self._unknown(name)
+        if not (inspect.isfunction(function) or inspect.ismethod(function)):
+            raise PluginError(f"the hook {name!r} must be a function", code="invalid_hook")
         hookimpl(getattr(function, "__func__", function))
         [implementation] = self.implementations(types.SimpleNamespace(**{name: function}))
         return implementation
@@ -67,8 +81,23 @@ class Validator:
             raise PluginError(f"{caller.name} cannot be a hook wrapper", code="invalid_hook")
         if not caller.has_spec() and not impl.optionalhook:
             raise self._unknown(caller.name)
+        if caller.has_spec():
+            _check_signature(caller.name, impl, self.specs.get(caller.name, ()))
         return caller.has_spec()
 
     def _unknown(self, name: str) -> PluginError:
         message = f"the host declares no hook {name!r}{did_you_mean(name, self.specs)}"
         return PluginError(message, code="invalid_hook")
+
+
+def _check_signature(name: str, impl: pluggy.HookImpl, offered: Iterable[str]) -> None:
+    """pluggy lets these through, to fail or to go without their argument at the first call."""
+    if inspect.isasyncgenfunction(impl.function) or (
+        inspect.isgeneratorfunction(impl.function) and name != REGISTER
+    ):
+        raise PluginError(f"{name} must return, not yield", code="invalid_hook")
+    for parameter in inspect.signature(impl.function).parameters.values():
+        required = parameter.kind is parameter.KEYWORD_ONLY and parameter.default is parameter.empty
+        if parameter.name not in impl.argnames and (required or parameter.name in offered):
+            message = f"{name} must take {parameter.name!r} by position, and with no default"
+            raise PluginError(message, code="invalid_hook")

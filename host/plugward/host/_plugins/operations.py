@@ -1,4 +1,4 @@
-"""Running a plugin's tools and session actions."""
+"""What a plugin offers to the embedder: its tools, its session actions and its state."""
 
 import builtins
 from collections.abc import Mapping
@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from plugward.host import _values
 from plugward.host._callback import Fault
 from plugward.host._gate.decision import Decision
 from plugward.host._plugins.registry import Generation, Offered, Operation
@@ -13,7 +14,8 @@ from plugward.host._runtime import Runtime
 from plugward.host._shapes import fit
 from plugward.host._state.context import ActionContext, Stage, ToolContext
 from plugward.host._state.family import Family, session_record
-from plugward.sdk import NotFoundError, PluginError, PlugwardError
+from plugward.host._state.handles import ExtensionHandle, KeyedHandle, rejected
+from plugward.sdk import InvalidValueError, NotFoundError, PluginError, PlugwardError
 from plugward.sdk.text import did_you_mean
 
 
@@ -36,6 +38,26 @@ async def run_tool(runtime: Runtime, tool: Offered, decision: Decision) -> Any:
         return await tool.callback.call(params, context)
     except SystemExit as error:
         raise PluginError(f"the tool {tool.info.name!r} raised SystemExit") from error
+
+
+def extension_handle(runtime: Runtime, plugin_id: str, namespace: str) -> ExtensionHandle:
+    plugin = runtime.generation.plugin(plugin_id)
+    if namespace not in plugin.extensions:
+        if namespace in plugin.rejected:
+            raise rejected(namespace, plugin.rejected[namespace])
+        hint = did_you_mean(str(namespace), plugin.extensions)
+        message = f"{plugin_id} has no session extension {namespace!r}{hint}"
+        raise NotFoundError(message, code="unknown_extension")
+    return ExtensionHandle(runtime, namespace, plugin.extensions[namespace])
+
+
+def keyed_handle(runtime: Runtime, plugin_id: str, namespace: str) -> KeyedHandle:
+    plugin = runtime.generation.plugin(plugin_id)
+    if namespace not in plugin.keyed:
+        hint = did_you_mean(str(namespace), plugin.keyed)
+        message = f"{plugin_id} has no keyed state {namespace!r}{hint}"
+        raise NotFoundError(message, code="unknown_extension")
+    return KeyedHandle(runtime, plugin.keyed[namespace])
 
 
 class Actions:
@@ -61,17 +83,25 @@ class Actions:
         runtime = self._runtime
         plugin = runtime.generation.plugin(plugin_id)
         if (action := plugin.actions.get(name)) is None:
-            message = f"{plugin_id} has no action {name!r}{did_you_mean(name, plugin.actions)}"
-            raise NotFoundError(message, code="unknown_action")
+            hint = did_you_mean(str(name), plugin.actions)
+            raise NotFoundError(f"{plugin_id} has no action {name!r}{hint}", code="unknown_action")
+        if by is not None:
+            _values.check_name(by, "the caller's name (`by`)")
         typed = typed_params(action, {} if params is None else params)
         session_record(session_key)
         family = await Family.load(runtime, runtime.engine.view(), session_key)
         context = ActionContext(Stage(plugin, family, runtime.now()), by)
         try:
-            return msgspec.to_builtins(await action.callback.call(typed, context))
+            result = await action.callback.call(typed, context)
         except PlugwardError:
             raise
         except (Exception, SystemExit) as error:
             runtime.warn(plugin_id, f"its action {name!r}", Fault.of(error))
             message = f"the action {plugin_id}/{name} raised {type(error).__name__}; see the log"
             raise PluginError(message) from error
+        try:
+            plain = msgspec.to_builtins(result)
+            return _values.ANY.decode(_values.encode(plain, _values.PARAMS, "its result"))
+        except (TypeError, RecursionError, InvalidValueError) as error:
+            message = f"the action {plugin_id}/{name} ran, but returned no JSON value: {error}"
+            raise PluginError(message, code="invalid_result") from None

@@ -48,16 +48,25 @@ class _Service:
         self, runtime: Runtime, health: ServiceHealth, body: Callback, changed: Callable[[], None]
     ) -> None:
         self._runtime, self.health, self._body, self._changed = runtime, health, body, changed
+        self.begun = anyio.Event()
         self._run = self._start()
         self._supervisor = Task(self._supervise, name=f"plugward supervisor of {health.id}")
 
     async def stop(self) -> None:
         await self._supervisor.stop()
+        if self.health.state != "running":
+            return
         if not await self._run.stop(self._body.timeout):
             self._warn(Fault("plugin_timeout", f"did not stop within {self._body.timeout:g} s"))
+        elif self._run.error is not None:
+            self._warn(Fault.of(self._run.error))
 
     def _start(self) -> Task[None]:
-        return Task(self._body.call, name=f"plugward service {self.health.id}")
+        async def run() -> None:
+            self.begun.set()
+            await self._body.call()
+
+        return Task(run, name=f"plugward service {self.health.id}")
 
     async def _supervise(self) -> None:
         pause = _FIRST_PAUSE
@@ -86,18 +95,24 @@ class _Service:
 
 
 class Services:
-    """The services of one generation. They start at once, in load order."""
+    """The services of one generation."""
 
     def __init__(self, runtime: Runtime, generation: Generation) -> None:
-        self._runtime, self._fingerprint = runtime, generation.fingerprint
+        self._runtime, self._generation = runtime, generation
         self._key = layout.WORKERS + runtime.new_id(runtime.now())
         self._changed = Bell()
-        self._services = [
-            _Service(runtime, ServiceHealth(plugin.id, id), body, self._changed.ring)
-            for plugin in generation.plugins.values()
-            for id, body in plugin.services.items()
-        ]
-        self._heart = Task(self._beat, name="plugward heartbeat") if self._services else None
+        self._services: list[_Service] = []
+        self._heart: Task[None] | None = None
+
+    async def start(self) -> None:
+        """In load order. Each runs up to its first `await` before the next begins."""
+        for plugin in self._generation.plugins.values():
+            for id, body in plugin.services.items():
+                health = ServiceHealth(plugin.id, id)
+                self._services.append(_Service(self._runtime, health, body, self._changed.ring))
+                await self._services[-1].begun.wait()
+        if self._services:
+            self._heart = Task(self._beat, name="plugward heartbeat")
 
     @property
     def health(self) -> list[ServiceHealth]:
@@ -113,10 +128,8 @@ class Services:
 
     async def _beat(self) -> None:
         async def publish(draft: Draft) -> None:
-            place = platform.node(), os.getpid()
-            draft.put(
-                self._key, Worker(*place, self._fingerprint, self._runtime.now(), self.health)
-            )
+            identity = platform.node(), os.getpid(), self._generation.fingerprint
+            draft.put(self._key, Worker(*identity, self._runtime.now(), self.health))
 
         while True:
             with suppress(StoreError):
