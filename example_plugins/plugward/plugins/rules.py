@@ -130,8 +130,8 @@ def _always(call: ToolCall, now: datetime) -> bool:
 
 def _compile(source: str, name: str) -> Condition:
     try:
-        from cel_expr_python import cel
-        from cel_expr_python.ext import ext_optional, ext_strings
+        from cel_expr_python import cel  # type: ignore[import-untyped]
+        from cel_expr_python.ext import ext_optional, ext_strings  # type: ignore[import-untyped]
     except ImportError:
         raise MissingExtraError.of("rules", f"the `when` of {name}") from None
 

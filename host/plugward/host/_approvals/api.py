@@ -7,16 +7,16 @@ from datetime import datetime
 from functools import partial
 
 import anyio
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from plugward.host._approvals import ledger
-from plugward.host._approvals.rules import Approval, status_at
+from plugward.host._approvals.rules import Approval, Status, status_at
 from plugward.host._runtime import Runtime
 from plugward.host._storage import layout
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.layout import Session
 from plugward.host._storage.paging import flatten
-from plugward.host._values import check_name, check_page, clip
+from plugward.host._values import check_name, check_page
 from plugward.sdk import NotFoundError, StoreError, UsageError
 from plugward.sdk.events import ApprovalResolved
 from plugward.stores import Store
@@ -35,12 +35,15 @@ class Approvals:
         """The approvals that wait for an answer, oldest first, each with its whole call."""
         most = math.inf if limit is None else check_page(limit)
         found: list[Approval] = []
-        now = self._runtime.now()
+        now, engine = self._runtime.now(), self._runtime.engine
         start = layout.PENDING + check_name(after, "after", blank=True)
-        async for page in self._runtime.engine.reader.pages(layout.PENDING, start):
+        async for page in engine.reader.pages(layout.PENDING, start):
             for key, record in page.items():
                 approval = layout.decode(key, record.value, Approval)
                 if now < approval.expires_at and session_key in (None, approval.session_key):
+                    approval.repeats = await ledger.still_unreported(
+                        engine.view(), approval.repeats
+                    )
                     found.append(approval)
             if len(found) >= most:
                 break
@@ -84,15 +87,16 @@ class Approvals:
             if entry is None:
                 raise _unknown(id)
             approval = entry.approval
-            if (status := status_at(approval, now)) != "pending":
+            if (status := await _status(draft, entry, now)) != "pending":
                 answered = f" (answered by {approval.by})" if approval.by else ""
                 message = f"the approval {id} is already {status}{answered}"
                 raise UsageError(message, code="approval_closed")
             approval.by, approval.resolved_at = by, now
             if reason:
-                approval.reason = self._runtime.redactor.scrubber(()).text(
-                    clip(reason, _MAX_REASON)
-                )
+                # The approver saw the call's secrets, and may have quoted one.
+                whole = await draft.get(layout.PENDING + id, _Params)
+                scrubber = self._runtime.redactor.scrubber([whole.params] if whole else [])
+                approval.reason = scrubber.text(reason, _MAX_REASON)
             ledger.move_to(draft, entry, "granted" if allow else "refused")
             session_record = layout.SESSIONS + approval.session_key
             if (session := await draft.get(session_record, Session)) and id in session.pending:
@@ -111,6 +115,8 @@ class Approvals:
         After `timeout` seconds it is returned still pending. A short outage of the store does not
         end the wait. To use a grant, check the same call again.
         """
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
+            raise UsageError(f"timeout must be seconds, 0 or more, not {timeout!r}")
         give_up = time.monotonic() + (math.inf if timeout is None else timeout)
         ask, seen = self._runtime.engine.reader.ask, None
         approval: Approval | None = None
@@ -149,18 +155,28 @@ class _Expiry(Struct):
     expires_at: datetime
 
 
+class _Params(Struct):
+    params: Raw
+
+
 async def _current(draft: Draft, id: str, now: datetime) -> Approval | None:
     if (entry := await ledger.find(draft, id)) is None:
         return None
     approval = entry.approval
-    approval.status = status_at(approval, now)
+    approval.status = await _status(draft, entry, now)
     if approval.status == "pending":
-        return await draft.get(layout.PENDING + id, Approval) or approval
-    if approval.status == "granted":
-        session = await draft.get(layout.SESSIONS + approval.session_key, Session)
-        if session is None or not entry.ticket.startswith(layout.ticket_root(session)):
-            approval.status = "void"
+        approval = await draft.get(layout.PENDING + id, Approval) or approval
+    approval.repeats = await ledger.still_unreported(draft, approval.repeats)
     return approval
+
+
+async def _status(draft: Draft, entry: ledger.Entry, now: datetime) -> Status:
+    """A reset leaves a grant's entry alone, and voids it by changing the `session_id`."""
+    if (status := status_at(entry.approval, now)) == "granted":
+        session = await draft.get(layout.SESSIONS + entry.approval.session_key, Session)
+        if session is None or not entry.ticket.startswith(layout.ticket_root(session)):
+            return "void"
+    return status
 
 
 def _unknown(id: str) -> NotFoundError:

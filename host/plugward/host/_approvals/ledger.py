@@ -6,7 +6,7 @@ is deleted when the approval stops waiting.
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime
 
 import msgspec
@@ -14,7 +14,7 @@ from msgspec import Raw, Struct
 
 from plugward.host._approvals.rules import Approval, Question, Status, status_at
 from plugward.host._audit.records import RunStatus
-from plugward.host._audit.redaction import Redactor
+from plugward.host._audit.redaction import Scrubber
 from plugward.host._storage import layout
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.layout import Session
@@ -42,10 +42,9 @@ async def find(draft: Draft, id: str) -> Entry | None:
 
 
 def open_approval(
-    draft: Draft, redactor: Redactor, approval: Approval, params: bytes, ticket: str
+    draft: Draft, scrubber: Scrubber, approval: Approval, params: bytes, ticket: str
 ) -> None:
     """Store `approval` with `params`, which stay encoded."""
-    scrubber = redactor.scrubber([params])
     asks = [
         Question(a.plugin_id, a.policy_id, scrubber.text(a.title), scrubber.text(a.description))
         for a in approval.asks
@@ -73,10 +72,23 @@ async def void_pending(draft: Draft, session: Session) -> None:
     session.pending, session.asked = {}, False
 
 
-async def close_expired(draft: Draft, ids: Iterable[str], now: datetime) -> None:
+async def close_expired(draft: Draft, ids: Collection[str], now: datetime) -> None:
+    await draft.load(layout.APPROVALS + id for id in ids)
     for id in ids:
-        if (entry := await find(draft, id)) and status_at(entry.approval, now) == "expired":
-            move_to(draft, entry, "expired")
+        if entry := await find(draft, id):
+            expire(draft, entry, now)
+
+
+def expire(draft: Draft, entry: Entry, now: datetime) -> None:
+    """Write down an expiry that is due, which drops the raw params."""
+    if entry.approval.status == "pending" and status_at(entry.approval, now) == "expired":
+        move_to(draft, entry, "expired")
+
+
+async def still_unreported(draft: Draft, id: str | None) -> str | None:
+    """`id`, if that approval was used and its outcome is unknown even now."""
+    entry = await find(draft, id) if id else None
+    return id if entry and entry.approval.outcome == "unknown" else None
 
 
 async def note_outcome(draft: Draft, id: str, decision_id: str, status: RunStatus) -> None:
@@ -98,4 +110,9 @@ async def forget(draft: Draft, keys: Iterable[str], now: datetime) -> None:
         draft.delete(key)
         draft.delete(layout.PENDING + entry.approval.id)
         if not entry.approval.call_id and await draft.get(entry.ticket, str) == entry.approval.id:
-            draft.delete(entry.ticket)
+            # The next approval of this call must still warn of a run that was never reported.
+            unused = entry.approval.status != "used"
+            if unused and (earlier := await still_unreported(draft, entry.approval.repeats)):
+                draft.put(entry.ticket, earlier)
+            else:
+                draft.delete(entry.ticket)

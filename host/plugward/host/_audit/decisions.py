@@ -1,27 +1,26 @@
 """`host.decisions`: reading and pruning the decision log."""
 
 import builtins
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from fnmatch import fnmatchcase
-from typing import Any, TypedDict, Unpack
+from typing import TypedDict, Unpack
 
 import anyio
 import anyio.lowlevel
 
 from plugward.host._audit.prune import prune
-from plugward.host._audit.records import DecisionOutcome, DecisionRecord, Report
+from plugward.host._audit.records import DecisionOutcome, DecisionRecord, Report, decode_entry
+from plugward.host._replay import Candidate, Replayed, replay
 from plugward.host._runtime import Runtime, as_utc
-from plugward.host._storage import layout
 from plugward.host._storage.paging import flatten
 from plugward.host._storage.reader import PAGE
 from plugward.host._values import check_name, check_page
 from plugward.sdk import StoreError, UsageError
 from plugward.stores import LogEntry
 
-_ENTRY: Any = DecisionRecord | Report
 _FOLLOW_INTERVAL = 0.1
 _FLUSH_PATIENCE = 1.0
 
@@ -124,6 +123,15 @@ class Decisions:
 
         return flatten(fetch)
 
+    def replay(
+        self, against: Candidate, *, hookspecs: Iterable[object] = ()
+    ) -> AbstractAsyncContextManager[AsyncIterator[Replayed]]:
+        """Judge every recorded call again, in order, under a config file or a list of plugins.
+
+        Use it as `async with ... as results`, and iterate. This host's store is only read.
+        """
+        return replay(self._runtime, against, hookspecs, self._flush)
+
     async def prune(self, before: datetime) -> int:
         """Remove older decisions and closed approvals in small batches, and count the decisions."""
         await self._flush()
@@ -146,7 +154,7 @@ class Decisions:
         matches = [
             entry
             for entry in page
-            if isinstance(item := _decode(entry), DecisionRecord) and wanted.admits(item)
+            if isinstance(item := decode_entry(entry), DecisionRecord) and wanted.admits(item)
         ]
         records = await self._assemble([entry.id for entry in matches]) if matches else {}
         return [
@@ -164,16 +172,10 @@ class Decisions:
         records: dict[str, DecisionRecord] = {}
         reports: dict[str, Report] = {}
         for entry in await self._runtime.engine.reader.ask(lambda store: store.find_log(ids)):
-            if isinstance(decoded := _decode(entry), Report):
+            if isinstance(decoded := decode_entry(entry), Report):
                 reports.setdefault(entry.id, decoded)
             else:
-                decoded.position = entry.position
                 records[entry.id] = decoded
         for id, record in records.items():
             record.report = reports.get(id)
         return records
-
-
-def _decode(entry: LogEntry) -> DecisionRecord | Report:
-    decoded: DecisionRecord | Report = layout.decode(f"decision {entry.id}", entry.body, _ENTRY)
-    return decoded

@@ -4,20 +4,26 @@ from datetime import datetime
 from functools import partial
 from itertools import takewhile
 
+from msgspec import Struct
+
 from plugward.host._approvals import ledger
-from plugward.host._audit.records import DecisionRecord
+from plugward.host._approvals.api import close_expired
 from plugward.host._runtime import Runtime, id_floor
 from plugward.host._storage import layout, purge
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.engine import Engine
 from plugward.host._storage.reader import PAGE
 
-_DECISION = b'{"entry":"%b"' % str(DecisionRecord.__struct_config__.tag).encode()
+
+class _Stamp(Struct):
+    entry: str
+    at: datetime
 
 
 async def prune(runtime: Runtime, before: datetime) -> int:
     engine, now = runtime.engine, runtime.now()
     floor = id_floor(before)
+    await close_expired(runtime)
     count = await _trim_log(engine, floor)
     async for page in engine.reader.pages(layout.REPORTS):
         if not (old := [key for key in page if key < layout.REPORTS + floor]):
@@ -37,12 +43,18 @@ async def _trim_log(engine: Engine, floor: str) -> int:
         page = await engine.reader.ask(lambda store: store.read_log(limit=PAGE))
         if not (old := list(takewhile(lambda entry: entry.id < floor, page))):
             return count
-        await engine.write(partial(_trim, old[-1].position), ())
-        count += sum(entry.body.startswith(_DECISION) for entry in old)
+        stamps = (layout.decode(f"decision {entry.id}", entry.body, _Stamp) for entry in old)
+        times = [stamp.at for stamp in stamps if stamp.entry == "decision"]
+        await engine.write(partial(_trim, old[-1].position, times), (layout.TRIMMED,))
+        count += len(times)
 
 
-async def _trim(position: int, draft: Draft) -> None:
+async def _trim(position: int, times: list[datetime], draft: Draft) -> None:
+    """Leave a note of how far the pruning went, from which a replay knows what it is missing."""
     draft.trim_log = position
+    if times:
+        earlier = await draft.get(layout.TRIMMED, datetime) or times[0]
+        draft.put(layout.TRIMMED, max(earlier, *times))
 
 
 async def _raise_horizon(decision_id: str, draft: Draft) -> None:

@@ -5,6 +5,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from plugward.host._storage import layout
+from plugward.stores import LogEntry
+
 DecisionOutcome = Literal["allow", "deny", "pending"]
 RunStatus = Literal["ok", "error", "not_run"]
 
@@ -59,8 +62,11 @@ class DecisionRecord(Struct, kw_only=True, omit_defaults=True, tag="decision", t
     fingerprint: str
     """Of the configuration that decided."""
     session_id: str | None = None
+    session_uid: str | None = None
+    """Lasts from the session's creation to its deletion. Unset if the call was never judged."""
     parent: str | None = None
     root_session_id: str | None = None
+    root_uid: str | None = None
     call_id: str | None = None
     principal: str | None = None
     original_params: dict[str, Any] | None = None
@@ -84,3 +90,13 @@ class DecisionRecord(Struct, kw_only=True, omit_defaults=True, tag="decision", t
     """Filled in on reading."""
     position: int = 0
     """Filled in on reading: the cursor for paging."""
+
+
+_ENTRY: Any = DecisionRecord | Report
+
+
+def decode_entry(entry: LogEntry) -> DecisionRecord | Report:
+    decoded: DecisionRecord | Report = layout.decode(f"decision {entry.id}", entry.body, _ENTRY)
+    if isinstance(decoded, DecisionRecord):
+        decoded.position = entry.position
+    return decoded

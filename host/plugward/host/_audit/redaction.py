@@ -1,9 +1,12 @@
 """Keeping secrets and bulk out of records and logs."""
 
+import json
+import re
 import traceback
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 import msgspec
 from msgspec import Raw
@@ -20,6 +23,8 @@ _MAX_TRACEBACK = 8000
 _MAX_KNOWN = 1000
 _SHORTEST_KNOWN = 4  # a shorter secret would match by chance all over
 _MARGIN = 512  # kept beyond a cut while masking, so that a secret that straddles it is still seen
+_LONGEST_SEARCHED = 8192  # how much of each string is searched for secrets that may recur
+_WORD = re.compile(r"[^\s;,=]{8,}")  # the token of `Bearer ...`, one cookie, one line of a key
 
 
 class Redactor:
@@ -28,18 +33,40 @@ class Redactor:
         self.max_bytes = options.max_value_bytes
         self._spared = frozenset(options.unredacted_keys)
 
-    def is_secret(self, key: str, value: object) -> bool:
+    def is_secret(self, key: object, value: object) -> bool:
         return (
-            not isinstance(value, bool | None)
+            isinstance(key, str)
+            and not isinstance(value, bool | None)
             and key not in self._spared
             and self.secrets.is_secret_name(key)
         )
+
+    def entries(self, parent: dict[str, Any]) -> Iterator[tuple[str, Any, bool]]:
+        """Each key and value, and whether it is secret, as in `{"name": "Cookie", "value": x}`."""
+        for key, item in parent.items():
+            names: list[object] = [key]
+            if key in ("value", "Value"):
+                names += (parent.get(label) for label in ("name", "key", "Name", "Key"))
+            yield key, item, any(self.is_secret(name, item) for name in names)
+
+    def items(self, parent: list[Any]) -> Iterator[tuple[Any, bool]]:
+        """Each item, and whether it is secret, as in `["Cookie", x]` and `[..., "--token", x]`."""
+        before = None
+        for item in parent:
+            is_name = isinstance(before, str) and (len(parent) == 2 or before.startswith("--"))
+            yield item, is_name and self.is_secret(before, item)
+            before = item
 
     def scrubber(self, values: Sequence[bytes | Raw]) -> "Scrubber":
         return Scrubber(self, values)
 
     def traceback(self, error: BaseException) -> str:
         return self.scrubber(()).traceback(error)
+
+
+def labelled(change: Change) -> bytes:
+    """An effect's value for a `Scrubber`, under its namespace, which may mark it as secret."""
+    return msgspec.json.encode({change.namespace: Raw(change.value)})
 
 
 class Scrubber:
@@ -49,13 +76,11 @@ class Scrubber:
         self._redactor = redactor
         self._clean = not redactor.secrets.may_occur_in(b"".join(values).decode())
         self._known: list[str] = []
+        """Longest first, so that no part of a secret is left behind by a shorter one."""
+        self._overwhelmed = False
         self.redacted = self.cut = False
         if not self._clean:
-            found = (s for value in values for s in self._secrets_in(msgspec.json.decode(value)))
-            known = islice((s for s in found if len(s) >= _SHORTEST_KNOWN), _MAX_KNOWN)
-            # A traceback or a reason often quotes a value with `repr`.
-            spellings = {text for secret in known for text in (secret, repr(secret)[1:-1])}
-            self._known = sorted(spellings, key=len, reverse=True)
+            self._learn(values)
 
     def value(self, json: bytes | Raw) -> Any:
         """One of the `values`, ready to be encoded into the record."""
@@ -68,14 +93,18 @@ class Scrubber:
             return shortened
         return {CUT: data[: limit // 2].decode(errors="ignore")}
 
-    def text(self, text: str) -> str:
-        for secret in self._known:
-            text = text.replace(secret, REDACTED)
-        secrets = self._redactor.secrets
-        return secrets.mask(text) if secrets.may_occur_in(text) else text
+    def text(self, text: str, limit: int | None = None) -> str:
+        """Mask `text`, and then cut it: half a secret would no longer be recognised."""
+        if limit is None or len(text) <= limit:
+            return well_formed(self._mask(text))
+        margin = max(_MARGIN, len(self._known[0]) if self._known else 0)
+        masked = self._mask(text[: limit + margin])
+        if len(text) > limit + margin:
+            masked = masked[:-margin]  # masking may have pulled a torn secret forward
+        return well_formed(masked[:limit]) + CUT
 
     def traceback(self, error: BaseException) -> str:
-        text = self.text(well_formed("".join(traceback.format_exception(error))))
+        text = self.text("".join(traceback.format_exception(error)))
         half = _MAX_TRACEBACK // 2
         return text if len(text) <= _MAX_TRACEBACK else f"{text[:half]}\n{CUT}\n{text[-half:]}"
 
@@ -85,39 +114,88 @@ class Scrubber:
         if step.effects:
             step.effects = tuple(map(self._change, step.effects))
 
+    def _mask(self, text: str) -> str:
+        if self._overwhelmed:
+            return text and REDACTED
+        for secret in self._known:
+            text = text.replace(secret, REDACTED)
+        secrets = self._redactor.secrets
+        return secrets.mask(text) if secrets.may_occur_in(text) else text
+
     def _change(self, change: Change) -> Change:
         value = None if change.unset else self.value(change.value)
         if self._redactor.is_secret(change.namespace, value):
             value = REDACTED
         return Change(change.namespace, value, change.key and self.text(change.key), change.unset)
 
-    def _copy(self, value: Any, longest: int, most: int) -> Any:
+    def _copy(self, value: Any, longest: int, most: int, *, secret: bool = False) -> Any:
+        if secret or (type(value) in (int, float) and str(value) in self._known):
+            self.redacted = True
+            return REDACTED
         if isinstance(value, str):
-            head = value[: longest + _MARGIN]
-            masked = self.text(head)
-            self.redacted |= masked != head
-            return masked if len(value) <= longest else masked[:longest] + CUT
+            masked = self.text(value, longest)
+            self.redacted |= REDACTED in masked and not value.startswith(masked.removesuffix(CUT))
+            return masked
         if isinstance(value, list):
+            items = islice(self._redactor.items(value), most)
             rest = [CUT] if len(value) > most else []
-            return [self._copy(item, longest, most) for item in value[:most]] + rest
+            return [self._copy(item, longest, most, secret=hide) for item, hide in items] + rest
         if not isinstance(value, dict):
             return value
-        copy = {}
-        for key, item in islice(value.items(), most):
-            secret = self._redactor.is_secret(key, item)
-            self.redacted |= secret
-            shown = REDACTED if secret else self._copy(item, longest, most)
-            copy[self._copy(key, longest, most)] = shown
+        copy = {
+            self._copy(key, longest, most): self._copy(item, longest, most, secret=hide)
+            for key, item, hide in islice(self._redactor.entries(value), most)
+        }
         return copy | ({CUT: len(value) - most} if len(value) > most else {})
+
+    def _learn(self, values: Sequence[bytes | Raw]) -> None:
+        found: set[str] = set()
+        for value in values:
+            for secret in self._secrets_in(msgspec.json.decode(value)):
+                if len(secret) >= _SHORTEST_KNOWN:
+                    found.update((secret, *_WORD.findall(secret, 0, _LONGEST_SEARCHED)))
+                if len(found) > _MAX_KNOWN:
+                    self._overwhelmed = True  # too many to look for, so no text can be trusted
+                    return
+        spellings = {text for secret in found for text in _spellings(secret)}
+        self._known = sorted(spellings, key=len, reverse=True)
 
     def _secrets_in(self, value: Any, *, secret: bool = False) -> Iterator[str]:
         if isinstance(value, dict):
-            for key, item in value.items():
-                yield from self._secrets_in(
-                    item, secret=secret or self._redactor.is_secret(key, item)
-                )
+            for _, item, named in self._redactor.entries(value):
+                yield from self._secrets_in(item, secret=secret or named)
         elif isinstance(value, list):
-            for item in value:
-                yield from self._secrets_in(item, secret=secret)
+            for item, named in self._redactor.items(value):
+                yield from self._secrets_in(item, secret=secret or named)
         elif secret and not isinstance(value, bool | None):
             yield str(value)
+        elif isinstance(value, str):
+            yield from self._embedded(value[:_LONGEST_SEARCHED])
+
+    def _embedded(self, text: str) -> list[str]:
+        """Secrets inside a text, such as a URL's password, which an error may quote alone."""
+        found: list[str] = []
+
+        def note(secret: str) -> str:
+            found.append(secret)
+            return " "
+
+        if self._redactor.secrets.may_occur_in(text):
+            self._redactor.secrets.mask(text, note)
+        return found
+
+
+def _spellings(secret: str) -> set[str]:
+    """The ways in which a traceback or a reason is likely to quote a value."""
+    if secret.isascii() and secret.isalnum():
+        return {secret}
+    once = {
+        repr(secret)[1:-1],
+        repr(f'{secret}"')[1:-2],  # among both kinds of quote, `repr` escapes the single ones
+        ascii(secret)[1:-1],
+        repr(secret.encode())[2:-1],
+        json.dumps(secret)[1:-1],
+        json.dumps(secret, ensure_ascii=False)[1:-1],
+    }
+    twice = {text for quoted in once for text in (repr(quoted)[1:-1], repr(f'{quoted}"')[1:-2])}
+    return {secret, quote(secret), quote(secret, safe=""), quote_plus(secret), *once, *twice}

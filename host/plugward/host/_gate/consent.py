@@ -1,13 +1,16 @@
 """The gate's use of approvals, for a call that no policy denied."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 
 from plugward.host._approvals import ledger
-from plugward.host._approvals.rules import Approval, next_move, status_at
+from plugward.host._approvals.rules import Approval, Question, next_move, status_at
 from plugward.host._audit.records import DecisionOutcome
 from plugward.host._gate.chain import Judgement
 from plugward.host._gate.decision import ALLOW, Ruling
 from plugward.sdk.events import ApprovalRequested
+
+EXPIRED = "the approval for this call expired"
 
 
 async def consult(judgement: Judgement, decision_id: str) -> Ruling:
@@ -24,10 +27,12 @@ async def consult(judgement: Judgement, decision_id: str) -> Ruling:
         reason = "the approval for this call closed long ago; make a new call"
         return Ruling("deny", "approval_expired", reason, approval_id=id)
 
+    if entry:
+        ledger.expire(draft, entry, now)
     approval = entry.approval if entry else None
     move = next_move(approval, judgement.asks, has_call_id=bool(request.call_id), now=now)
     if move == "open":
-        return _open(judgement, decision_id, ticket, entry)
+        return await _open(judgement, decision_id, ticket, entry)
     if move == "allow" or entry is None:
         return ALLOW
     if move == "wait":
@@ -39,7 +44,7 @@ async def consult(judgement: Judgement, decision_id: str) -> Ruling:
     return _about(entry.approval, "allow")
 
 
-def _open(
+async def _open(
     judgement: Judgement, decision_id: str, ticket: str, previous: ledger.Entry | None
 ) -> Ruling:
     request, family, now = judgement.request, judgement.family, judgement.now
@@ -57,6 +62,8 @@ def _open(
     if previous and previous.approval.status in ("pending", "granted"):
         expired = status_at(previous.approval, now) == "expired"
         ledger.move_to(draft, previous, "expired" if expired else "void")
+    # The session is about to forget these, and a reset would no longer find their raw params.
+    await ledger.close_expired(draft, session.pending.keys() - waiting.keys(), now)
 
     approval = Approval(
         id=runtime.new_id(now),
@@ -72,7 +79,8 @@ def _open(
         decision_id=decision_id,
         repeats=_unreported(replaced) if replaced else None,
     )
-    ledger.open_approval(draft, runtime.redactor, approval, judgement.params, ticket)
+    scrubber = runtime.redactor.scrubber(judgement.json_values())
+    ledger.open_approval(draft, scrubber, approval, judgement.params, ticket)
     session.asked, session.pending = True, waiting | {approval.id: approval.expires_at}
     family.save(now)
     draft.events.append(ApprovalRequested(approval.id, request.session_key, request.tool))
@@ -87,8 +95,11 @@ def _unreported(previous: Approval) -> str | None:
 
 
 def _pending(approval: Approval) -> Ruling:
-    titles = "; ".join(ask.title for ask in approval.asks)
-    return _about(approval, "pending", "approval_required", f"waiting for approval: {titles}")
+    return _about(approval, "pending", "approval_required", waiting_for(approval.asks))
+
+
+def waiting_for(asks: Sequence[Question]) -> str:
+    return "waiting for approval: " + "; ".join(ask.title for ask in asks)
 
 
 def _denial(approval: Approval) -> Ruling:
@@ -99,7 +110,7 @@ def _denial(approval: Approval) -> Ruling:
         unknown = " and its outcome is unknown" if approval.outcome == "unknown" else ""
         reason = f"the approval for this call was already used{unknown}"
         return _about(approval, "deny", "approval_used", reason)
-    return _about(approval, "deny", "approval_expired", "the approval for this call expired")
+    return _about(approval, "deny", "approval_expired", EXPIRED)
 
 
 def _about(

@@ -47,7 +47,9 @@ def record_with_steps(
     judgement.scrub(scrubber)
     family = judgement.family
     record.original_params, record.steps = original, judgement.steps
-    record.parent = family.session.parent
+    record.session_uid, record.parent = family.session.uid, family.session.parent
+    if record.parent is not None:
+        record.root_uid = family.require_root().uid
     record.edited = family.session.edited or family.require_root().edited
     if not record.edited and any(stage.read_edited for stage in judgement.stages.values()):
         record.edited = "a plugin"

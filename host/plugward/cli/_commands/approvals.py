@@ -1,0 +1,192 @@
+"""`plugward approvals`."""
+
+import json
+from collections.abc import AsyncIterator, Iterator
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from plugward.cli import _output
+from plugward.cli._common import (
+    ConfigOption,
+    JsonOption,
+    StoreOption,
+    host_for,
+    new_app,
+    operator_name,
+    synchronous,
+)
+from plugward.host import Approval, Host
+from plugward.sdk import NotFoundError
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="The approval's id.")]
+By = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Who answers. Default: your user name.")
+]
+
+_PAGE = 256
+_BRIEF = 60
+
+
+class Status(StrEnum):
+    pending = "pending"
+    granted = "granted"
+    refused = "refused"
+    used = "used"
+    unknown = "unknown"
+    expired = "expired"
+    void = "void"
+
+
+def register(app: typer.Typer) -> None:
+    group = new_app("Answer the calls that wait for a person.")
+    group.command("list")(list_approvals)
+    for command in (show, allow, deny):
+        group.command()(command)
+    app.add_typer(group, name="approvals")
+
+
+@synchronous
+async def list_approvals(
+    session: Annotated[str | None, typer.Option(metavar="KEY", help="Only this session.")] = None,
+    status: Annotated[
+        Status | None,
+        typer.Option(help="Default: pending. `unknown` is used, and never reported."),
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Closed approvals too.")] = False,
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the approvals that wait for an answer, oldest first."""
+    if status and everything:
+        raise typer.BadParameter("give either --status or --all")
+    wanted = None if everything else status or Status.pending
+    empty = "No approvals." if status or everything else "No pending approvals."
+    columns = ["id", "status", "expires", "session", "tool", "params", "why"]
+    shortened = False
+    async with host_for(config, store, plugins=False) as host:
+        with _output.JsonList() if as_json else _output.Table(columns, empty=empty) as output:
+            async for approval in _select(host, wanted, session):
+                if isinstance(output, _output.JsonList):
+                    output.add(approval)
+                    continue
+                params = _output.brief(approval.params, _BRIEF)
+                shortened |= params.endswith("…")
+                state = _status(approval), _output.when(approval.expires_at)
+                call = approval.session_key, approval.tool, params
+                output.add(approval.id, *state, *call, _why(approval))
+    if shortened:
+        _output.note("Params are shortened here. Read them whole with: plugward approvals show ID")
+
+
+@synchronous
+async def show(
+    id: Id, config: ConfigOption = None, store: StoreOption = None, as_json: JsonOption = False
+) -> None:
+    """Show an approval. While it is pending, that is the whole call, secrets included."""
+    async with host_for(config, store, plugins=False) as host:
+        if (approval := await host.approvals.get(id)) is None:
+            raise NotFoundError(f"there is no approval {id!r}", code="unknown_approval")
+    if as_json:
+        _output.dump(approval)
+        return
+    _output.table(["what", "value"], (row for row in _facts(approval) if row[1]))
+    _output.line()
+    _output.line("PARAMS" if approval.status == "pending" else "PARAMS (as kept on record)")
+    # In JSON a line break inside a text is `\n`, so no text can pass for a line of ours.
+    for line in json.dumps(approval.params, indent=2, ensure_ascii=False).split("\n"):
+        _output.line(line)
+
+
+@synchronous
+async def allow(
+    id: Id,
+    by: By = None,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="For the record.")] = None,
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Let the call run, once. The agent has to make it again before the approval expires."""
+    await _answer(host_for(config, store, plugins=False), id, True, by, reason, as_json)
+
+
+@synchronous
+async def deny(
+    id: Id,
+    by: By = None,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="The agent sees it.")] = None,
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Refuse the call."""
+    await _answer(host_for(config, store, plugins=False), id, False, by, reason, as_json)
+
+
+async def _answer(
+    host: Host, id: str, allow: bool, by: str | None, reason: str | None, as_json: bool
+) -> None:
+    by = operator_name() if by is None else by
+    async with host:
+        approval = await host.approvals.resolve(id, allow=allow, by=by, reason=reason)
+    if as_json:
+        _output.dump(approval)
+        return
+    call = f"{approval.tool} in {approval.session_key}"
+    until = _output.when(approval.expires_at)
+    _output.line(f"Granted: {call} may run once, until {until}." if allow else f"Refused: {call}.")
+    if allow and approval.repeats:
+        _output.note(f"warning: {_repeats(approval)}")
+
+
+async def _select(
+    host: Host, status: Status | None, session: str | None
+) -> AsyncIterator[Approval]:
+    if status is Status.pending:  # these have an index of their own
+        after = ""
+        while page := await host.approvals.pending(session_key=session, after=after, limit=_PAGE):
+            after = page[-1].id
+            for approval in page:
+                yield approval
+        return
+    async for approval in host.approvals.stream():
+        states = (None, approval.status, approval.outcome)
+        if status in states and session in (None, approval.session_key):
+            yield approval
+
+
+def _status(approval: Approval) -> str:
+    if approval.outcome is None:
+        return approval.status
+    return f"used, outcome {approval.outcome.replace('_', ' ')}"
+
+
+def _why(approval: Approval) -> str:
+    titles = "; ".join(f"{ask.plugin_id}: {ask.title}" for ask in approval.asks)
+    return f"REPEATS {approval.repeats}, outcome unknown; {titles}" if approval.repeats else titles
+
+
+def _repeats(approval: Approval) -> str:
+    return f"this call may already have run: approval {approval.repeats} was used, outcome unknown"
+
+
+def _facts(approval: Approval) -> Iterator[tuple[str, str | None]]:
+    yield "id", approval.id
+    yield "status", _status(approval)
+    yield "repeats", approval.repeats and _repeats(approval)
+    yield "session", approval.session_key
+    yield "principal", approval.principal
+    yield "tool", approval.tool
+    yield "call id", approval.call_id
+    for ask in approval.asks:
+        yield "asked by", f"{ask.plugin_id}/{ask.policy_id}: {ask.title}"
+        yield "", ask.description
+    yield "requested", f"{_output.when(approval.requested_at)}, in decision {approval.decision_id}"
+    yield "expires", _output.when(approval.expires_at)
+    if approval.resolved_at:
+        yield "answered", f"{_output.when(approval.resolved_at)}, by {approval.by}"
+    yield "reason", approval.reason
+    yield "used", approval.used_by and f"in decision {approval.used_by}"

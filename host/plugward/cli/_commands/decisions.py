@@ -1,0 +1,173 @@
+"""`plugward decisions`."""
+
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from plugward.cli import _output
+from plugward.cli._common import (
+    ConfigOption,
+    JsonOption,
+    StoreOption,
+    host_for,
+    new_app,
+    read_config,
+    synchronous,
+)
+from plugward.cli._moments import parse_moment
+from plugward.host import DecisionRecord, Host
+
+_COLUMNS = ["id", "time", "session", "tool", "outcome", "why"]
+_LATEST = 50
+
+
+class Outcome(StrEnum):
+    allow = "allow"
+    deny = "deny"
+    pending = "pending"
+
+
+def register(app: typer.Typer) -> None:
+    group = new_app("Read and prune the record of decisions.")
+    group.command("list")(list_decisions)
+    group.command()(prune)
+    app.add_typer(group, name="decisions")
+
+
+def _text(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help)
+
+
+@synchronous
+async def list_decisions(
+    session: Annotated[str | None, _text("KEY", "Only this session.")] = None,
+    tool: Annotated[str | None, _text("GLOB", "Only these tools.")] = None,
+    outcome: Annotated[Outcome | None, typer.Option(help="Only this outcome.")] = None,
+    plugin: Annotated[
+        str | None, _text("ID", "Only what this plugin decided, or objected to as a shadow.")
+    ] = None,
+    principal: Annotated[str | None, _text("NAME", "Only this caller.")] = None,
+    code: Annotated[str | None, typer.Option("--code", help="Only this code.")] = None,
+    faults: Annotated[bool, typer.Option("--faults", help="Only denials by a failure.")] = False,
+    since: Annotated[str | None, _text("TIME", "From an ISO time, or an age such as 2h.")] = None,
+    until: Annotated[str | None, _text("TIME", "Before this time or age.")] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=0, max=10_000, metavar="N", help=f"The latest N. Default: {_LATEST}."),
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every match.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Then wait for more.")] = False,
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the latest decisions, oldest first. With --follow, --json writes one on each line."""
+    if everything and limit is not None:
+        raise typer.BadParameter("give either --limit or --all")
+    filters: dict[str, Any] = {
+        "session_key": session,
+        "tool": tool,
+        "outcome": outcome and outcome.value,
+        "plugin_id": plugin,
+        "principal": principal,
+        "code": code,
+        "fault": faults or None,
+        "since": parse_moment(since, "--since"),
+        "until": parse_moment(until, "--until"),
+    }
+    most = None if everything else _LATEST if limit is None else limit
+    # A follower may start before the agent does, and must then watch the store that it will use.
+    async with host_for(config, store, plugins=False, create=follow and store is None) as host:
+        newest = await host.decisions.list(limit=1)
+        end = newest[0].position if newest else 0
+        backlog = _backlog(host, filters, most, end, warn=limit is None and not follow)
+        table = _output.Table(_COLUMNS, empty="" if follow else "No decisions.")
+        with _output.JsonList() if as_json and not follow else table as output:
+
+            def show(record: DecisionRecord) -> None:
+                if isinstance(output, _output.JsonList):
+                    output.add(record)
+                elif as_json:
+                    _output.dump(record, compact=True)
+                else:
+                    output.add(*_row(record))
+
+            async for record in backlog:
+                show(record)
+            if follow:
+                table.flush()
+                async for record in host.decisions.stream(after=end, follow=True, **filters):
+                    show(record)
+                    table.flush()
+
+
+@synchronous
+async def prune(
+    before: Annotated[
+        str | None, _text("TIME", "An ISO time, or an age such as 30d. Default: retention_days.")
+    ] = None,
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Remove old decisions and closed approvals. Plugin state is not touched."""
+    if (moment := parse_moment(before, "--before")) is None:
+        file = read_config(config, store)
+        if file is None or file.records.retention_days is None:
+            raise typer.BadParameter("give --before, or set retention_days under [records]")
+        moment = datetime.now(UTC) - timedelta(days=file.records.retention_days)
+    if moment > datetime.now(UTC):
+        raise typer.BadParameter("that is in the future; for all, give 0s", param_hint="--before")
+    async with host_for(config, store, plugins=False) as host:
+        count = await host.decisions.prune(moment)
+    if as_json:
+        _output.dump({"pruned": count, "before": moment})
+    else:
+        noun = "decision" if count == 1 else "decisions"
+        _output.line(f"Pruned {count:,} {noun} from before {_output.when(moment)}.")
+
+
+async def _backlog(
+    host: Host, filters: dict[str, Any], most: int | None, end: int, *, warn: bool
+) -> AsyncIterator[DecisionRecord]:
+    """The matches up to the position `end`, where following takes over."""
+    if most is None:
+        async for record in host.decisions.stream(**filters):
+            if record.position > end:
+                break
+            yield record
+    elif most:
+        latest = await host.decisions.list(limit=most + warn, before=end + 1, **filters)
+        if len(latest) > most:
+            _output.note(f"These are the latest {most}. For more, use --limit or --all.")
+        for record in reversed(latest[:most]):
+            yield record
+
+
+def _row(record: DecisionRecord) -> tuple[str, ...]:
+    call = record.session_key, record.tool
+    return record.id, _output.when(record.at), *call, record.outcome, "; ".join(_notes(record))
+
+
+def _notes(record: DecisionRecord) -> list[str]:
+    notes = []
+    if record.fault:
+        notes.append(f"fault: {record.reason}")
+    elif record.code == "denied":
+        notes.append(f"{record.plugin_id}/{record.policy_id}: {record.reason}")
+    elif record.reason:
+        notes.append(record.reason)
+    elif record.approver:
+        notes.append(
+            f"approved by {record.approver}" + ("" if record.report else ", outcome unknown")
+        )
+    if record.report and record.report.status != "ok":
+        notes.append("the tool failed" if record.report.status == "error" else "it was not run")
+    return notes + [
+        f"shadow {step.plugin_id} would {step.verdict}: {step.reason}"
+        for step in record.steps
+        if step.shadow and step.verdict in ("deny", "ask", "fault")
+    ]

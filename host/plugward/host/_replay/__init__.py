@@ -1,0 +1,10 @@
+"""Judging the recorded calls again, under another configuration.
+
+`run` reads the log, `rehearsal` judges one call, `answers` stands in for the approvers, and
+`scratch` keeps the state. Only hooks and policies run: no tool, service, handler or cleanup does.
+"""
+
+from plugward.host._replay.rehearsal import Replayed
+from plugward.host._replay.run import Candidate, replay
+
+__all__ = ["Candidate", "Replayed", "replay"]

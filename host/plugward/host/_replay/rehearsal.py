@@ -1,0 +1,194 @@
+"""One recorded call, judged again on the state that the replay has built so far."""
+
+import time
+from datetime import datetime, timedelta
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from plugward.host._audit.records import DecisionOutcome, DecisionRecord
+from plugward.host._gate.chain import Judgement
+from plugward.host._gate.decision import ALLOW
+from plugward.host._gate.request import Request
+from plugward.host._replay.answers import Held, follow, is_retry
+from plugward.host._replay.scratch import Scratch
+from plugward.host._runtime import Runtime, id_floor
+from plugward.host._state.family import Family
+from plugward.host._storage import layout
+from plugward.host._storage.draft import Draft
+from plugward.host._storage.layout import Session
+
+# The scratch store's own keys. A session is kept under its uid and `session_id`, so a reset or a
+# delete needs no action, and a record that was logged late still finds the state it stood on.
+_LIFE = "life/"  # + uid/session_id: Session, whose `edited` says why it is unfaithful
+_SEEN = "seen/"  # + uid: marks that the session has had a life in this replay
+_TOLD = "told/"  # + the key of a life: marks that a result has said it is unfaithful
+_HELD = "held/"  # + the recorded approval's id: Held
+
+
+class Replayed(Struct, frozen=True, kw_only=True):
+    """A recorded decision, beside what the other configuration would have decided."""
+
+    record: DecisionRecord
+    outcome: DecisionOutcome
+    changed: bool = False
+    """Whether the outcome differs, or the params with which an allowed call runs."""
+    code: str | None = None
+    reason: str | None = None
+    plugin_id: str | None = None
+    policy_id: str | None = None
+    fault: bool = False
+    params: dict[str, Any] | None = None
+    """The final params, if they differ from the record's."""
+    unfaithful: str | None = None
+    """Why this result cannot be relied on. It holds for the rest of the session."""
+    newly_unfaithful: bool = False
+    """Whether this is the session's first such result."""
+    skipped: bool = False
+    """The call never reached a policy, as when the store was down, so it was not replayed."""
+
+
+class Rehearsal:
+    """`runtime` has the plugins loaded, and an engine that never starts, so they reach no store."""
+
+    def __init__(self, runtime: Runtime, scratch: Scratch) -> None:
+        self._runtime, self._scratch = runtime, scratch
+        self.pruned_until: datetime | None = None
+        self._shares_with_root = any(
+            extension.inherit
+            for plugin in runtime.generation.plugins.values()
+            for extension in plugin.extensions.values()
+        )
+
+    async def judge(self, record: DecisionRecord) -> Replayed:
+        if record.session_uid is None:
+            return Replayed(record=record, outcome=record.outcome, skipped=True)
+        draft = Draft(self._scratch, time.monotonic() + self._runtime.engine.reader.timeout)
+        family = await self._family(draft, record)
+        judgement = Judgement(_request(record), family, record.at)
+        # A shadow plugin could change no outcome, so it need not run.
+        guards = self._runtime.generation.chain(record.tool).guards
+        enforcing = (guard for guard in guards if not guard.plugin.shadow)
+        held = await draft.get(_HELD + record.approval_id, Held) if record.approval_id else None
+
+        retry = is_retry(record, held)
+        ruling = ALLOW if retry else await judgement.judge(enforcing)
+        params = None if retry else self._other_params(record, judgement)
+        if ruling is None:
+            ruling = follow(record, judgement.asks, held, same_params=params is None)
+        unfaithful = self._mark(family, _doubt(record) or self._shared_doubt(judgement))
+
+        if record.outcome == "pending" and held is None and ruling.outcome != "deny":
+            expiry = record.at + timedelta(seconds=judgement.expires_in) if judgement.asks else None
+            draft.put(f"{_HELD}{record.approval_id}", Held(expiry))
+        if ruling.outcome == "allow" and not retry:
+            await self._commit(judgement, unfaithful)
+        told = _TOLD + _life(family.session)
+        if newly_unfaithful := unfaithful is not None and not await draft.get(told, bool):
+            draft.put(told, True)
+        self._save(family)
+
+        reason, redactor = ruling.reason, self._runtime.redactor
+        return Replayed(
+            record=record,
+            outcome=ruling.outcome,
+            changed=ruling.outcome != record.outcome
+            or (ruling.outcome == "allow" and params is not None),
+            code=ruling.code,
+            reason=reason and redactor.scrubber(judgement.json_values()).text(reason),
+            plugin_id=ruling.plugin_id,
+            policy_id=ruling.policy_id,
+            fault=ruling.fault,
+            params=params,
+            unfaithful=unfaithful,
+            newly_unfaithful=newly_unfaithful,
+        )
+
+    async def _family(self, draft: Draft, record: DecisionRecord) -> Family:
+        """The record names the root itself, so the sessions in between need not have made calls."""
+        own = await self._session(draft, record.session_uid, record.session_id, record.at)
+        family = Family(self._runtime, draft, record.session_key, own)
+        if record.root_uid is not None:
+            family.root = await self._session(
+                draft, record.root_uid, record.root_session_id, record.at
+            )
+        return family
+
+    async def _session(
+        self, draft: Draft, uid: str | None, session_id: str | None, now: datetime
+    ) -> Session:
+        session = Session(uid=uid or "", session_id=session_id or "", updated_at=now)
+        if known := await draft.get(_life(session), Session):
+            return known
+        # A uid starts with its time of creation. A life that follows a reset we saw is whole.
+        horizon = self.pruned_until and id_floor(self.pruned_until + timedelta(milliseconds=1))
+        if horizon and session.uid < horizon and not await draft.get(_SEEN + session.uid, bool):
+            session.edited = "the session is older than the record, whose start was pruned"
+        draft.put(_SEEN + session.uid, True)
+        draft.put(_life(session), session)
+        return session
+
+    def _other_params(self, record: DecisionRecord, judgement: Judgement) -> dict[str, Any] | None:
+        if judgement.params is judgement.request.params:
+            params = record.original_params
+        else:
+            scrubber = self._runtime.redactor.scrubber(judgement.json_values())
+            params = msgspec.json.decode(layout.encode(scrubber.value(judgement.params)))
+        return None if params == record.params else params
+
+    def _shared_doubt(self, judgement: Judgement) -> str | None:
+        """Keyed state is shared between sessions, and carries doubt from one to the next."""
+        stages = judgement.stages.values()
+        if any(stage.read_edited for stage in stages):
+            return "it read shared state that an unfaithful session had written"
+        roots = tuple(layout.keyed_root(stage.plugin.owner) for stage in stages)
+        if self.pruned_until and any(key.startswith(roots) for key in judgement.family.draft.reads):
+            return "it read shared state, which calls that were pruned may have written"
+        return None
+
+    def _mark(self, family: Family, doubt: str | None) -> str | None:
+        """Make the session unfaithful if there is cause, and return the first cause it had."""
+        sharers = [family.session, family.require_root()][: 1 + self._shares_with_root]
+        doubt = next((session.edited for session in sharers if session.edited), doubt)
+        for session in sharers:
+            if doubt and not session.edited:
+                session.edited = doubt
+                family.draft.put(_life(session), session)
+        return doubt
+
+    async def _commit(self, judgement: Judgement, unfaithful: str | None) -> None:
+        for stage in judgement.stages.values():
+            await stage.commit(edited=unfaithful)  # which marks the keyed state that it writes
+        for guard in self._runtime.generation.chain(judgement.request.tool).after:
+            plugin = guard.plugin
+            if (plugin.extensions or plugin.keyed) and not plugin.shadow:
+                doubt = f"the after-hook {guard.name} cannot be replayed: results are not recorded"
+                self._mark(judgement.family, doubt)
+
+    def _save(self, family: Family) -> None:
+        draft = family.draft
+        if draft.writes.pop(layout.SESSIONS + family.key, None):
+            for session in (family.session, family.require_root()):
+                draft.put(_life(session), session)
+        self._scratch.write(draft.writes)
+
+
+def _life(session: Session) -> str:
+    return f"{_LIFE}{session.uid}/{session.session_id}"
+
+
+def _request(record: DecisionRecord) -> Request:
+    params = record.params if record.original_params is None else record.original_params
+    call = record.session_key, record.tool, layout.encode(params)
+    return Request(*call, record.call_id, record.principal)
+
+
+def _doubt(record: DecisionRecord) -> str | None:
+    if record.edited:
+        return f"{record.edited} wrote state outside the gate, before decision {record.id}"
+    if record.cut:
+        return f"the params of decision {record.id} were cut"
+    if record.redacted:
+        return f"secrets were redacted from the params of decision {record.id}"
+    return None

@@ -1,0 +1,118 @@
+"""Setting a replay up, and feeding it the log a page at a time."""
+
+import os
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager, closing
+from datetime import datetime
+from typing import TypeAlias
+
+import anyio.lowlevel
+from msgspec import structs
+
+from plugward.host._audit.records import DecisionRecord, decode_entry
+from plugward.host._config import Config
+from plugward.host._plugins import loader
+from plugward.host._plugins.selection import Selection
+from plugward.host._replay.rehearsal import Rehearsal, Replayed
+from plugward.host._replay.scratch import Scratch
+from plugward.host._runtime import Runtime
+from plugward.host._storage import layout
+from plugward.host._storage.paging import Pager
+from plugward.host._storage.reader import PAGE
+from plugward.sdk import StoreError
+from plugward.stores import LogEntry, MemoryStore
+
+Candidate: TypeAlias = str | os.PathLike[str] | Config | Iterable[object]
+"""A config file, or what `Host` takes as `plugins`."""
+
+
+@asynccontextmanager
+async def replay(
+    live: Runtime,
+    against: Candidate,
+    hookspecs: Iterable[object],
+    flush: Callable[[], Awaitable[None]],
+) -> AsyncIterator[AsyncIterator[Replayed]]:
+    runtime, selection = _stand_in(live, against)
+    runtime.loaded = generation = loader.load(runtime, selection, hookspecs)
+    try:
+        await flush()
+        with closing(Scratch()) as scratch:
+            rehearsal, history = Rehearsal(runtime, scratch), await _History.of(live)
+
+            async def fetch() -> Replayed | None:
+                if (record := await history.next()) is None:
+                    return None
+                runtime.now, rehearsal.pruned_until = lambda: record.at, history.pruned_until
+                return await rehearsal.judge(record)
+
+            yield Pager(fetch)
+    finally:
+        loader.unload(generation.modules)
+
+
+def _stand_in(live: Runtime, against: Candidate) -> tuple[Runtime, Selection]:
+    """A runtime for the candidate's plugins. The store that its file names is never opened."""
+    if isinstance(against, str | os.PathLike):
+        against = Config.read(against)
+    records, timeouts = live.records, (live.policy_timeout, live.engine.reader.timeout)
+    if isinstance(against, Config):
+        selection = Selection(against.plugins, file=against.path)
+        timeouts = against.policy_timeout, against.check_timeout
+        # What a hook adds to a call must stay hidden if either configuration would hide it.
+        records = structs.replace(
+            records,
+            redact_keys=(*records.redact_keys, *against.records.redact_keys),
+            redact_patterns=(*records.redact_patterns, *against.records.redact_patterns),
+        )
+    else:
+        selection = Selection().amended(against, None, None)
+    runtime = Runtime(
+        MemoryStore(),
+        policy_timeout=timeouts[0],
+        check_timeout=timeouts[1],
+        clock=None,
+        records=records,
+    )
+    return runtime, selection
+
+
+class _History:
+    """The decisions that were on record at the start, so that a busy host cannot outrun us."""
+
+    def __init__(self, live: Runtime, end: int) -> None:
+        self._engine, self._end = live.engine, end
+        self._page: deque[LogEntry] = deque()
+        self._position = 0
+        self._latest: datetime | None = None
+        self.pruned_until: datetime | None = None
+
+    @classmethod
+    async def of(cls, live: Runtime) -> "_History":
+        last = await live.engine.reader.ask(lambda s: s.read_log(limit=1, newest_first=True))
+        return cls(live, last[0].position if last else 0)
+
+    async def next(self) -> DecisionRecord | None:
+        while self._page or await self._turn_page():
+            if isinstance(record := decode_entry(self._page.popleft()), DecisionRecord):
+                self._latest = max(self._latest or record.at, record.at)
+                return record
+        return None
+
+    async def _turn_page(self) -> bool:
+        if self._position >= self._end:
+            return False
+        await anyio.lowlevel.checkpoint()
+        page = await self._engine.reader.ask(
+            lambda store: store.read_log(after=self._position, limit=PAGE)
+        )
+        pruned_until = await self._engine.view().get(layout.TRIMMED, datetime)
+        if self._latest is None:
+            self.pruned_until = pruned_until
+        elif pruned_until and pruned_until != self.pruned_until and pruned_until >= self._latest:
+            message = "records were pruned before the replay reached them; run it again"
+            raise StoreError(message, code="busy")
+        self._page.extend(entry for entry in page if entry.position <= self._end)
+        self._position = page[-1].position if page else self._end
+        return bool(self._page)
