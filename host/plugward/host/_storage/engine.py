@@ -103,10 +103,10 @@ class Engine:
                     if not await self._turns.take(wanted, deadline):
                         raise busy()
                     held = wanted
-                draft = Draft(self.reader, deadline)
+                draft, contended = Draft(self.reader, deadline), bool(held or conflicts)
                 try:
-                    await draft.load(keys)
-                    return await self._attempt(work, draft, quick, held)
+                    result = await self._evaluate(work, draft, keys, contended)
+                    return await self._conclude(work, draft, result, quick, held)
                 except Conflict as conflict:
                     wanted = held if quick else held | conflict.keys
                 if len(draft.reads) <= _MAX_PRELOAD:
@@ -119,15 +119,28 @@ class Engine:
         finally:
             self._turns.release(held)
 
-    async def _attempt(self, work: Work[T], draft: Draft, quick: bool, held: set[str]) -> T:
+    async def _evaluate(
+        self, work: Work[T], draft: Draft, keys: Collection[str], contended: bool
+    ) -> T:
         try:
+            await draft.load(keys)
             result = await work(draft)
-        except (Conflict, StoreError):
+        except StoreError:
+            if not contended or time.monotonic() < draft.deadline:
+                raise
+        except Conflict:
             raise
         except Exception:
             await self._confirm(draft)  # the error may come from reads that never held together
             raise
+        else:
+            if not contended or time.monotonic() < draft.deadline:
+                return result
+        raise busy()  # contention used up the time, so blame neither a policy nor the store
 
+    async def _conclude(
+        self, work: Work[T], draft: Draft, result: T, quick: bool, held: set[str]
+    ) -> T:
         if not draft.writes and not draft.durable:
             await self._confirm(draft)
             if draft.log:
