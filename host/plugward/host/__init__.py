@@ -14,6 +14,7 @@ from plugward.host._plugins.hookspecs import hookspec
 from plugward.host._plugins.loader import LoadError
 from plugward.host._plugins.registry import Command, Operation, PluginInfo
 from plugward.host._plugins.services import ServiceHealth, Worker
+from plugward.host._replay import Replayed
 from plugward.host._runtime import Diagnostic
 from plugward.host._sessions.cleanup import CleanupResult
 from plugward.host._sessions.copies import SessionCopy
@@ -40,6 +41,7 @@ __all__ = [
     "PluginInfo",
     "Question",
     "RecordOptions",
+    "Replayed",
     "Report",
     "Restored",
     "ServiceHealth",

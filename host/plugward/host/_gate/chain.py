@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from plugward.host._approvals.rules import Question
 from plugward.host._audit.records import Change, Step
-from plugward.host._audit.redaction import Scrubber
+from plugward.host._audit.redaction import Scrubber, labelled
 from plugward.host._callback import Fault
 from plugward.host._gate.decision import Ruling
 from plugward.host._gate.request import Request, freeze
@@ -17,7 +17,7 @@ from plugward.host._plugins.registry import Guard
 from plugward.host._state.context import Context, Stage
 from plugward.host._state.family import Family
 from plugward.host._state.handles import tracked
-from plugward.host._values import check_seconds, clip
+from plugward.host._values import check_seconds, well_formed
 from plugward.sdk import Allow, Ask, Deny, Effect, Rewrite, StoreError
 
 MAX_REASON = 2000
@@ -83,7 +83,7 @@ class Evaluation:
         values: list[bytes | Raw] = [self.request.params]
         if self.params is not self.request.params:
             values.append(self.params)
-        values += [c.value for step in self.steps for c in step.effects if not c.unset]
+        values += [labelled(c) for step in self.steps for c in step.effects if not c.unset]
         return values
 
     def scrub(self, scrubber: Scrubber) -> None:
@@ -133,7 +133,7 @@ class Judgement(Evaluation):
             if not guard.plugin.shadow:
                 self.params = params
         elif isinstance(verdict, Deny):
-            _deny(guard, step, verdict)
+            self._deny(guard, step, verdict)
         else:
             raise Fault.bad_verdict(verdict, "None, Rewrite or Deny")
 
@@ -143,15 +143,15 @@ class Judgement(Evaluation):
                 await self.stage(guard, step, verdict.effects)
             step.verdict = "allow"
         elif isinstance(verdict, Deny):
-            _deny(guard, step, verdict)
+            self._deny(guard, step, verdict)
         elif isinstance(verdict, Ask):
             await self._ask(guard, step, verdict)
         else:
             raise Fault.bad_verdict(verdict, "None, Allow, Deny or Ask")
 
     async def _ask(self, guard: Guard, step: Step, ask: Ask) -> None:
-        title = _text(ask.title, "a title") or f"{guard.name} asks for approval"
-        description = _text(ask.description, "a description")
+        title = self._text(ask.title, "a title") or f"{guard.name} asks for approval"
+        description = self._text(ask.description, "a description")
         expires_in = check_seconds(ask.expires_in, "expires_in")
         await self.stage(guard, step, ask.effects)
         step.verdict, step.reason = "ask", title
@@ -161,13 +161,14 @@ class Judgement(Evaluation):
             self.asks.append(Question(guard.plugin.id, guard.id, title, description))
             self.expires_in = min(self.expires_in, expires_in)
 
+    def _deny(self, guard: Guard, step: Step, deny: Deny) -> None:
+        step.reason = self._text(deny.reason, "a reason") or f"blocked by {guard.name}"
+        step.verdict = "deny"
 
-def _deny(guard: Guard, step: Step, deny: Deny) -> None:
-    step.reason = _text(deny.reason, "a reason") or f"blocked by {guard.name}"
-    step.verdict = "deny"
-
-
-def _text(text: object, what: str) -> str:
-    if not isinstance(text, str):
-        raise Fault.bad_verdict(text, f"a string as {what}")
-    return clip(text, MAX_REASON)
+    def _text(self, text: object, what: str) -> str:
+        if not isinstance(text, str):
+            raise Fault.bad_verdict(text, f"a string as {what}")
+        if len(text) <= MAX_REASON:
+            return well_formed(text)
+        # Masked before the cut, since half a secret would no longer be recognised.
+        return self.family.runtime.redactor.scrubber(self.json_values()).text(text, MAX_REASON)

@@ -20,7 +20,7 @@ from plugward.host._state.declared import Extension
 from plugward.host._state.family import Family, session_record
 from plugward.host._storage import layout
 from plugward.host._storage.draft import Draft
-from plugward.host._values import check_name, clip
+from plugward.host._values import check_name
 from plugward.sdk import Effect, Outcome, Replace, StoreError, UsageError
 
 logger = logging.getLogger("plugward")
@@ -122,7 +122,7 @@ class _Review(Evaluation):
         return Report(
             at=self.now,
             status=status,
-            error=error and clip(scrubber.text(error[: 2 * MAX_REASON]), MAX_REASON),
+            error=error and scrubber.text(error, MAX_REASON),
             steps=self.steps,
             withheld=self.withheld is not None,
             dropped=dropped,
