@@ -11,8 +11,8 @@ import anyio
 import typer
 
 from plugward.host import Config, Host
-from plugward.sdk import ConfigError, NotFoundError
-from plugward.stores import is_path
+from plugward.sdk import ConfigError
+from plugward.stores import is_path, store_at
 
 P = ParamSpec("P")
 
@@ -72,17 +72,16 @@ def host_for(
     """A host for one command.
 
     A command that does not need `plugins` works even while one is broken. Unless it may `create`
-    the store, a `--store` that does not exist is an error, and the config's reads as empty.
+    the store, a missing one is an error, though the config's own file just reads as empty.
     """
     file = read_config(config, store)
     location = file.store if file and store is None else store or ""
-    if not create and is_path(location) and not Path(location).expanduser().exists():
-        if store is not None:
-            raise NotFoundError(f"there is no store at {store}", code="unknown_store")
+    if not create and store is None and is_path(location) and not Path(location).exists():
         location = ":memory:"
+    opened = store_at(location, create=create)
     if file is not None and plugins:
-        return Host.from_config(file, store=location, background=background)
-    return Host(location, records=file.records if file else None, background=background)
+        return Host.from_config(file, store=opened, background=background)
+    return Host(opened, records=file.records if file else None, background=background)
 
 
 def parse_json(text: str, what: str) -> Any:

@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -91,7 +91,7 @@ class Config:
     """A config file, with its relative paths resolved."""
 
     path: Path
-    store: str
+    store: str = field(repr=False)  # a URL may hold a password
     policy_timeout: float
     check_timeout: float
     records: RecordOptions
