@@ -102,7 +102,7 @@ class Telemetry:
             "gen_ai.tool.name": decision.tool,
             "gen_ai.tool.call.id": decision.call_id,
         }
-        span.set_attributes(_outcome(decision) | _present(names))
+        span.set_attributes({**_outcome(decision), **_present(names)})
         span.set_attribute("plugward.evaluations", watch.evaluations)
         if decision.code is not None and _is_fault(decision, watch.steps):
             span.set_status(StatusCode.ERROR, decision.code)

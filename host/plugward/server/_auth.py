@@ -1,0 +1,102 @@
+"""Who is asking, and whether a browser was made to ask by another site."""
+
+import hmac
+import os
+import re
+import secrets
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Literal, Self, get_args
+
+from msgspec import Struct
+from starlette.requests import Request
+
+from plugward.sdk import ConfigError, UsageError
+
+Role = Literal["agent", "operator"]
+
+
+class Identity(Struct, frozen=True):
+    """An agent may check and report. An operator may do everything."""
+
+    role: Role
+    name: str | None = None
+    """Recorded as the approver. Without one, the caller may state a name itself."""
+
+    def __post_init__(self) -> None:
+        if self.role not in get_args(Role):
+            raise ValueError(f"the role must be 'agent' or 'operator', not {self.role!r}")
+
+
+Authenticator = Callable[[Request], Awaitable[Identity | None]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tokens:
+    """Authentication by one bearer token for each role. A role without a token is shut."""
+
+    agent: str | None = field(default=None, repr=False)
+    operator: str | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        for role, token in self._by_role().items():
+            if not re.fullmatch("[!-~]+", token):
+                raise ConfigError(f"the {role} token must be printable ASCII, without spaces")
+        if self.agent is None and self.operator is None:
+            raise ConfigError("give an agent token, an operator token, or both")
+        if self.agent == self.operator:
+            raise ConfigError("the two tokens must differ, or an agent could approve its own calls")
+
+    @classmethod
+    def from_env(cls) -> Self | None:
+        """From `PLUGWARD_AGENT_TOKEN` and `PLUGWARD_OPERATOR_TOKEN`. `None` if neither is set."""
+        agent = os.getenv("PLUGWARD_AGENT_TOKEN", "").strip() or None
+        operator = os.getenv("PLUGWARD_OPERATOR_TOKEN", "").strip() or None
+        return cls(agent=agent, operator=operator) if agent or operator else None
+
+    @classmethod
+    def random(cls) -> Self:
+        return cls(agent=secrets.token_hex(20), operator=secrets.token_hex(20))
+
+    async def __call__(self, request: Request) -> Identity | None:
+        scheme, _, offered = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer":
+            for role, token in self._by_role().items():
+                if hmac.compare_digest(offered.strip().encode(), token.encode()):
+                    return Identity(role)
+        return None
+
+    def _by_role(self) -> dict[Role, str]:
+        tokens: dict[Role, str | None] = {"agent": self.agent, "operator": self.operator}
+        return {role: token for role, token in tokens.items() if token is not None}
+
+
+async def admit(request: Request, authenticate: Authenticator, needs: Role) -> Identity:
+    if request.method == "POST" and _is_cross_site(request):
+        raise UsageError("a page on another site may not change anything here", code="cross_site")
+    identity = await authenticate(request)
+    if identity is None:
+        raise UsageError("the token or other credential is missing or wrong", code="unauthorized")
+    if identity.role not in (needs, "operator"):
+        raise UsageError("an agent may only check and report", code="forbidden")
+    return identity
+
+
+def name_on_record(identity: Identity, stated: str | None) -> str:
+    if identity.name and stated not in (None, identity.name):
+        message = f"you are signed in as {identity.name!r}, and cannot act as someone else"
+        raise UsageError(message, code="forbidden")
+    return identity.name or stated or "operator"
+
+
+def _is_cross_site(request: Request) -> bool:
+    """A browser sends an embedder's cookies whoever asks it to, but it also says who asked.
+
+    `Sec-Fetch-Site` holds behind a proxy that rewrites `Host`. Browsers leave it out on plain HTTP
+    beyond localhost. A client that sends neither header is no browser.
+    """
+    headers = request.headers
+    if (site := headers.get("sec-fetch-site")) is not None:
+        return site not in ("same-origin", "none")
+    origin = headers.get("origin")
+    return origin is not None and origin.partition("://")[2] != headers.get("host")

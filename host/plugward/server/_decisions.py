@@ -1,0 +1,117 @@
+"""The endpoints that read the decision log."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, Literal
+
+import anyio
+from msgspec import Meta, Struct, structs
+
+from plugward.host import DecisionRecord
+from plugward.sdk import NotFoundError
+from plugward.server._endpoint import Endpoint, Visit
+from plugward.server._paging import Cursor, Limit, paged
+
+_MOST_COUNTED = 10_000
+_COUNTING_STEP = 500
+_COUNTING_TIME = 3.0
+
+Moment = Annotated[datetime, Meta(tz=True)]
+
+
+class Filters(Struct, kw_only=True):
+    """An empty text is no filter."""
+
+    session_key: str = ""
+    tool: Annotated[str, Meta(max_length=1024, description="A glob pattern.")] = ""
+    outcome: Literal["allow", "deny", "pending"] | None = None
+    plugin_id: str = ""
+    principal: str = ""
+    code: str = ""
+    fault: bool | None = None
+
+
+class DecisionQuery(Filters, kw_only=True):
+    since: Moment | None = None
+    until: Moment | None = None
+    limit: Limit = 100
+    cursor: Annotated[Cursor, Meta(pattern="^[0-9]{0,18}$")] = ""
+
+
+class DecisionPage(Struct):
+    items: list[DecisionRecord]
+    next: str | None
+
+
+class OutcomeQuery(Filters, kw_only=True):
+    step: Annotated[int, Meta(ge=1, le=604_800, description="Seconds in a bucket.")] = 60
+    buckets: Annotated[int, Meta(ge=1, le=500)] = 60
+
+
+class Bucket(Struct):
+    start: datetime
+    allow: int = 0
+    deny: int = 0
+    pending: int = 0
+
+
+class Outcomes(Struct):
+    """Oldest bucket first. Unless `complete`, only the latest decisions were counted."""
+
+    buckets: list[Bucket]
+    complete: bool
+
+
+async def list_decisions(visit: Visit, query: DecisionQuery) -> DecisionPage:
+    """List decisions, newest first."""
+    found = await visit.host.decisions.list(
+        limit=query.limit + 1,
+        before=int(query.cursor) if query.cursor.strip() else None,
+        since=query.since,
+        until=query.until,
+        **_filters(query),
+    )
+    return DecisionPage(*paged(found, query.limit, lambda record: record.position))
+
+
+async def get_decision(visit: Visit, id: str) -> DecisionRecord:
+    """Get a decision, with what each hook and policy said."""
+    if (record := await visit.host.decisions.get(id)) is None:
+        raise NotFoundError(f"there is no decision {id!r}", code="unknown_decision")
+    return record
+
+
+async def count_outcomes(visit: Visit, query: OutcomeQuery) -> Outcomes:
+    """Count outcomes over time, up to now.
+
+    Counting goes back through at most 10,000 decisions, for at most three seconds.
+    """
+    step = timedelta(seconds=query.step)
+    current = datetime.fromtimestamp(datetime.now(UTC).timestamp() // query.step * query.step, UTC)
+    start = current - (query.buckets - 1) * step
+    buckets = [Bucket(start + index * step) for index in range(query.buckets)]
+    before = None
+    with anyio.move_on_after(_COUNTING_TIME):
+        for _ in range(_MOST_COUNTED // _COUNTING_STEP):
+            page = await visit.host.decisions.list(
+                limit=_COUNTING_STEP, before=before, **_filters(query)
+            )
+            for record in page:
+                if 0 <= (index := (record.at - start) // step) < len(buckets):
+                    bucket = buckets[index]
+                    setattr(bucket, record.outcome, getattr(bucket, record.outcome) + 1)
+            if len(page) < _COUNTING_STEP or page[-1].at < start:
+                return Outcomes(buckets, complete=True)
+            before = page[-1].position
+    return Outcomes(buckets, complete=False)
+
+
+def _filters(query: Filters) -> dict[str, Any]:
+    given = structs.asdict(query)
+    return {name: given[name] for name in Filters.__struct_fields__ if given[name] != ""}
+
+
+ENDPOINTS = (
+    Endpoint("GET", "/v1/decisions", list_decisions),
+    Endpoint("GET", "/v1/decisions/{id}", get_decision),
+    Endpoint("GET", "/v1/outcomes", count_outcomes),
+)

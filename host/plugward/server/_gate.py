@@ -1,0 +1,102 @@
+"""The two endpoints that an agent may call."""
+
+import time
+from functools import partial
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from plugward.host import Decision, Withheld
+from plugward.server._endpoint import Endpoint, Visit
+
+_LOOK_UP_EVERY = 0.5  # seconds of waiting between looks at the client, and at a shutdown
+
+
+class CheckRequest(Struct, forbid_unknown_fields=True):
+    session_key: str
+    tool: str
+    params: dict[str, Any] = {}
+    call_id: str | None = None
+    principal: str | None = None
+    parent: str | None = None
+    wait: Annotated[
+        float, Meta(ge=0, le=300, description="Seconds to wait for a pending call's approval.")
+    ] = 0
+
+
+class CheckResponse(Decision, frozen=True, kw_only=True):
+    """A decision. If its outcome is `allow`, run the tool with its `params`, and then report."""
+
+    receipt: Annotated[str | None, Meta(description="For the report. Set only if allowed.")] = None
+
+
+class ReportRequest(Struct, forbid_unknown_fields=True):
+    receipt: Annotated[str, Meta(description="From the check, unchanged.")]
+    result: Any = None
+    error: str | None = None
+    ran: bool = True
+
+
+class ReportResponse(Struct):
+    """Hand on `result`. If `withheld` is set, there is none, and its reason takes the place."""
+
+    result: Any
+    withheld: Withheld | None = None
+
+
+async def check(visit: Visit, body: CheckRequest) -> CheckResponse:
+    """Judge a call.
+
+    The status is 200 for every outcome. The effects of an allowed call are already committed.
+    """
+    receipts = await visit.server.receipts()  # first, so that a failure here charges nothing
+    judge = partial(
+        visit.host.check,
+        body.session_key,
+        body.tool,
+        body.params,
+        call_id=body.call_id,
+        principal=body.principal,
+        parent=body.parent,
+    )
+    decision = await judge()
+    approval_id = decision.approval_id if decision.outcome == "pending" else None
+    if approval_id and await _closes_in_time(visit, approval_id, body.wait):
+        decision = await judge()
+    receipt = receipts.issue(decision) if decision.allowed else None
+    return CheckResponse(**msgspec.structs.asdict(decision), receipt=receipt)
+
+
+async def _closes_in_time(visit: Visit, approval_id: str, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0 and not visit.server.stopping():
+        approval = await visit.host.approvals.wait(approval_id, timeout=min(left, _LOOK_UP_EVERY))
+        if await visit.request.is_disconnected():
+            break  # a grant is good for one run, and nobody is left to make it
+        if approval.status != "pending":
+            return True
+    return False
+
+
+async def report(visit: Visit, body: ReportRequest) -> ReportResponse:
+    """Report what came of an allowed call.
+
+    This runs the after-hooks. Their effects commit once, however often a call is reported.
+    """
+    decision = (await visit.server.receipts()).redeem(body.receipt)
+    result = await visit.host.report(decision, result=body.result, error=body.error, ran=body.ran)
+    if isinstance(result, Withheld):
+        return ReportResponse(None, result)
+    try:
+        return ReportResponse(msgspec.Raw(msgspec.json.encode(result)))
+    except (TypeError, ValueError, RecursionError):
+        reason = "the tool ran, but its result is withheld: it cannot be written as JSON"
+        return ReportResponse(None, Withheld(reason, "invalid_value"))
+
+
+ENDPOINTS = (
+    Endpoint("POST", "/v1/check", check, role="agent"),
+    # A receipt holds the params in base64, and the result needs room beside it.
+    Endpoint("POST", "/v1/report", report, role="agent", body_allowance=3),
+)

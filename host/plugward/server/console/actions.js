@@ -1,0 +1,71 @@
+// A form for a session action, made from the JSON schema of its params.
+
+import { ApiError, post } from "./api.js";
+import { fill, h } from "./dom.js";
+import { statedName } from "./identity.js";
+import { parse, stringify } from "./json.js";
+import { jsonView } from "./text.js";
+import * as ui from "./widgets.js";
+
+export function actionForm(action, sessionKey, identity, onDone) {
+  const { plugin_id, name, description, schema } = action;
+  const output = h("div", { role: "status" });
+  // Params without named properties are typed as one JSON object.
+  const inputs = schema.properties
+    ? Object.entries(schema.properties).map(([key, shape]) =>
+        input(key, resolve(shape, schema), schema.required?.includes(key)),
+      )
+    : [input("params", { type: "object" }, false)];
+
+  function onsubmit(event) {
+    event.preventDefault();
+    ui.attempt(event.target, output, async () => {
+      const given = Object.fromEntries(inputs.flatMap(({ read }) => read()));
+      const params = schema.properties ? given : (given.params ?? {});
+      const by = statedName(identity);
+      const body = { session_key: sessionKey, plugin_id, name, params, by };
+      const { result } = await post("actions/run", body);
+      fill(output, h("p.notice.good", "Done."), result !== null && jsonView(result));
+      await onDone();
+    });
+  }
+
+  return h(
+    "form.action",
+    { onsubmit, "aria-label": `${plugin_id} ${name}` },
+    h("div", h("h3", ui.code(ui.guardName(plugin_id, name))), h("p.muted", description)),
+    inputs.map(({ element }) => element),
+    h("button", `Run ${name}`),
+    output,
+  );
+}
+
+/** Follow a reference, and see through "or null". */
+function resolve(shape, schema) {
+  const options = shape.anyOf?.filter(({ type }) => type !== "null");
+  const inner = options?.length === 1 ? options[0] : shape;
+  return { ...shape, ...inner, ...schema.$defs?.[inner.$ref?.split("/").pop()] };
+}
+
+/** A labelled control. `read` gives its `[key, value]`, or nothing if it may be and was left empty. */
+function input(key, shape, required) {
+  const choices = shape.enum ?? (shape.type === "boolean" ? [true, false] : null);
+  const isText = !choices && shape.type === "string";
+  const fallback = "default" in shape ? stringify(shape.default) : "";
+  const hint = isText ? "" : /integer|number/.test(shape.type) ? "a number" : "JSON";
+  const control = choices
+    ? ui.select(key, "", [["", fallback], ...choices.map((item) => [stringify(item), String(item)])])
+    : ui.textInput(key, "", fallback || hint);
+  control.required = Boolean(required);
+
+  function read() {
+    if (control.value === "") return [];
+    try {
+      return [[key, isText ? control.value : parse(control.value)]];
+    } catch {
+      throw new ApiError(null, `${key} must be ${hint}`);
+    }
+  }
+
+  return { element: ui.field(required ? key : `${key} (optional)`, control), read };
+}

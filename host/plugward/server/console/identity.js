@@ -1,0 +1,47 @@
+// Signing in, and the name that goes on record.
+
+import { get, token } from "./api.js";
+import { h } from "./dom.js";
+import * as ui from "./widgets.js";
+
+const NAME = "plugward.name";
+
+/** A shared token names nobody, so its holders state who they are. */
+export const statedName = (identity) => (!identity.name && localStorage.getItem(NAME)) || null;
+
+export function nameField(identity) {
+  if (identity.name) return h("p.muted", "Signed in as ", h("b", identity.name));
+  const oninput = ({ target }) => localStorage.setItem(NAME, target.value.trim());
+  const value = statedName(identity);
+  const input = h("input", { value, oninput, placeholder: "operator", maxlength: 200 });
+  return ui.field("Your name, for the record", input);
+}
+
+export function signInView(onSignedIn) {
+  const trouble = h("div");
+  const input = h("input", { type: "password", required: true, pattern: " *[!-~]+ *" });
+
+  function onsubmit(event) {
+    event.preventDefault();
+    ui.attempt(event.target, trouble, async () => {
+      token.set(input.value.trim());
+      try {
+        await get("identity");
+      } catch (error) {
+        token.forget();
+        throw error;
+      }
+      onSignedIn();
+    });
+  }
+
+  return h(
+    "form.panel.sign-in",
+    { onsubmit },
+    h("h1", "Sign in"),
+    h("p.muted", "Use the token that ", ui.code("plugward serve"), " printed, or the value of ", ui.code("PLUGWARD_OPERATOR_TOKEN"), "."),
+    ui.field("Operator token", input),
+    trouble,
+    h("button.primary", "Sign in"),
+  );
+}
