@@ -1,0 +1,238 @@
+"""What every adapter does around a tool: name the caller, check, wait, and report."""
+
+import inspect
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from typing import Any, Generic, TypeAlias, TypeVar
+
+import anyio
+import msgspec
+
+from plugward.host import Decision, Host, Operation, Withheld
+from plugward.sdk import MissingExtraError, PlugwardError, UsageError
+
+logger = logging.getLogger("plugward")
+
+ContextT = TypeVar("ContextT")
+
+DEFAULT_WAIT = 30.0
+MAX_WAIT = 86_400.0
+_REPORT_PATIENCE = 5.0  # seconds by which a report may hold up a cancellation
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Whose call it is. A `parent` that does not exist yet is created."""
+
+    session_key: str
+    principal: str | None = None
+    parent: str | None = None
+
+
+_Named: TypeAlias = Caller | str | None
+Resolver: TypeAlias = Callable[[ContextT], _Named | Awaitable[_Named]] | Caller | str
+"""From a framework's context to a `Caller` or a session key, or one of those for every call."""
+
+
+class Failed(Exception):
+    """The call must reach the model as a failed result, with this message."""
+
+    def __init__(self, message: str, code: str | None, decision: Decision | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        ids = (decision.id, decision.approval_id) if decision else (None, None)
+        named = zip(("code", "decision_id", "approval_id"), (code, *ids), strict=True)
+        self.details = {name: value for name, value in named if value}
+
+
+class Guard(Generic[ContextT]):
+    """`hint` tells the embedder how to name a session, when `resolver` finds none."""
+
+    def __init__(
+        self,
+        host: Host,
+        resolver: Resolver[ContextT],
+        hint: str,
+        *,
+        wait: float,
+        offer_tools: bool = False,
+    ) -> None:
+        if not isinstance(host, Host):
+            raise UsageError(f"an adapter needs a Host, not {type(host).__name__}")
+        if not (callable(resolver) or isinstance(resolver, Caller | str)):
+            raise UsageError("caller must be a function, a Caller or a session key")
+        if not isinstance(wait, int | float) or not 0 <= wait <= MAX_WAIT:
+            raise UsageError(f"wait must be seconds, from 0 to {MAX_WAIT:,.0f}, not {wait!r}")
+        self.host = host
+        self._resolver, self._hint = resolver, hint
+        self._wait, self._offer_tools = wait, offer_tools
+
+    @property
+    def offered(self) -> dict[str, Operation]:
+        """The plugins' tools. They are read for each use, because a reload changes them."""
+        return {tool.name: tool for tool in self.host.tools} if self._offer_tools else {}
+
+    async def identify(self, context: ContextT) -> Caller:
+        try:
+            named = self._resolver(context) if callable(self._resolver) else self._resolver
+            if inspect.isawaitable(named):
+                named = await named
+        except Exception as error:
+            logger.exception("the caller resolver failed")
+            raise not_run(f"the caller resolver raised {type(error).__name__}") from error
+        if isinstance(named, Caller):
+            return named
+        if isinstance(named, str) and named.strip():
+            return Caller(named)
+        logger.warning("refused a call that names no session: %s", self._hint)
+        raise not_run(f"it names no session ({self._hint})")
+
+    async def check(
+        self, caller: Caller, tool: str, params: Mapping[str, Any], call_id: str | None
+    ) -> Decision:
+        """An allowed or pending decision. A denial is raised as `Failed`.
+
+        With a `call_id`, an approval is bound to this one call. Give it only if the framework will
+        pause and then repeat the call under the same id.
+        """
+        sessions = self.host.sessions
+        try:
+            if caller.parent is not None and await sessions.get(caller.parent) is None:
+                await sessions.upsert(caller.parent)
+        except PlugwardError as error:
+            raise not_run(str(error), error.code) from error
+        decision = await self.host.check(
+            caller.session_key,
+            tool,
+            params,
+            call_id=call_id,
+            principal=caller.principal,
+            parent=caller.parent,
+        )
+        if decision.outcome == "deny":
+            raise Failed(f"The call was denied: {decision.reason}", decision.code, decision)
+        return decision
+
+    async def admit(
+        self, caller: Caller, tool: str, params: Mapping[str, Any], call_id: str | None = None
+    ) -> Decision:
+        """An allowed decision, for a run that cannot pause: an approval is awaited for a while.
+
+        Without a `call_id`, a grant that comes later is found by the model's retry.
+        """
+        give_up = time.monotonic() + self._wait
+        while not (decision := await self.check(caller, tool, params, call_id)):
+            if not await self._answered(decision, give_up - time.monotonic()):
+                raise _still_pending(decision)
+        return decision
+
+    async def _answered(self, decision: Decision, seconds: float) -> bool:
+        if seconds <= 0 or decision.approval_id is None:
+            return False
+        try:
+            approval = await self.host.approvals.wait(decision.approval_id, timeout=seconds)
+        except PlugwardError:
+            return False
+        return approval.status != "pending"
+
+    @asynccontextmanager
+    async def running(
+        self, decision: Decision, pauses: tuple[type[Exception], ...] = ()
+    ) -> AsyncIterator[None]:
+        """Report an exception from the tool, and let it pass unless it is withheld.
+
+        `pauses` are the exceptions by which the tool suspends itself, to be called again.
+        """
+        try:
+            yield
+        except pauses:
+            await self.abandon(decision, "the tool paused itself")
+            raise
+        except Exception as error:
+            await self.report(decision, error=error)
+            raise
+        except anyio.get_cancelled_exc_class():
+            await self.abandon(decision, "the call was cancelled")
+            raise
+
+    async def report(
+        self, decision: Decision, result: Any = None, error: BaseException | str | None = None
+    ) -> Any:
+        """What to hand on: `result` itself, or a replacement. A withheld one raises `Failed`."""
+        try:
+            vetted = await self.host.report(decision, result=result, error=error)
+        except PlugwardError as failure:
+            vetted = Withheld(f"the tool ran, but its result is withheld: {failure}", failure.code)
+        if isinstance(vetted, Withheld):
+            raise Failed(vetted.reason[:1].upper() + vetted.reason[1:], vetted.code, decision)
+        return vetted
+
+    async def abandon(self, decision: Decision, why: str, *, ran: bool = True) -> None:
+        """Report a call that has no result to hand on, even from a task that is being cancelled."""
+        with anyio.move_on_after(_REPORT_PATIENCE, shield=True):
+            try:
+                await self.host.report(decision, error=why, ran=ran)
+            except PlugwardError as error:
+                logger.error("decision %s: its outcome was not recorded: %s", decision.id, error)
+
+    async def run_offered(self, decision: Decision) -> Any:
+        """Run a plugin's tool, and report. Its failure is never the end of the agent's run."""
+        try:
+            async with self.running(decision):
+                result = msgspec.to_builtins(await self.host.run_tool(decision))
+        except Failed:
+            raise
+        except PlugwardError as error:
+            raise Failed(f"The tool failed: {error}", error.code, decision) from error
+        except Exception as error:
+            logger.exception("decision %s: the plugin's tool failed", decision.id)
+            message = f"The tool failed with {type(error).__name__}"
+            raise Failed(message, "plugin_error", decision) from error
+        return await self.report(decision, result)
+
+
+def not_run(why: str, code: str = "no_session") -> Failed:
+    """The refusal of a call that never reached the gate."""
+    return Failed(f"The call was denied: {why}", code)
+
+
+def _still_pending(decision: Decision) -> Failed:
+    if decision.call_id:
+        advice = "The run was resumed before it was answered."
+    else:
+        advice = (
+            f"Ask an operator to run `plugward approvals allow {decision.approval_id}`,"
+            " and then make exactly the same call again."
+        )
+    return Failed(
+        f"The call has not run; it is {decision.reason}. {advice}", decision.code, decision
+    )
+
+
+def pause_details(decision: Decision) -> dict[str, Any]:
+    """What the embedder finds in the framework's pause, under the key `plugward`."""
+    fields = ("approval_id", "session_key", "tool", "params", "reason")
+    return {"plugward": {name: getattr(decision, name) for name in fields}}
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=str).decode()
+
+
+def are_blocks(value: object) -> bool:
+    """Whether it is a list of content blocks, as MCP and LangChain both write them."""
+    return isinstance(value, list) and all(isinstance(b, dict) and "type" in b for b in value)
+
+
+@contextmanager
+def needs_extra(extra: str, feature: str, *packages: str) -> Iterator[None]:
+    """Around a framework's imports. Any other import error keeps its own message."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in packages:
+            raise
+        raise MissingExtraError.of(extra, feature) from error

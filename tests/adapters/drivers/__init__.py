@@ -1,0 +1,83 @@
+"""One driver for each adapter: the real framework, a scripted model, and the same three tools.
+
+A driver has `PAUSES`, and `run(host, tools, calls, session=KEY, **options)`, in which the model
+makes `calls` in one turn and then stops. One that pauses has `resume(host, tools, saved)`, which
+gives the framework's own approval to all that it asks about.
+"""
+
+import importlib
+import importlib.util
+import os
+from dataclasses import dataclass, field
+
+import pytest
+
+OFFLINE = {
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "LANGSMITH_TRACING": "false",
+    "LANGCHAIN_TRACING_V2": "false",
+    "FASTMCP_CHECK_FOR_UPDATES": "off",
+    "FASTMCP_SHOW_SERVER_BANNER": "false",
+    "PYDANTIC_AI_NO_BANNER": "1",
+}
+PACKAGES = {
+    "pydantic_ai": "pydantic_ai",
+    "langchain": "langchain",
+    "openai_agents": "agents",
+    "adk": "google.adk",
+    "fastmcp": "fastmcp",
+    "mcp_proxy": "mcp",
+    "claude_code": "plugward",
+}
+SECRET = "the code is 4711"
+
+
+def require(package):
+    try:
+        found = importlib.util.find_spec(package)
+    except ModuleNotFoundError:
+        found = None
+    if found is None:
+        stop = pytest.fail if os.environ.get("PLUGWARD_REQUIRE_ALL") == "1" else pytest.skip
+        stop(f"{package} is not installed")
+
+
+def load(name):
+    """Frameworks take seconds to import, so that waits until a test needs one."""
+    require(PACKAGES[name])
+    return importlib.import_module(f"{__name__}.{name}")
+
+
+def group(name):
+    return pytest.mark.xdist_group("mcp" if "mcp" in name else name)
+
+
+@dataclass
+class Run:
+    results: list[tuple[bool, str]] = field(default_factory=list)
+    """What the model was given for each call: whether it succeeded, and the text."""
+    saved: str | None = None
+    """If the run paused: all that another process needs to resume it."""
+    offered: list[str] = field(default_factory=list)
+
+
+class Tools:
+    def __init__(self):
+        self.paid = []
+
+    @property
+    def functions(self):
+        async def pay(amount: int) -> str:
+            """Pay an amount."""
+            self.paid.append(amount)
+            return f"paid {amount}"
+
+        async def read() -> str:
+            """Read a secret."""
+            return SECRET
+
+        async def crash() -> str:
+            """Fail."""
+            raise RuntimeError(SECRET)
+
+        return [pay, read, crash]

@@ -1,0 +1,67 @@
+import json
+from typing import Any
+
+from google.adk.agents import LlmAgent
+from google.adk.apps import App
+from google.adk.models import BaseLlm, LlmResponse
+from google.adk.runners import Runner
+from google.adk.sessions import InMemorySessionService, Session
+from google.genai.types import Content, FunctionCall, FunctionResponse, Part
+
+from plugward.adapters import Caller
+from plugward.adapters.adk import PlugwardPlugin
+from tests.adapters.drivers import Run
+from tests.support import KEY
+
+PAUSES = True
+CONFIRM = "adk_request_confirmation"
+
+
+class Scripted(BaseLlm):
+    model: str = "scripted"
+    calls: Any
+    seen: Any
+
+    async def generate_content_async(self, llm_request, stream=False):
+        self.seen.offered = list(llm_request.tools_dict)
+        last = llm_request.contents[-1].parts
+        if answers := [part.function_response.response for part in last if part.function_response]:
+            self.seen.results = [("error" not in a, json.dumps(a)) for a in answers]
+            parts = [Part(text="done")]
+        else:
+            parts = [Part(function_call=FunctionCall(name=n, args=a)) for n, a in self.calls]
+        yield LlmResponse(content=Content(role="model", parts=parts))
+
+
+async def converse(agent, plugins, seen, saved=None, confirmed=True):
+    """Start a run, or answer the confirmations of a saved one."""
+    sessions, where = InMemorySessionService(), {"user_id": "ann", "session_id": "s:1"}
+    session = await sessions.create_session(app_name="shop", **where)
+    parts = [Part(text="go")]
+    if saved:
+        events = Session.model_validate_json(saved).events
+        for event in events:
+            await sessions.append_event(session, event)
+        asked = [call for e in events for call in e.get_function_calls() if call.name == CONFIRM]
+        answer = FunctionResponse(id=asked[-1].id, name=CONFIRM, response={"confirmed": confirmed})
+        parts = [Part(function_response=answer)]
+    app = App(name="shop", root_agent=agent, plugins=plugins)
+    async with Runner(app=app, session_service=sessions) as runner:
+        message = Content(role="user", parts=parts)
+        events = [event async for event in runner.run_async(new_message=message, **where)]
+    if any(call.name == CONFIRM for event in events for call in event.get_function_calls()):
+        seen.saved = (await sessions.get_session(app_name="shop", **where)).model_dump_json()
+    return seen
+
+
+async def run(host, tools, calls, session=KEY, offer_tools=False, saved=None, **options):
+    # ADK always has a session, so only a resolver can lack one.
+    options.setdefault("caller", lambda context: session and Caller(session, context.user_id))
+    plugin, seen = PlugwardPlugin(host, **options), Run()
+    functions = [*tools.functions, plugin.toolset] if offer_tools else tools.functions
+    agent = LlmAgent(name="clerk", model=Scripted(calls=calls, seen=seen), tools=functions)
+    return await converse(agent, [plugin], seen, saved)
+
+
+async def resume(host, tools, saved):
+    return await run(host, tools, [], saved=saved, wait=0)
