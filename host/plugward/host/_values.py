@@ -26,10 +26,14 @@ STATE = Limits(size=262_144, depth=32, nodes=4096, keys=512, characters=65_536)
 PARAMS = Limits(size=16 * 2**20, depth=64)
 
 
-def encode(
-    value: object, limits: Limits, what: str, decoder: msgspec.json.Decoder[Any] = ANY
-) -> bytes:
-    """Encode `value` as JSON that `decoder` can read back, or say what is wrong with it.
+def encode(value: object, limits: Limits, what: str) -> bytes:
+    return round_trip(value, limits, what, ANY)[0]
+
+
+def round_trip(
+    value: object, limits: Limits, what: str, decoder: msgspec.json.Decoder[Any]
+) -> tuple[bytes, Any]:
+    """Return `value` as JSON and as `decoder` reads that back, or say what is wrong with it.
 
     msgspec quietly turns NaN into null and integer keys into strings. A round trip shows that far
     faster than a walk in Python, so the walk runs only when something looks wrong.
@@ -47,17 +51,16 @@ def encode(
     same = copy == value
     if not same or _may_exceed(data, limits):
         _Walk(limits, what, typed).visit(value)
-    return data if same else _encode(copy)
+    return data if same else _encode(copy), copy
 
 
 def _may_exceed(data: bytes, limits: Limits) -> bool:
     containers = data.count(b"[") + data.count(b"{")
-    commas = data.count(b",")
-    return (
-        containers > limits.depth
-        or containers + commas >= min(limits.nodes, limits.keys)
-        or len(data) > limits.characters
-    )
+    if containers > limits.depth or len(data) > limits.characters:
+        return True
+    # Each key or node after a container's first takes a comma and at least one more byte.
+    most = limits.keys if limits.keys < limits.nodes else limits.nodes
+    return len(data) >= 2 * most and containers + data.count(b",") >= most
 
 
 class _Walk:

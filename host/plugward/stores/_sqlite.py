@@ -27,6 +27,8 @@ _LAST_POSITION = 2**63 - 1
 _RECORDS = "SELECT key, revision, value FROM records"
 _LOG = "SELECT position, id, body FROM log"
 _LISTED = "(SELECT value FROM json_each(?))"
+_READ_ONE = f"{_RECORDS} WHERE key = ?"
+_READ_MANY = f"{_RECORDS} WHERE key IN {_LISTED}"
 _CHANGED = """
     SELECT expected.key FROM json_each(?) AS expected LEFT JOIN records USING (key)
     WHERE coalesce(records.revision, 0) != expected.value
@@ -155,8 +157,8 @@ class _Connections:
 
 def _read_query(keys: Collection[str]) -> tuple[str, tuple[str, ...]]:
     if len(keys) == 1:
-        return f"{_RECORDS} WHERE key = ?", tuple(keys)
-    return f"{_RECORDS} WHERE key IN {_LISTED}", (_json(list(keys)),)
+        return _READ_ONE, tuple(keys)
+    return _READ_MANY, (_json(list(keys)),)
 
 
 def _records(rows: list[Any]) -> dict[str, Record]:

@@ -41,10 +41,19 @@ class Declared:
 
     def encode(self, value: object) -> Value | None:
         """Validate a value for storing. `UNSET` gives `None`."""
+        return self.round_trip(value)[0]
+
+    def round_trip(self, value: object) -> tuple[Value | None, Any]:
+        """`encode`, together with what a later read would give."""
         if value is UNSET:
-            return None
-        data = _values.encode(value, _values.STATE, f"the state {self.name}", self.decoder)
-        return Value(self.version, Raw(data))
+            return None, self.value_of(None)
+        data, copy = _values.round_trip(
+            value, _values.STATE, f"the state {self.name}", self.decoder
+        )
+        return Value(self.version, Raw(data)), copy
+
+    def value_of(self, stored: Value | None) -> Any:
+        return None if stored is None else self.decode(stored)
 
     def decode(self, stored: Value) -> Any:
         """A private copy in the current shape. Nothing is written back until the next write."""
@@ -118,6 +127,3 @@ class Keyed(Declared):
 
     def store_key(self, key: str, *, blank: bool = False) -> str:
         return self.prefix + _values.check_name(key, f"a key of {self.name}", blank=blank)
-
-    def value_of(self, stored: Value | None) -> Any:
-        return None if stored is None else self.decode(stored)

@@ -55,13 +55,13 @@ class ExtensionHandle:
         refuse_if_tracked("update")
         runtime, extension = self._runtime, self._extension()
 
-        async def work(draft: Draft) -> Value | None:
+        async def work(draft: Draft) -> Any:
             family = await Family.load(runtime, draft, key)
-            value = extension.encode(fn(extension.value_of(family.stored(extension))))
+            value, copy = extension.round_trip(fn(extension.value_of(family.stored(extension))))
             family.put(extension, value, runtime.now(), edited="a plugin")
-            return value
+            return copy
 
-        return extension.value_of(await runtime.engine.write(work, (session_record(key),)))
+        return await runtime.engine.write(work, (session_record(key),))
 
     def becomes(self, value: Any) -> Effect:
         return Effect(self, None, value)
@@ -99,12 +99,12 @@ class KeyedHandle:
         refuse_if_tracked("update")
         state, store_key = self._declared, self._declared.store_key(key)
 
-        async def work(draft: Draft) -> Value | None:
-            value = state.encode(fn(state.value_of(await draft.get(store_key, Value))))
+        async def work(draft: Draft) -> Any:
+            value, copy = state.round_trip(fn(state.value_of(await draft.get(store_key, Value))))
             await keyed.put(draft, state, key, value, edited=True)
-            return value
+            return copy
 
-        return state.value_of(await self._runtime.engine.write(work, (store_key,)))
+        return await self._runtime.engine.write(work, (store_key,))
 
     async def scan(
         self, prefix: str = "", *, after: str | None = None, limit: int = 100

@@ -1,7 +1,7 @@
 """Applying queued jobs, in order, to one snapshot."""
 
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,21 +37,24 @@ class Job:
 class Snapshot:
     """The store as the next job should see it: as read, plus the writes of the jobs before."""
 
-    def __init__(self, source: Source, revision: int) -> None:
-        self._source = source
-        self._records: dict[str, Record | None] = {}
+    def __init__(self, source: Source, recent: Mapping[str, Record | None], revision: int) -> None:
+        self._source, self._recent = source, recent
+        self.records: dict[str, Record | None] = {}
         self.batch = Batch(revision=revision)
         self.events: list[Event] = []
-        self.steps = 0
+        self.needs_checking = False
+        """Whether the reads may be stale or of several moments, so that even a batch with nothing
+        to write has to go to the store."""
 
-    async def read(self, keys: Collection[str], deadline: float) -> dict[str, Record]:
-        if missing := [key for key in keys if key not in self._records]:
-            found = await self._source.read(missing, deadline)
-            self.steps += 1
-            for key in missing:
-                record = self._records[key] = found.get(key)
+    async def read(self, keys: Collection[str], deadline: float) -> Mapping[str, Record | None]:
+        if unseen := [key for key in keys if key not in self.records]:
+            unknown = [key for key in unseen if key not in self._recent]
+            found = await self._source.read(unknown, deadline) if unknown else {}
+            self.needs_checking |= bool(self.batch.expect) or len(unknown) < len(unseen)
+            for key in unseen:
+                record = self.records[key] = found.get(key) or self._recent.get(key)
                 self.batch.expect[key] = record.revision if record else ABSENT
-        return {key: record for key in keys if (record := self._records[key])}
+        return self.records
 
     async def apply(self, jobs: list[Job]) -> None:
         """Run each job. One that fails keeps its error and leaves no writes behind."""
@@ -65,7 +68,8 @@ class Snapshot:
                 continue
             job.draft = draft = Draft(self, job.deadline)
             try:
-                await draft.load(job.keys)
+                for key in job.keys:
+                    draft.saw(key, self.records[key])
                 job.value, job.error = await job.work(draft), None
             except BaseException as error:  # even SystemExit belongs to the job's caller
                 job.error = error
@@ -78,9 +82,10 @@ class Snapshot:
     def _absorb(self, draft: Draft) -> None:
         batch = self.batch
         for key, value in draft.writes.items():
-            self._records[key] = None if value is None else Record(batch.revision, value)
-        batch.writes.update(draft.writes)
+            self.records[key] = None if value is None else Record(batch.revision, value)
+            batch.writes[key] = value
         batch.log += draft.log
         batch.signal |= draft.signal
-        batch.trim_log = max(batch.trim_log, draft.trim_log)
+        if draft.trim_log > batch.trim_log:
+            batch.trim_log = draft.trim_log
         self.events += draft.events

@@ -1,6 +1,6 @@
 """One attempt at a piece of work: what it read, and what it wants to write."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Protocol, TypeVar
 
 from plugward.host._storage import layout
@@ -11,7 +11,8 @@ T = TypeVar("T")
 
 
 class Source(Protocol):
-    async def read(self, keys: Collection[str], deadline: float) -> dict[str, Record]: ...
+    async def read(self, keys: Collection[str], deadline: float) -> Mapping[str, Record | None]:
+        """Whichever of the keys exist, and perhaps others."""
 
 
 class Draft:

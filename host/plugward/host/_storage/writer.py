@@ -5,7 +5,7 @@ import logging
 import random
 import secrets
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Awaitable, Callable, Collection
 from typing import TypeVar
 
@@ -15,6 +15,7 @@ from plugward._concurrency import Bell, Promise, Task, new_promise
 from plugward.host._storage.batch import Job, Snapshot
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.reader import Reader, not_running, store_error
+from plugward.host._storage.recent import Recent
 from plugward.sdk import StoreError
 from plugward.sdk.events import Event
 from plugward.stores import Conflict
@@ -54,7 +55,8 @@ class Writer:
         self._queue: deque[Job] = deque()
         self._in_flight: list[Job] = []
         self._buffer: list[tuple[str, bytes]] = []
-        self._wanted_keys: Counter[str] = Counter()
+        self._last_job_on: dict[str, Job] = {}
+        self._recent = Recent()
         # A random start keeps revisions from repeating across hosts, with no shared counter.
         self._revisions = itertools.count(1 + secrets.randbits(62))
         self._conflicts_in_a_row = 0
@@ -77,7 +79,7 @@ class Writer:
         return len(self._buffer)
 
     def is_writing(self, keys: Collection[str]) -> bool:
-        return any(key in self._wanted_keys for key in keys)
+        return not self._last_job_on.keys().isdisjoint(keys)
 
     async def submit(
         self, work: Callable[[Draft], Awaitable[T]], keys: Collection[str], deadline: float
@@ -133,19 +135,18 @@ class Writer:
         self, work: Callable[[Draft], Awaitable[T]], keys: Collection[str], deadline: float
     ) -> T:
         promise: Promise[T] = new_promise()
-        self._queue.append(Job(work, keys, deadline, promise))
+        job = Job(work, keys, deadline, promise)
+        self._queue.append(job)
         self._work.ring()
         self._clock.ring()
-        wanted = self._wanted_keys
         for key in keys:
-            wanted[key] += 1
+            self._last_job_on[key] = job
         try:
             return await promise.wait()
         finally:
             for key in keys:
-                wanted[key] -= 1
-                if not wanted[key]:
-                    wanted.pop(key)
+                if self._last_job_on.get(key) is job:
+                    del self._last_job_on[key]
 
     async def _wait_for_room(self, deadline: float) -> bool:
         ended = self._batch_ended = self._batch_ended or anyio.Event()
@@ -188,12 +189,17 @@ class Writer:
             return
 
     async def _commit(self, jobs: list[Job]) -> None:
-        snapshot = Snapshot(self._reader, next(self._revisions))
+        snapshot = Snapshot(self._reader, self._recent.records, next(self._revisions))
         batch, flushing = snapshot.batch, len(self._buffer)
         batch.log += self._buffer
         await snapshot.apply(jobs)
-        if batch.writes or batch.log or batch.trim_log or snapshot.steps > 1:
-            await self._reader.store.commit(batch)
+        if batch.writes or batch.log or batch.trim_log or snapshot.needs_checking:
+            try:
+                await self._reader.store.commit(batch)
+            except Exception:
+                self._recent.forget()
+                raise
+            self._recent.committed(snapshot.records, batch.expect)
             self.commits += 1
         del self._buffer[:flushing]
         for job in jobs:

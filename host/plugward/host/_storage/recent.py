@@ -1,0 +1,38 @@
+"""The writer's memory of the records that it last committed."""
+
+from plugward.stores import Record
+
+_MAX_BYTES = 8 * 2**20
+_OVERHEAD = 256  # bytes of Python objects for each record, roughly
+_DISTRUST = 256  # commits
+
+
+class Recent:
+    """Spares a batch its read. Each revision is still checked, so staleness only costs a retry."""
+
+    def __init__(self) -> None:
+        self.records: dict[str, Record | None] = {}
+        self._bytes = 0
+        self._distrust = 0
+
+    def committed(self, records: dict[str, Record | None], read: dict[str, int]) -> None:
+        if self._distrust:
+            self._distrust -= 1
+            return
+        known = self.records
+        for key, record in records.items():
+            if key in known:
+                old = known[key]
+                self._bytes -= len(old.value) if old else 0
+            elif key in read:
+                self._bytes += _OVERHEAD + len(key)
+            else:
+                continue  # what is written without being read is seldom read soon after
+            self._bytes += len(record.value) if record else 0
+            known[key] = record
+        if self._bytes > _MAX_BYTES:
+            self.records, self._bytes = {}, 0
+
+    def forget(self) -> None:
+        """Another process writes here too, or a commit failed. Read afresh for a while."""
+        self.records, self._bytes, self._distrust = {}, 0, _DISTRUST
