@@ -248,7 +248,11 @@ class Settings(Struct):
 
 @pytest.mark.parametrize(
     ("given", "message"),
-    [({"limt": 1}, "did you mean 'limit'"), ({"limit": "1"}, "Expected `int`, got `str`")],
+    [
+        ({"folder": " "}, "blank"),
+        ({"limt": 1}, "did you mean 'limit'"),
+        ({"limit": "1"}, "Expected `int`, got `str`"),
+    ],
 )
 async def test_bad_settings_name_the_key(given, message):
     quiet = plugin("plug", settings=Settings)(lambda api: None)

@@ -19,6 +19,8 @@ def fit(data: object, type: Any, what: str, *, folder: Path | None = None) -> An
     def to_path(wanted: Any, text: object) -> Path:
         if wanted is not Path or not isinstance(text, str | Path):
             raise TypeError(f"Expected `{wanted.__name__}`")
+        if isinstance(text, str) and not text.strip():
+            raise ValueError("the path is blank")
         return (folder or Path.cwd()) / Path(text).expanduser()
 
     refuse_unknown_keys(data, type, what)
