@@ -1,20 +1,28 @@
 """`host.sessions`."""
 
 import builtins
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
 from msgspec import UNSET, Raw
 
-from plugward.host import _values
 from plugward.host._approvals import ledger
 from plugward.host._runtime import Runtime
-from plugward.host._sessions import cleanup, injections, transcripts
+from plugward.host._sessions import cleanup, injections, restore, sources, transcripts
 from plugward.host._sessions.cleanup import CleanupResult
-from plugward.host._sessions.entry import SessionEntry
+from plugward.host._sessions.copies import SessionCopy
+from plugward.host._sessions.entry import (
+    MAX_FIELDS,
+    SessionEntry,
+    check_field,
+    check_field_name,
+    check_session_id,
+)
 from plugward.host._sessions.injections import Injection
+from plugward.host._sessions.restore import Restored
+from plugward.host._sessions.sources import SourceEvent
 from plugward.host._shapes import refuse_unknown_keys
 from plugward.host._state.declared import Extension
 from plugward.host._state.family import Family, new_session_id, session_record, unknown_session
@@ -26,10 +34,6 @@ from plugward.host._values import check_name
 from plugward.sdk import CleanupContext, Message, NotFoundError, StoreError, UsageError
 from plugward.sdk.events import SessionDeleted, SessionReset
 from plugward.sdk.text import did_you_mean
-
-_MANAGED_FIELDS = frozenset(
-    ("sessionId", "updatedAt", "pluginExtensions", "pluginExtensionSlotKeys")
-)
 
 
 class Sessions:
@@ -52,8 +56,7 @@ class Sessions:
         """
         runtime = self._runtime
         kind = None if kind is None else check_name(kind, "the kind")
-        if session_id is not None and len(check_name(session_id, "session_id").encode()) > 128:
-            raise UsageError("session_id is over the limit of 128 bytes", code="over_limit")
+        session_id = None if session_id is None else check_session_id(session_id)
         changes = {name: _field(name, value) for name, value in (fields or {}).items()}
 
         async def work(draft: Draft) -> SessionEntry:
@@ -99,6 +102,7 @@ class Sessions:
             previous, session.session_id = session.session_id, new_session_id()
             session.edited, session.updated_at = None, self._runtime.now()
             draft.put(layout.SESSIONS + key, session)
+            draft.delete(layout.source_root(session))  # an importer's notes on the old state
             draft.events.append(SessionReset(key, session.session_id, previous))
 
         return await self._end(key, CleanupContext("reset", key), renew)
@@ -109,6 +113,7 @@ class Sessions:
         def remove(draft: Draft, session: Session) -> None:
             draft.delete(layout.SESSIONS + key)
             purge.schedule(draft, layout.transcript_root(session))
+            purge.schedule(draft, layout.source_root(session))
             draft.events.append(SessionDeleted(key, session.session_id))
 
         return await self._end(key, CleanupContext("delete", key), remove)
@@ -153,6 +158,32 @@ class Sessions:
         """Take what is queued for the next turn, oldest first. Each goes to exactly one caller."""
         return await injections.drain(self._runtime, key)
 
+    # Moving sessions in and out. `plugward.openclaw` is built on these four.
+
+    async def dump(self, key: str) -> SessionCopy:
+        """The whole session but its transcript, whether or not its plugins are loaded."""
+        return await restore.dump(self._runtime, key)
+
+    async def restore(
+        self, copy: SessionCopy, *, revive: bool = False, dry_run: bool = False
+    ) -> Restored:
+        """Create the session, or take over what changed in the copy since it was last restored.
+
+        Whatever was changed here meanwhile stays, and is named in the result. So does a delete,
+        unless `revive` is set. State is stored as it is, without a check against its plugin's type.
+        """
+        return await restore.restore(self._runtime, copy, revive, dry_run)
+
+    async def append_events(
+        self, key: str, events: Sequence[SourceEvent], *, dry_run: bool = False
+    ) -> builtins.list[bool]:
+        """Add up to 1,000 events in one commit, and say of each whether it was new."""
+        return await sources.append(self._runtime, key, events, dry_run)
+
+    async def events(self, key: str) -> AsyncIterator[SourceEvent]:
+        """The whole transcript as it is now, with imported events that are not messages."""
+        return await sources.read(self._runtime, key)
+
     async def _end(
         self, key: str, why: CleanupContext, finish: Callable[[Draft, Session], None]
     ) -> CleanupResult:
@@ -183,15 +214,13 @@ class Sessions:
 
 
 def _field(name: str, value: object) -> Raw | None:
-    if check_name(name, "a field's name") in _MANAGED_FIELDS:
-        raise UsageError(f"the field {name!r} is managed by the host")
-    if value is UNSET:
-        return None
-    return Raw(_values.encode(value, _values.STATE, f"the field {name!r}"))
+    check_field_name(name)
+    return None if value is UNSET else check_field(name, value)
 
 
 def _merged(fields: dict[str, Raw], changes: dict[str, Raw | None]) -> dict[str, Raw]:
     merged = {name: json for name, json in {**fields, **changes}.items() if json is not None}
-    if len(layout.encode(merged)) > (limit := 4 * _values.STATE.size):
-        raise UsageError(f"a session's fields are limited to {limit:,} bytes", code="over_limit")
+    if len(layout.encode(merged)) > MAX_FIELDS:
+        message = f"a session's fields are limited to {MAX_FIELDS:,} bytes"
+        raise UsageError(message, code="over_limit")
     return merged

@@ -3,10 +3,20 @@
 from datetime import datetime
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
+from plugward.host import _values
 from plugward.host._storage import layout
 from plugward.host._storage.layout import Session
+from plugward.host._values import check_name
+from plugward.sdk import UsageError
+
+MAX_FIELDS = 4 * _values.STATE.size
+"""In bytes, for all the fields of a session."""
+
+_MANAGED_FIELDS = frozenset(
+    ("sessionId", "updatedAt", "pluginExtensions", "pluginExtensionSlotKeys")
+)
 
 
 class SessionEntry(Struct, frozen=True, kw_only=True):
@@ -56,3 +66,20 @@ class SessionEntry(Struct, frozen=True, kw_only=True):
             **self.slots,
             **{name: value for name, value in optional.items() if value},
         }
+
+
+def check_session_id(session_id: object) -> str:
+    checked = check_name(session_id, "session_id")
+    if len(checked.encode()) > 128:
+        raise UsageError("session_id is over the limit of 128 bytes", code="over_limit")
+    return checked
+
+
+def check_field(name: str, value: object) -> Raw:
+    return Raw(_values.encode(value, _values.STATE, f"the field {check_field_name(name)!r}"))
+
+
+def check_field_name(name: str) -> str:
+    if check_name(name, "a field's name") in _MANAGED_FIELDS:
+        raise UsageError(f"the field {name!r} is managed by the host")
+    return name

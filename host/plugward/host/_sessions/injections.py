@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 from msgspec import Struct
 
 from plugward.host import _values
-from plugward.host._runtime import Runtime
+from plugward.host._runtime import Runtime, as_utc
 from plugward.host._state.family import session_record, unknown_session
 from plugward.host._storage import layout
 from plugward.host._storage.draft import Draft
@@ -42,6 +42,26 @@ def prepare(
     placement: Placement,
     metadata: Mapping[str, Any] | None,
 ) -> Injection:
+    now, expires_at = runtime.now(), None
+    if expires_in is not None:
+        expires_at = now + timedelta(seconds=check_seconds(expires_in, "expires_in"))
+    return checked(
+        Injection(
+            id=runtime.new_id(now),
+            plugin_id=plugin_id,
+            text=text,
+            placement=placement,
+            created_at=now,
+            expires_at=expires_at,
+            idempotency_key=idempotency_key,
+            metadata=None if metadata is None else dict(metadata),
+        )
+    )
+
+
+def checked(injection: Injection) -> Injection:
+    """Validate and copy an injection."""
+    text, placement, metadata = injection.text, injection.placement, injection.metadata
     if not isinstance(text, str) or not text.strip():
         raise UsageError("an injection needs text")
     if len(text) > MAX_CHARACTERS:
@@ -49,23 +69,26 @@ def prepare(
         raise UsageError(message, code="over_limit")
     if placement not in get_args(Placement):
         raise UsageError(f"placement must be 'prepend' or 'append', not {placement!r}")
-    if idempotency_key is not None:
-        check_name(idempotency_key, "the idempotency key")
-    now, expires_at, copy = runtime.now(), None, None
-    if expires_in is not None:
-        expires_at = now + timedelta(seconds=check_seconds(expires_in, "expires_in"))
+    if injection.idempotency_key is not None:
+        check_name(injection.idempotency_key, "the idempotency key")
     if metadata is not None:
-        copy = _values.ANY.decode(_values.encode(dict(metadata), _values.STATE, "the metadata"))
+        metadata = _values.ANY.decode(_values.encode(metadata, _values.STATE, "the metadata"))
     return Injection(
-        id=runtime.new_id(now),
-        plugin_id=plugin_id,
+        id=check_name(injection.id, "an injection's id"),
+        plugin_id=check_name(injection.plugin_id, "a plugin id"),
         text=well_formed(text.strip()),
         placement=placement,
-        created_at=now,
-        expires_at=expires_at,
-        idempotency_key=idempotency_key,
-        metadata=copy,
+        created_at=as_utc(injection.created_at, "created_at"),
+        expires_at=injection.expires_at and as_utc(injection.expires_at, "expires_at"),
+        idempotency_key=injection.idempotency_key,
+        metadata=metadata,
     )
+
+
+def check_room(queue: list[Injection], plugin_id: str, where: str) -> None:
+    if sum(injection.plugin_id == plugin_id for injection in queue) >= MAX_QUEUED:
+        message = f"{plugin_id} already has {MAX_QUEUED} injections queued for {where}"
+        raise UsageError(message, code="over_limit")
 
 
 async def enqueue(runtime: Runtime, key: str, new: Injection) -> str:
@@ -77,9 +100,7 @@ async def enqueue(runtime: Runtime, key: str, new: Injection) -> str:
         for injection in own:
             if new.idempotency_key and injection.idempotency_key == new.idempotency_key:
                 return injection.id
-        if len(own) >= MAX_QUEUED:
-            message = f"{new.plugin_id} already has {MAX_QUEUED} injections queued for {key!r}"
-            raise UsageError(message, code="over_limit")
+        check_room(queue, new.plugin_id, repr(key))
         draft.put(layout.INJECTIONS + key, [*queue, new])
         return new.id
 

@@ -43,11 +43,19 @@ def prepare(
 async def append(draft: Draft, key: str, session: Session, message: Message) -> Message:
     root = layout.transcript_root(session)
     head = await draft.get(root, TranscriptHead) or TranscriptHead()
-    if head.session_id != session.session_id:
-        head.session_id, head.earlier = session.session_id, head.count
-    head.count += 1
-    message = msgspec.structs.replace(message, seq=head.count, session_id=session.session_id)
+    message = place(draft, key, session, head, message, session.session_id)
     draft.put(root, head)
+    return message
+
+
+def place(
+    draft: Draft, key: str, session: Session, head: TranscriptHead, message: Message, id: str
+) -> Message:
+    """Store a message under the session id `id`, and advance `head`, which the caller stores."""
+    if id == session.session_id != head.session_id:
+        head.session_id, head.earlier = id, head.count
+    head.count += 1
+    message = msgspec.structs.replace(message, seq=head.count, session_id=id)
     draft.put(layout.message_key(session, head.count), message)
     draft.events.append(MessageAppended(key, message))
     return message
@@ -67,8 +75,14 @@ async def read(
         if head is None or head.session_id != session.session_id:
             return []
         after = max(after, head.earlier)
-    records = await reader.collect(root, layout.message_key(session, after), limit)
-    return [layout.decode(name, record.value, Message) for name, record in records.items()]
+    found: list[Message] = []
+    while True:  # an import may have put messages of an earlier session id among the current ones
+        records = await reader.collect(root, layout.message_key(session, after), limit)
+        page = [layout.decode(name, record.value, Message) for name, record in records.items()]
+        found += (m for m in page if earlier or m.session_id == session.session_id)
+        if limit is None or len(page) < limit or len(found) >= limit:
+            return found[:limit]
+        after = page[-1].seq
 
 
 async def scan_sessions(
