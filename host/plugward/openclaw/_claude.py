@@ -1,0 +1,124 @@
+"""Claude Code's records, rewritten as OpenClaw's events.
+
+Claude Code gives the role `user` to whatever it feeds the model: tool output, slash commands,
+reminders, summaries and the prompts of subagents. Here each gets its true role or provenance.
+"""
+
+import re
+from typing import Any
+
+from plugward.openclaw._events import Unreadable, is_tool_output
+from plugward.openclaw._json import Object, as_list, as_object, as_text
+
+_OUTPUT = re.compile(r"<(?:local-command|bash)-std(?:out|err)>")
+_WRAPPER = re.compile(
+    r"<(?:command-(?:name|message|args|contents)|local-command-caveat|bash-input"
+    r"|task-notification|teammate-message|[a-z-]{1,40}-hook)[ >]"
+    r"|\A\s*(?:Caveat: The messages below|\[Request interrupted by user"
+    r"|This session is being continued from a previous conversation)"
+)
+_CONTEXT_TAGS = r"(?:system-reminder|ide_[a-z_]{1,40})"
+_CONTEXT_START = re.compile(f"<{_CONTEXT_TAGS}>")
+_CONTEXT_END = re.compile(f"</?{_CONTEXT_TAGS}>")
+_MACHINE_FLAGS = ("isMeta", "isCompactSummary", "isVisibleInTranscriptOnly", "isSynthetic")
+
+
+def is_message(record: Object) -> bool:
+    return record.get("type") in ("user", "assistant")
+
+
+def events(record: Object) -> list[Object]:
+    """One event, or one for each result if the record holds the output of several tools."""
+    links = {"id": record.get("uuid"), "parentId": record.get("parentUuid")}
+    if record["type"] == "message":
+        raise Unreadable("the record is OpenClaw's, in a file of Claude Code's")
+    if not is_message(record):
+        dated = {"timestamp": record["timestamp"]} if "timestamp" in record else {}
+        name = f"claude-code.{record['type']}"
+        linked = links if links["id"] else {}
+        return [{"type": "custom", **linked, **dated, "customType": name, "data": record}]
+
+    body = as_object(record.get("message"))
+    content = body.get("content")
+    blocks = [block for block in as_list(content) if isinstance(block, dict)]
+    if not (isinstance(content, str) or blocks or content == []):
+        raise Unreadable("the message has no readable content")
+    rest = {k: v for k, v in record.items() if k not in ("uuid", "parentUuid", "message")}
+    event = {**rest, "type": "message", **links}
+    if isinstance(content, str):
+        blocks = [{"type": "text", "text": content}]
+    if record["type"] == "assistant":
+        said = [_tool_call(block) if block.get("type") == "tool_use" else block for block in blocks]
+        return [{**event, "message": {**body, "role": "assistant", "content": said}}]
+    if any(map(is_tool_output, blocks)):
+        return _tool_results(event, blocks)
+    return [{**event, "message": _user_message(record, body, blocks)}]
+
+
+def _tool_call(block: Object) -> Object:
+    rest = {name: value for name, value in block.items() if name != "input"}
+    return {**rest, "type": "toolCall", "arguments": block.get("input", {})}
+
+
+def _tool_results(event: Object, blocks: list[Object]) -> list[Object]:
+    bodies: list[Object] = [
+        {
+            "role": "toolResult",
+            "toolCallId": block.get("tool_use_id"),
+            "content": _as_blocks(block.get("content")),
+            "isError": block.get("is_error") is True,
+        }
+        for block in blocks
+        if is_tool_output(block)
+    ]
+    bodies[-1]["content"] += [block for block in blocks if not is_tool_output(block)]
+    results, parent_id = [], event["parentId"]
+    for number, body in enumerate(bodies, 1):
+        # The last keeps the record's id, since the next record names that as its parent.
+        id = event["id"] if number == len(bodies) or not event["id"] else f"{event['id']}-{number}"
+        results.append({**event, "id": id, "parentId": parent_id, "message": body})
+        parent_id = id
+    return results
+
+
+def _as_blocks(content: object) -> list[Any]:
+    items = content if isinstance(content, list) else [] if content is None else [content]
+    return [item if isinstance(item, dict) else {"type": "text", "text": item} for item in items]
+
+
+def _user_message(record: Object, body: Object, blocks: list[Object]) -> Object:
+    texts = [text for block in blocks if (text := as_text(block.get("text")))]
+    message = {**body, "role": "user", "content": blocks}
+    if "toolUseResult" in record or any(map(_OUTPUT.search, texts)):
+        return {**message, "role": "toolResult"}
+    if record.get("isSidechain"):
+        return {**message, "provenance": {"kind": "inter_session"}}
+
+    own, context = [], []
+    for block in blocks:
+        text, added = _without_context(as_text(block.get("text")) or "")
+        if added:
+            context.append(added)
+        if text or not added:
+            own.append({**block, "text": text} if added else block)
+    if (
+        any(record.get(flag) for flag in _MACHINE_FLAGS)
+        or as_object(record.get("origin")).get("kind") not in (None, "human")
+        or any(_WRAPPER.search(as_text(block.get("text")) or "") for block in own)
+        or (context and not own)
+    ):
+        return {**message, "provenance": {"kind": "internal_system"}}
+    return {**message, "content": own, "context": context} if context else message
+
+
+def _without_context(text: str) -> tuple[str, str]:
+    """Split what a person typed from what was wrapped into it.
+
+    The cut runs to the last closing tag, because the wrapped text may quote one.
+    """
+    if (start := _CONTEXT_START.search(text)) is None:
+        return text, ""
+    *_, last = _CONTEXT_END.finditer(text, start.start())
+    end = last.end() if last[0].startswith("</") else len(text)
+    typed = (text[: start.start()].strip(), text[end:].strip())
+    return "\n".join(filter(None, typed)), text[start.start() : end]
