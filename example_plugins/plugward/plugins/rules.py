@@ -116,7 +116,7 @@ def _refuse_if_hidden(this: _Compiled, earlier: Sequence[_Compiled]) -> None:
     """A denial below a broader `allow` would look like a guard, and be none."""
     for pattern in this.patterns:
         first = next((other for other in earlier if other.hides(pattern)), None)
-        if first and first.rule.action != this.rule.action and this.rule.action != "allow":
+        if first and first.rule.action != this.rule.action:
             raise ConfigError(
                 f"{this.name} can never apply to {pattern!r}, because {first.name} comes first"
                 " and takes every such call; put the narrower rule above the broader one",

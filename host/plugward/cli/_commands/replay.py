@@ -3,16 +3,14 @@
 import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from msgspec import Struct
 
 from plugward.cli import _output
 from plugward.cli._common import ConfigOption, JsonOption, StoreOption, host_for, synchronous
-
-if TYPE_CHECKING:
-    from plugward.host import Replayed
+from plugward.host import Replayed
 
 
 class _Summary(Struct):
@@ -22,7 +20,7 @@ class _Summary(Struct):
     unfaithful_sessions: int = 0
     unfaithful_changes: int = 0
 
-    def count(self, result: "Replayed") -> None:
+    def count(self, result: Replayed) -> None:
         self.replayed += not result.skipped
         self.changed += result.changed
         self.skipped += result.skipped
@@ -55,7 +53,7 @@ async def replay(
         await (_write_json if as_json else _write_table)(results, summary)
 
 
-async def _write_json(results: AsyncIterator["Replayed"], summary: _Summary) -> None:
+async def _write_json(results: AsyncIterator[Replayed], summary: _Summary) -> None:
     sys.stdout.write('{"results": ')
     with _output.progress("replaying") as advance, _output.JsonList() as output:
         async for result in results:
@@ -66,7 +64,7 @@ async def _write_json(results: AsyncIterator["Replayed"], summary: _Summary) -> 
     _output.line(f', "summary": {_output.brief(summary)}}}')
 
 
-async def _write_table(results: AsyncIterator["Replayed"], summary: _Summary) -> None:
+async def _write_table(results: AsyncIterator[Replayed], summary: _Summary) -> None:
     columns = ["decision", "time", "session", "tool", "was", "would be", "why"]
     with _output.progress("replaying") as advance, _output.Table(columns) as table:
         async for result in results:
@@ -93,7 +91,7 @@ async def _write_table(results: AsyncIterator["Replayed"], summary: _Summary) ->
         _output.line(f"Skipped, as they never reached a policy: {summary.skipped:,}.")
 
 
-def _why(result: "Replayed") -> str:
+def _why(result: Replayed) -> str:
     record = result.record
     if result.reason:
         return f"{result.plugin_id}/{result.policy_id}: {result.reason}"

@@ -20,10 +20,12 @@ REDACTED = "[redacted]"
 CUT = "[cut]"
 
 _MAX_TRACEBACK = 8000
-_MAX_KNOWN = 1000
+_MAX_LINE = 1000
+_MAX_KNOWN = 2000  # spellings of secrets to look for, in one record
 _SHORTEST_KNOWN = 4  # a shorter secret would match by chance all over
 _MARGIN = 512  # kept beyond a cut while masking, so that a secret that straddles it is still seen
 _LONGEST_SEARCHED = 8192  # how much of each string is searched for secrets that may recur
+_PLAIN = re.compile(r"[A-Za-z0-9_.~-]+")  # spelt alike however it is quoted
 _WORD = re.compile(r"[^\s;,=]{8,}")  # the token of `Bearer ...`, one cookie, one line of a key
 
 
@@ -78,13 +80,14 @@ class Scrubber:
         self._known: list[str] = []
         """Longest first, so that no part of a secret is left behind by a shorter one."""
         self._overwhelmed = False
+        self._nodes_left = 0
         self.redacted = self.cut = False
         if not self._clean:
             self._learn(values)
 
     def value(self, json: bytes | Raw) -> Any:
         """One of the `values`, ready to be encoded into the record."""
-        limit = self._redactor.max_bytes
+        limit = self._nodes_left = self._redactor.max_bytes  # no more nodes than that can fit
         if len(json) <= limit:
             return Raw(json) if self._clean else self._copy(msgspec.json.decode(json), limit, limit)
         self.cut = True
@@ -105,6 +108,10 @@ class Scrubber:
 
     def traceback(self, error: BaseException) -> str:
         text = self.text("".join(traceback.format_exception(error)))
+        # Line by line first, so that one long message does not push out the frames.
+        text = "\n".join(
+            line if len(line) <= _MAX_LINE else line[:_MAX_LINE] + CUT for line in text.split("\n")
+        )
         half = _MAX_TRACEBACK // 2
         return text if len(text) <= _MAX_TRACEBACK else f"{text[:half]}\n{CUT}\n{text[-half:]}"
 
@@ -129,6 +136,9 @@ class Scrubber:
         return Change(change.namespace, value, change.key and self.text(change.key), change.unset)
 
     def _copy(self, value: Any, longest: int, most: int, *, secret: bool = False) -> Any:
+        self._nodes_left -= 1
+        if self._nodes_left < 0:
+            return CUT
         if secret or (type(value) in (int, float) and str(value) in self._known):
             self.redacted = True
             return REDACTED
@@ -153,12 +163,12 @@ class Scrubber:
         for value in values:
             for secret in self._secrets_in(msgspec.json.decode(value)):
                 if len(secret) >= _SHORTEST_KNOWN:
-                    found.update((secret, *_WORD.findall(secret, 0, _LONGEST_SEARCHED)))
+                    words = (word[0] for word in islice(_WORD.finditer(secret), _MAX_KNOWN))
+                    found.update(*map(_spellings, {secret, *words}))
                 if len(found) > _MAX_KNOWN:
                     self._overwhelmed = True  # too many to look for, so no text can be trusted
                     return
-        spellings = {text for secret in found for text in _spellings(secret)}
-        self._known = sorted(spellings, key=len, reverse=True)
+        self._known = sorted(found, key=len, reverse=True)
 
     def _secrets_in(self, value: Any, *, secret: bool = False) -> Iterator[str]:
         if isinstance(value, dict):
@@ -169,7 +179,7 @@ class Scrubber:
                 yield from self._secrets_in(item, secret=secret or named)
         elif secret and not isinstance(value, bool | None):
             yield str(value)
-        elif isinstance(value, str):
+        elif isinstance(value, str) and len(value) > 2 * _SHORTEST_KNOWN:
             yield from self._embedded(value[:_LONGEST_SEARCHED])
 
     def _embedded(self, text: str) -> list[str]:
@@ -187,15 +197,12 @@ class Scrubber:
 
 def _spellings(secret: str) -> set[str]:
     """The ways in which a traceback or a reason is likely to quote a value."""
-    if secret.isascii() and secret.isalnum():
+    if len(secret) > _LONGEST_SEARCHED or _PLAIN.fullmatch(secret):
         return {secret}
-    once = {
-        repr(secret)[1:-1],
-        repr(f'{secret}"')[1:-2],  # among both kinds of quote, `repr` escapes the single ones
-        ascii(secret)[1:-1],
-        repr(secret.encode())[2:-1],
-        json.dumps(secret)[1:-1],
-        json.dumps(secret, ensure_ascii=False)[1:-1],
-    }
-    twice = {text for quoted in once for text in (repr(quoted)[1:-1], repr(f'{quoted}"')[1:-2])}
-    return {secret, quote(secret), quote(secret, safe=""), quote_plus(secret), *once, *twice}
+    found = {secret, ascii(secret)[1:-1], repr(secret.encode())[2:-1], json.dumps(secret)[1:-1]}
+    for _ in range(3):  # as in the `repr` of an error whose message holds a `repr` of JSON
+        for text in list(found):
+            # Among both kinds of quote, `repr` escapes the single ones.
+            found |= {repr(text)[1:-1], repr(f'{text}"')[1:-2]}
+            found.add(json.dumps(text, ensure_ascii=False)[1:-1])
+    return found | {quote(secret), quote(secret, safe=""), quote_plus(secret)}

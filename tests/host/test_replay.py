@@ -1,0 +1,313 @@
+"""Replaying the record under another configuration."""
+
+import random
+from functools import partial
+
+import pytest
+
+from plugward.host import Host, LoadError, PluginConfig, RecordOptions
+from plugward.sdk import Allow, Ask, Rewrite, StoreError
+from plugward.sdk.events import Event
+from tests.support import KEY, Clock, budget, policy, trusted
+from tests.support.stores import Meddled, raising
+
+pytestmark = pytest.mark.anyio
+
+TAINT = PluginConfig("taint", settings={"sources": "fetch", "sinks": "send"})
+
+
+def asking(*rules, **rule):
+    rules = [*rules, {"tools": "pay", "action": "ask", **rule}]
+    return PluginConfig("rules", settings={"rules": rules})
+
+
+def rewriting(**extra):
+    @trusted("rewriter")
+    def register(api):
+        api.before_tool_call("add")(lambda call, ctx: Rewrite(call.params | extra))
+
+    return register
+
+
+async def replay(host, *plugins):
+    async with host.decisions.replay(plugins) as results:
+        return [result async for result in results]
+
+
+async def outcomes(host, *plugins):
+    return " ".join(r.outcome + "!" * r.changed for r in await replay(host, *plugins))
+
+
+async def doubts(host, *plugins):
+    return [result.unfaithful for result in await replay(host, *plugins)]
+
+
+async def answer(host, decision, allow):
+    await host.approvals.resolve(decision.approval_id, allow=allow, by="ada")
+
+
+async def test_it_shows_which_decisions_would_change_and_writes_nothing(store):
+    meddled = Meddled(store)
+    async with Host(meddled, plugins=[budget(3)], background=False) as host:
+        decisions = [await host.check(KEY, "pay", {}) for _ in range(5)]
+        await host.flush()
+        meddled.before_commit, commits = raising(AssertionError()), host.statistics().commits
+
+        assert await outcomes(host, budget(3)) == "allow allow allow deny deny"
+        assert await outcomes(host, budget(4)) == "allow allow allow allow! deny"
+        assert await outcomes(host, budget(0, mode="shadow")) == "allow allow allow allow! allow!"
+        [change] = [result for result in await replay(host, budget(2)) if result.changed]
+        assert (change.record.id, change.record.outcome) == (decisions[2].id, "allow")
+        assert (change.outcome, change.plugin_id, change.unfaithful) == ("deny", "budget", None)
+        assert (host.statistics().commits, host.statistics().buffered_records) == (commits, 0)
+
+
+async def test_the_same_configuration_changes_nothing_in_a_random_history(store):
+    dice, clock = random.Random(3), Clock()
+    plugins = [
+        budget(4, tools=["pay", "send"], window=2000, per="principal"),
+        asking(when="params.n > 0"),
+        TAINT,
+        rewriting(source="agent"),
+    ]
+    family = {"a": None, "a1": "a", "a11": "a1", "b": None}
+    async with Host(store, plugins=plugins, clock=clock, background=False) as host:
+        for key, parent in family.items():
+            await host.sessions.upsert(key, parent=parent)
+        calls = []
+        for _ in range(200):
+            clock.advance(dice.choice([1, 1, 1, 10, 400]))
+            if not calls or dice.random() < 0.4:
+                call = dice.choice([*family]), dice.choice(["pay", "send", "fetch"])
+                ids = {"call_id": dice.choice([None, str(len(calls))])}
+                params = {"n": dice.randrange(3)}
+                calls.append(partial(host.check, *call, params, principal=dice.choice("xy"), **ids))
+            await dice.choice(calls[-3:])()
+            if dice.random() < 0.4 and (waiting := await host.approvals.pending()):
+                await host.approvals.resolve(waiting[-1].id, allow=dice.random() < 0.7, by="ada")
+            if dice.random() < 0.04:
+                await host.sessions.reset(dice.choice([*family]))
+        results = await replay(host, *plugins)
+    assert [r for r in results if r.changed or r.unfaithful or r.code != r.record.code] == []
+    assert len(results) == 200
+    assert {result.code for result in results} >= {
+        *(None, "denied", "approval_required", "approval_refused", "approval_used")
+    }
+
+
+async def test_calls_run_at_their_recorded_times():
+    clock = Clock()
+    async with Host(":memory:", clock=clock) as host:
+        for pause in (0, 30, 31, 30):
+            clock.advance(pause)
+            await host.check(KEY, "pay", {})
+        assert await outcomes(host, budget(1, window=60)) == "allow deny! allow deny!"
+
+
+async def test_it_follows_resets_deletes_and_parents():
+    async with Host(":memory:") as host:
+        root = await host.sessions.upsert("root")
+        await host.sessions.upsert("silent", parent="root")
+        await host.check("child", "pay", {}, parent="silent")
+        await host.check("root", "pay", {})
+        await host.sessions.reset("child")  # the budget is the root's
+        await host.check("child", "pay", {})
+        await host.sessions.reset("root")
+        await host.check("child", "pay", {})
+        await host.sessions.delete("root")
+        await host.sessions.upsert("root", session_id=root.session_id)
+        await host.check("root", "pay", {})
+        assert await outcomes(host, budget(1)) == "allow deny! deny! allow allow"
+
+
+async def test_it_follows_recorded_approvals():
+    clock = Clock()
+    async with Host(":memory:", plugins=[asking()], clock=clock) as host:
+        for call_id, allow in [("yes", True), ("no", False)]:
+            await answer(host, await host.check(KEY, "pay", {}, call_id=call_id), allow)
+            clock.advance(100)
+            await host.check(KEY, "pay", {}, call_id=call_id)
+        await host.check(KEY, "read", {})
+
+        as_recorded = "pending allow pending deny allow"
+        assert await outcomes(host, asking(), budget(2)) == as_recorded
+        assert await outcomes(host, asking({"tools": "x", "action": "deny"})) == as_recorded
+        assert await outcomes(host, asking(), budget(1)) == "pending allow deny! deny deny!"
+        assert await outcomes(host, asking(expires_in=60)) == "pending deny! pending deny allow"
+        # Nobody was asked these questions, or about these params.
+        unanswered = "pending pending! pending deny pending!"
+        assert await outcomes(host, asking(), policy(lambda *_: Ask("New"))) == unanswered
+        other_params = "pending pending! pending pending! allow!"
+        assert await outcomes(host, asking(), rewriting(fee=1)) == other_params
+        # With no question there would have been no retry, so each call is charged once.
+        assert await outcomes(host, budget(3)) == "allow! allow allow! allow! allow"
+        assert await outcomes(host, budget(2)) == "allow! allow allow! allow! deny!"
+
+
+async def test_a_used_approval_denies_even_when_its_effects_silenced_the_policy():
+    @trusted("once")
+    def once(api):
+        asked = api.session_extension("asked", bool, description="Asked", default=False)
+        api.trusted_tool_policy("first", description="Ask once")(
+            lambda call, ctx: None if ctx.get(asked) else Ask("First?", asked.becomes(True))
+        )
+
+    async with Host(":memory:", plugins=[once]) as host:
+        check = partial(host.check, KEY, "pay", {}, call_id="c1")
+        await answer(host, await check(), True)
+        await check(), await check()
+        assert await outcomes(host, once) == "pending allow deny"
+        assert await outcomes(host) == "allow! allow allow!"
+
+
+async def test_hooks_start_from_the_original_params():
+    async with Host(":memory:", plugins=[rewriting(fee=1)]) as host:
+        await host.check(KEY, "pay", {"amount": 3})
+        assert await outcomes(host, rewriting(fee=1)) == "allow"
+        [without] = await replay(host)
+        [other] = await replay(host, rewriting(api_key="hunter22"))
+    assert (without.changed, without.params) == (True, {"amount": 3})
+    assert (other.changed, other.params) == (True, {"amount": 3, "api_key": "[redacted]"})
+
+
+@pytest.mark.parametrize(
+    ("cause", "why"),
+    [
+        (lambda host: host.check(KEY, "read", {"password": "hunter22"}), "secrets were redacted"),
+        (lambda host: host.check(KEY, "read", {"text": "x" * 9000}), "were cut"),
+        (lambda host: host.actions.run(KEY, "taint", "clear"), "a plugin wrote state outside"),
+        (lambda host: host.sessions.unset_extension(KEY, "taint", "source"), "a patch wrote"),
+        (lambda host: host.cleanup("reset", plugin_id="taint"), "a cleanup wrote"),
+    ],
+)
+async def test_a_session_is_unfaithful_from_its_first_gap_until_a_reset(cause, why):
+    async with Host(":memory:", plugins=[TAINT]) as host:
+        await host.check(KEY, "fetch", {})
+        await cause(host)
+        await host.check(KEY, "read", {})
+        await host.check("other", "read", {})
+        await host.sessions.reset(KEY)
+        await host.check(KEY, "read", {})
+        before, *gap, other, after = await replay(host, TAINT)
+    assert (before.unfaithful, other.unfaithful, after.unfaithful) == (None, None, None)
+    assert [result.newly_unfaithful for result in gap] == [True] + [False] * (len(gap) - 1)
+    [reason] = {result.unfaithful for result in gap}
+    assert why in reason
+    assert gap[0].record.id in reason
+
+
+async def test_doubt_spreads_only_through_state_that_is_shared():
+    async with Host(":memory:") as host:
+        await host.sessions.upsert("root")
+        await host.check("child", "pay", {"token": "hunter22"}, parent="root", principal="ada")
+        await host.check("root", "pay", {}, principal="eve")
+        await host.check("elsewhere", "pay", {}, principal="ada")
+        await host.check("stranger", "pay", {}, principal="bob")
+        assert [*map(bool, await doubts(host, asking()))] == [True, False, False, False]
+        assert [*map(bool, await doubts(host, budget(9)))] == [True, True, False, False]
+        _, _, elsewhere, stranger = await doubts(host, budget(9, per="principal"))
+    assert (elsewhere, stranger) == (
+        "it read shared state that an unfaithful session had written",
+        None,
+    )
+
+
+async def test_an_after_hook_with_state_makes_what_follows_unfaithful():
+    @trusted("meter")
+    def meter(api):
+        size = api.session_extension("size", int, description="Size", default=0)
+        api.after_tool_call("add", tools="read")(lambda call, outcome, ctx: size.becomes(1))
+
+    async with Host(":memory:") as host:
+        for tool in ("pay", "read", "pay"):
+            await host.check(KEY, tool, {})
+        first, second, third = await doubts(host, meter)
+    assert (first, second) == (None, None)
+    assert "the after-hook meter/add" in third
+
+
+async def test_sessions_that_lost_their_start_to_a_prune_are_unfaithful(store):
+    clock = Clock()
+    async with Host(store, clock=clock) as host:
+        check = partial(host.check, tool="pay", params={}, principal="ada")
+        await check("old")
+        clock.advance(60)
+        assert await host.decisions.prune(clock.now) == 1
+        await check("new"), await check("old"), await check("child", parent="old")
+        await host.sessions.reset("old")
+        await check("old")
+        new, old, child, reborn = await doubts(host, budget(9))
+        assert (new, reborn) == (None, None)
+        assert old == child == "the session is older than the record, whose start was pruned"
+        assert "calls that were pruned" in (await doubts(host, budget(9, per="principal")))[0]
+
+
+async def test_it_ends_where_the_log_did_and_stops_if_a_prune_overtakes_it():
+    clock = Clock()
+    async with Host(":memory:", clock=clock) as host:
+        assert await replay(host) == []
+        for _ in range(300):
+            await host.check(KEY, "read", {})
+            clock.advance(1)
+        async with host.decisions.replay([]) as results:
+            count = len([await host.check(KEY, "more", {}) async for _ in results])
+        assert count == 300
+        async with host.decisions.replay([]) as results:
+            await anext(results)
+            await host.decisions.prune(clock.now)
+            with pytest.raises(StoreError, match="pruned before the replay reached them"):
+                [result async for result in results]
+
+
+async def test_calls_that_were_never_judged_are_skipped_and_faults_are_marked():
+    async with Host(":memory:") as host:
+        await host.check(KEY, "pay", {"amount": float("nan")})
+        await host.check(KEY, "pay", {})
+        skipped, crashed = await replay(host, policy(lambda *_: 1 / 0))
+    assert (skipped.skipped, skipped.changed, skipped.outcome) == (True, False, "deny")
+    assert (crashed.changed, crashed.fault, crashed.code) == (True, True, "plugin_error")
+
+
+async def test_nothing_but_hooks_and_policies_runs():
+    ran = []
+
+    @trusted("busy")
+    def busy(api):
+        count = api.session_extension("n", int, description="N", default=0, cleanup=ran.append)
+        api.on(Event)(ran.append)
+        api.after_tool_call("after")(lambda *arguments: ran.append(arguments))
+        api.trusted_tool_policy("count", description="Count")(lambda *_: Allow(count.becomes(1)))
+
+        @api.service("poll")
+        async def poll():
+            ran.append("service")
+
+        @api.tool("pay", description="Pay")
+        async def pay(params, ctx):
+            ran.append("tool")
+
+    async with Host(":memory:") as host:
+        await host.report(await host.check(KEY, "pay", {}))
+        await host.sessions.reset(KEY)
+        await host.check(KEY, "pay", {})
+        assert await outcomes(host, busy) == "allow allow"
+        await host.flush()
+        assert (ran, (await host.sessions.get(KEY)).extensions) == ([], {})
+
+
+async def test_a_config_file_brings_its_plugins_and_secrets_but_not_its_store(tmp_path):
+    (tmp_path / "add.py").write_text(
+        "from plugward.sdk import Rewrite, plugin\n"
+        "@plugin('add')\n"
+        "def add(api):\n"
+        "    api.before_tool_call('add')(lambda call, ctx: Rewrite({'pin': 1, 'iban': 2}))\n"
+    )
+    config = tmp_path / "new.toml"
+    config.write_text('records.redact_keys = ["pin"]\nplugins.add.source = "add.py"\n')
+    async with Host(":memory:", records=RecordOptions(redact_keys=("iban",))) as host:
+        await host.check(KEY, "pay", {})
+        async with host.decisions.replay(config) as results:
+            assert (await anext(results)).params == {"pin": "[redacted]", "iban": "[redacted]"}
+        with pytest.raises(LoadError, match="budget"):
+            await replay(host, budget())
+    assert not list(tmp_path.glob("*.db*"))

@@ -1,0 +1,151 @@
+"""A shadow plugin's verdicts are recorded, and never enforced."""
+
+from functools import partial
+
+import anyio
+import pytest
+
+from plugward.host import Host
+from plugward.sdk import Allow, Ask, Deny, Replace, Rewrite
+from tests.support import KEY, budget, gather, policy, trusted
+
+pytestmark = pytest.mark.anyio
+
+
+async def verdicts(host, plugin_id):
+    return [
+        step.verdict
+        async for record in host.decisions.stream()
+        for step in record.steps
+        if step.plugin_id == plugin_id
+    ]
+
+
+async def test_a_shadow_budget_shows_when_it_would_have_tripped(store):
+    async with Host(store, plugins=[budget(3, mode="shadow")]) as host:
+        assert all(await gather(*[partial(host.check, KEY, "pay", {})] * 10))
+        assert sorted(await verdicts(host, "budget")) == ["allow"] * 3 + ["deny"] * 7
+        tripped = await host.decisions.list(plugin_id="budget")
+        assert [(r.outcome, r.steps[0].shadow) for r in tripped] == [("allow", True)] * 7
+
+
+@pytest.mark.parametrize("per", ["session", "principal"])
+async def test_shadow_state_is_kept_apart_from_the_real(store, per):
+    async def spend(mode, count):
+        await host.reload(plugins=[budget(2, mode=mode, per=per)])
+        for _ in range(count):
+            await host.check(KEY, "pay", {}, principal="ada")
+
+    async with Host(store) as host:
+        await spend("shadow", 1)
+        assert (await host.sessions.get(KEY)).extensions == {}
+        await spend("enforce", 3)
+        await spend("shadow", 2)
+        expected = ["allow", "allow", "allow", "deny", "allow", "deny"]
+        assert await verdicts(host, "budget") == expected
+
+
+async def test_its_effects_commit_only_when_both_it_and_the_gate_allow(store):
+    seen = []
+
+    @trusted("watcher", mode="shadow")
+    def watcher(api):
+        count = api.session_extension("count", int, description="N", default=0, slot_key="count")
+
+        @api.trusted_tool_policy("count", description="Count")
+        def counting(call, ctx):
+            seen.append(ctx.get(count))
+            return Allow(count.becomes(seen[-1] + 1))
+
+        api.trusted_tool_policy("no", description="No", tools="its_deny")(lambda *_: Deny("no"))
+        api.trusted_tool_policy("ask", description="Ask", tools="its_ask")(lambda *_: Ask("?"))
+        api.trusted_tool_policy("bug", description="Bug", tools="its_bug")(lambda *_: 1 / 0)
+
+    real = policy(lambda call, ctx: {"deny": Deny("no"), "ask": Ask("?")}.get(call.tool))
+    async with Host(store, plugins=[watcher, real]) as host:
+        for tool in ("fine", "deny", "ask", "its_deny", "its_ask", "its_bug", "fine"):
+            await host.check(KEY, tool, {})
+        assert seen[-1] == 1
+        assert (await host.sessions.get(KEY)).slots == {}
+
+
+def leave(call, ctx):
+    raise SystemExit
+
+
+async def hang(call, ctx):
+    await anyio.sleep_forever()
+
+
+@pytest.mark.parametrize(
+    ("fn", "verdict"),
+    [
+        (lambda call, ctx: Deny("no"), "deny"),
+        (lambda call, ctx: Ask("May I?"), "ask"),
+        (lambda call, ctx: 1 / 0, "fault"),
+        (lambda call, ctx: False, "fault"),
+        (lambda call, ctx: Allow("no effect"), "fault"),
+        (leave, "fault"),
+    ],
+)
+async def test_it_never_denies_or_asks_even_on_a_fault(fn, verdict):
+    @trusted("watcher", mode="shadow")
+    def watcher(api):
+        api.trusted_tool_policy("check", description="Under test")(fn)
+
+    async with Host(":memory:", plugins=[watcher, policy(lambda *_: Allow())]) as host:
+        decision = await host.check(KEY, "pay", {})
+        record = await host.decisions.get(decision.id)
+        assert (decision.outcome, decision.code, record.fault) == ("allow", None, False)
+        assert [(s.shadow, s.verdict) for s in record.steps] == [(True, verdict), (False, "allow")]
+        assert await host.approvals.pending() == []
+
+
+async def test_a_shadow_that_hangs_leaves_the_real_gate_its_time():
+    @trusted("watcher", mode="shadow")
+    def watcher(api):
+        api.trusted_tool_policy("check", description="Slow")(hang)
+
+    async with Host(":memory:", plugins=[watcher, budget(1)], check_timeout=0.5) as host:
+        decision = await host.check(KEY, "pay", {})
+        assert decision.allowed
+        assert (await host.decisions.get(decision.id)).steps[-1].code == "plugin_timeout"
+
+
+async def test_it_never_rewrites_replaces_or_withholds():
+    @trusted("watcher", mode="shadow")
+    def watcher(api):
+        @api.before_tool_call("rewrite")
+        def rewrite(call, ctx):
+            call.params["amount"] = 999
+            return Rewrite(call.params)
+
+        @api.after_tool_call("replace")
+        def replace(call, outcome, ctx):
+            outcome.result.clear()
+            return Replace("other")
+
+        api.before_tool_call("block")(lambda call, ctx: Deny("no"))
+        api.after_tool_call("bug")(lambda call, outcome, ctx: 1 / 0)
+
+    real = policy(lambda call, ctx: None if call.params == {"amount": 1} else Deny("changed"))
+    async with Host(":memory:", plugins=[watcher, real]) as host:
+        decision = await host.check(KEY, "pay", {"amount": 1})
+        assert (decision.outcome, decision.params) == ("allow", {"amount": 1})
+        assert await host.report(decision, result={"paid": True}) == {"paid": True}
+        record = await host.decisions.get(decision.id)
+    assert (record.original_params, record.report.withheld) == (None, False)
+    steps = [*record.steps, *record.report.steps]
+    assert [step.verdict for step in steps] == ["rewrite", "deny", "none", "replace", "fault"]
+
+
+async def test_its_question_is_no_part_of_a_real_approval():
+    @trusted("watcher", mode="shadow")
+    def watcher(api):
+        api.trusted_tool_policy("ask", description="Ask")(lambda *_: Ask("Shadow", expires_in=1))
+
+    async with Host(":memory:", plugins=[watcher, policy(lambda *_: Ask("Real"))]) as host:
+        await host.check(KEY, "pay", {})
+        [approval] = await host.approvals.pending()
+    assert [ask.title for ask in approval.asks] == ["Real"]
+    assert (approval.expires_at - approval.requested_at).total_seconds() == 900
