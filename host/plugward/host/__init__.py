@@ -10,6 +10,7 @@ from plugward.host._config import Config, PluginConfig, RecordOptions
 from plugward.host._gate.decision import ApprovalPending, Decision, ToolDenied, Withheld
 from plugward.host._host import Host, Statistics
 from plugward.host._plugins.discovery import installed_plugins
+from plugward.host._plugins.events import HookResult
 from plugward.host._plugins.hookspecs import hookspec
 from plugward.host._plugins.loader import LoadError
 from plugward.host._plugins.registry import Command, Operation, PluginInfo
@@ -33,6 +34,7 @@ __all__ = [
     "Decision",
     "DecisionRecord",
     "Diagnostic",
+    "HookResult",
     "Host",
     "Injection",
     "LoadError",

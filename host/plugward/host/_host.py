@@ -25,7 +25,7 @@ from plugward.host._sessions.api import Sessions
 from plugward.host._sessions.cleanup import CleanupResult, Reason, cleanup
 from plugward.host._telemetry import Telemetry
 from plugward.host._values import check_seconds
-from plugward.sdk import ConfigError, NotFoundError, UsageError
+from plugward.sdk import ConfigError, KeyedState, NotFoundError, SessionExtension, UsageError
 from plugward.stores import Store, store_at
 
 T = TypeVar("T")
@@ -142,7 +142,7 @@ class Host:
 
         Returns the result to hand on: the tool's own, a hook's replacement, or `Withheld`.
         """
-        return await report(self._runtime, decision, result, error, ran)
+        return await report(self._runtime, self._runtime.generation, decision, result, error, ran)
 
     async def call_tool(
         self,
@@ -173,9 +173,9 @@ class Host:
             elif run:
                 result = await run(decision.params)
         except Exception as error:
-            await self.report(decision, error=error)
+            await report(self._runtime, generation, decision, None, error, ran=True)
             raise
-        return await self.report(decision, result=result)
+        return await report(self._runtime, generation, decision, result, None, ran=True)
 
     async def run_tool(self, decision: Decision) -> Any:
         """Run the plugin's tool that an allowed decision names, between `check` and `report`."""
@@ -225,6 +225,14 @@ class Host:
         if facade is None or not isinstance(facade, expected):
             raise NotFoundError(f"the plugin {plugin_id!r} exposes no {expected.__name__}")
         return facade
+
+    def session_extension(self, plugin_id: str, namespace: str) -> SessionExtension[Any]:
+        """The plugin's own handle to this state. Ask again after a reload."""
+        return operations.extension_handle(self._runtime, plugin_id, namespace)
+
+    def keyed_state(self, plugin_id: str, namespace: str) -> KeyedState[Any]:
+        """The plugin's own handle to this state. Ask again after a reload."""
+        return operations.keyed_handle(self._runtime, plugin_id, namespace)
 
     async def emit(self, hook: str, /, **arguments: Any) -> list[HookResult]:
         """Call every implementation of one of the `hookspecs`, concurrently and in isolation."""

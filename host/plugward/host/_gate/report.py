@@ -14,7 +14,7 @@ from plugward.host._gate.chain import MAX_REASON, Evaluation
 from plugward.host._gate.check import log_fault
 from plugward.host._gate.decision import Decision, Withheld
 from plugward.host._gate.request import Request
-from plugward.host._plugins.registry import Guard
+from plugward.host._plugins.registry import Generation, Guard
 from plugward.host._runtime import Runtime
 from plugward.host._state.declared import Extension
 from plugward.host._state.family import Family, session_record
@@ -27,7 +27,12 @@ logger = logging.getLogger("plugward")
 
 
 async def report(
-    runtime: Runtime, decision: Decision, result: Any, error: BaseException | str | None, ran: bool
+    runtime: Runtime,
+    generation: Generation,
+    decision: Decision,
+    result: Any,
+    error: BaseException | str | None,
+    ran: bool,
 ) -> Any:
     if not isinstance(decision, Decision) or not decision.allowed:
         raise UsageError("only an allowed decision can be reported", code="not_allowed")
@@ -36,7 +41,7 @@ async def report(
         error = f"{type(error).__name__}: {error}"
     outcome = Outcome(result, None if error is None else str(error), ran)
     status: RunStatus = "not_run" if not ran else "ok" if error is None else "error"
-    chain = runtime.generation.chain(decision.tool)
+    chain = generation.chain(decision.tool)
 
     async def work(draft: Draft) -> _Review:
         review = await _Review.of(runtime, draft, decision, outcome)
