@@ -50,6 +50,11 @@ def is_async(fn: Callable[..., object]) -> bool:
     return any(map(inspect.iscoroutinefunction, (fn, inspect.unwrap(fn), type(fn).__call__)))
 
 
+def off_the_loop(fn: Callable[..., object]) -> Place:
+    """The place for code that may take its time."""
+    return "task" if is_async(fn) else "thread"
+
+
 class Callback:
     """A plugin's function, with its deadline and the place where it runs.
 

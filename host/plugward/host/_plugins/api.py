@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from msgspec import UNSET
 
-from plugward.host._callback import Callback, Place, is_async
+from plugward.host._callback import Callback, Place, is_async, off_the_loop
 from plugward.host._plugins import signatures
 from plugward.host._plugins.registry import (
     Command,
@@ -184,7 +184,9 @@ class Api:
     def hook(self, name: str) -> Decorator:
         def declare(fn: Function) -> None:
             _, arguments, _ = self._staging.validator.implementation(name, fn)
-            self._plugin.implementations.append((name, arguments, self._callback(fn)))
+            self._plugin.implementations.append(
+                (name, arguments, self._callback(fn, off_the_loop(fn)))
+            )
 
         return self._staging.decorator(f"the hook {name!r}", declare)
 
@@ -259,7 +261,7 @@ class Api:
         signatures.check_takes(fn, what, "params", "ctx")
         params_type, schema = signatures.params_of(fn, what)
         info = Operation(self.id, name, signatures.description(description, what), schema)
-        callback = self._callback(fn, "task" if is_async(fn) else "thread")
+        callback = self._callback(fn, off_the_loop(fn))
         return Offered(info, self._plugin, params_type, callback)
 
     def _callback(self, fn: Function, place: Place = "task") -> Callback:

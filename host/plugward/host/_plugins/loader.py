@@ -11,7 +11,7 @@ from typing import get_args
 
 import msgspec
 
-from plugward.host._callback import Callback
+from plugward.host._callback import Callback, off_the_loop
 from plugward.host._config import Grant, Mode, PluginConfig
 from plugward.host._plugins import discovery
 from plugward.host._plugins.api import Api
@@ -55,6 +55,7 @@ class _Loader:
         self.plugins: list[LoadedPlugin] = []
         self.diagnostics: list[Diagnostic] = []
         self.failures: list[tuple[Diagnostic, BaseException]] = []
+        self.named: list[str] = []
         self.configs: dict[str, PluginConfig] = {}
 
     def load(self) -> Generation:
@@ -79,7 +80,7 @@ class _Loader:
 
     def _discover(self) -> dict[str, Found]:
         found: dict[str, Found] = {}
-        named: list[str] = []
+        named = self.named
         for item in self.selection.plugins:
             config = item if isinstance(item, PluginConfig) else PluginConfig(item)
             id = discovery.label(config)
@@ -119,7 +120,7 @@ class _Loader:
             raise _optional_guard()
         loaded = {plugin.id for plugin in self.plugins}
         if missing := [id for id in found.requires if id not in loaded]:
-            state = "failed to load" if missing[0] in self.configs else "is not in plugins"
+            state = "failed to load" if missing[0] in self.named else "is not in plugins"
             raise ConfigError(
                 f"it requires {missing[0]!r}, which {state}", code="missing_dependency"
             )
@@ -155,7 +156,7 @@ class _Loader:
             raise PluginError(f"mark `{REGISTER}` with `@hookimpl`, from plugward.sdk")
         for name, arguments, function in implementations:
             if name != REGISTER:
-                callback = Callback(function, self.runtime.policy_timeout)
+                callback = Callback(function, self.runtime.policy_timeout, off_the_loop(function))
                 plugin.implementations.append((name, arguments, callback))
                 continue
             returned = function(*[api for _ in arguments])
