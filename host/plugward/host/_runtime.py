@@ -5,6 +5,7 @@ import logging
 import secrets
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING
@@ -90,7 +91,8 @@ def id_floor(moment: datetime) -> str:
 
 def as_utc(moment: object, what: str) -> datetime:
     if isinstance(moment, datetime) and moment.tzinfo is not None:
-        return moment.astimezone(UTC)
+        with suppress(OverflowError):  # on the calendar's first or last day
+            return moment.astimezone(UTC)
     if isinstance(moment, int | float) and 0 <= moment < 1e11:
         return datetime.fromtimestamp(moment, UTC)
     raise UsageError(f"{what} must be a datetime with a time zone, or epoch seconds: {moment!r}")
