@@ -1,0 +1,55 @@
+"""What users install works outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+
+import pytest
+
+from tests.support import ROOT
+
+PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
+
+
+def assert_checks_a_call(requirement, tmp_path):
+    target = tmp_path / "site"
+    subprocess.run(
+        [*PIP, "install", *OFFLINE, "--no-compile", "--target", target, requirement], check=True
+    )
+    # -S skips the .pth file of the editable install, so only the dependencies come from here.
+    path = os.pathsep.join([str(target), sysconfig.get_path("purelib")])
+
+    def plugward(*words):
+        return subprocess.run(
+            [sys.executable, "-S", target / "bin" / "plugward", *words],
+            cwd=tmp_path,
+            env=os.environ | {"PYTHONPATH": path},
+            capture_output=True,
+            text=True,
+        )
+
+    assert plugward("init").returncode == 0
+    result = plugward("check", "pay", '{"amount": 3}', "--session", "s")
+    assert (result.returncode, result.stdout.split()[0]) == (0, "allow"), result.stderr
+    assert plugward("new", "my-guard").returncode == 0
+    assert (tmp_path / "my-guard" / "pyproject.toml").exists()
+
+
+def test_a_wheel_runs_outside_the_checkout(tmp_path):
+    subprocess.run([*PIP, "wheel", *OFFLINE, "--wheel-dir", tmp_path, ROOT], check=True)
+    [wheel] = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+    assert "plugward/__init__.py" not in names
+    packages = {name.split("/")[1] for name in names if name.startswith("plugward/")}
+    assert {f"plugward/{package}/py.typed" for package in packages} <= set(names)
+    assert_checks_a_call(wheel, tmp_path)
+
+
+@pytest.mark.skipif(not (shutil.which("git") and (ROOT / ".git").exists()), reason="needs git")
+def test_a_git_install_runs_outside_the_checkout(tmp_path):
+    assert_checks_a_call(f"git+{ROOT.as_uri()}", tmp_path)
