@@ -54,16 +54,14 @@ class Telemetry:
             return None
         try:
             from opentelemetry import metrics, trace
-        except ImportError:
+
+            tracers, meters = trace.get_tracer_provider(), metrics.get_meter_provider()
+            if _is_placeholder(tracers) and _is_placeholder(meters):
+                return None
+            return cls(tracers.get_tracer("plugward"), meters.get_meter("plugward"), writer)
+        except Exception as error:
+            logger.warning("OpenTelemetry could not be set up, so nothing is exported: %r", error)
             return None
-        tracers, meters = trace.get_tracer_provider(), metrics.get_meter_provider()
-        # The API's own providers are placeholders, which drop everything.
-        placeholders = ("opentelemetry.trace", "opentelemetry.metrics")
-        if all(
-            type(provider).__module__.startswith(placeholders) for provider in (tracers, meters)
-        ):
-            return None
-        return cls(tracers.get_tracer("plugward"), meters.get_meter("plugward"), writer)
 
     async def observe(self, check: "Callable[[Watch], Awaitable[Decision]]") -> "Decision":
         watch, started, span = Watch(), time.perf_counter(), None
@@ -153,6 +151,11 @@ class _Metrics:
         if fresh := self._writer.conflicts - self._conflicts_counted:
             self._conflicts_counted += fresh
             self._conflicts(fresh)
+
+
+def _is_placeholder(provider: object) -> bool:
+    """The API's own providers drop everything."""
+    return type(provider).__module__.startswith(("opentelemetry.trace", "opentelemetry.metrics"))
 
 
 def _is_fault(decision: "Decision", steps: "Sequence[Step]") -> bool:

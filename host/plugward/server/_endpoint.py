@@ -28,6 +28,8 @@ class Server:
     authenticate: Authenticator
     max_body: int
     stopping: Callable[[], bool]
+    waiting: int = 0
+    """How many checks wait for an approval."""
     _receipts: Receipts | None = None
 
     async def receipts(self) -> Receipts:

@@ -8,8 +8,10 @@ import msgspec
 from msgspec import Meta, Struct
 
 from plugward.host import Decision, Withheld
+from plugward.sdk import PlugwardError
 from plugward.server._endpoint import Endpoint, Visit
 
+_MOST_WAITING = 1000  # checks; one more is answered at once, as pending
 _LOOK_UP_EVERY = 0.5  # seconds of waiting between looks at the client, and at a shutdown
 
 
@@ -50,7 +52,8 @@ async def check(visit: Visit, body: CheckRequest) -> CheckResponse:
 
     The status is 200 for every outcome. The effects of an allowed call are already committed.
     """
-    receipts = await visit.server.receipts()  # first, so that a failure here charges nothing
+    server = visit.server
+    receipts = await server.receipts()  # first, so that a failure here charges nothing
     judge = partial(
         visit.host.check,
         body.session_key,
@@ -62,16 +65,24 @@ async def check(visit: Visit, body: CheckRequest) -> CheckResponse:
     )
     decision = await judge()
     approval_id = decision.approval_id if decision.outcome == "pending" else None
-    if approval_id and await _closes_in_time(visit, approval_id, body.wait):
-        decision = await judge()
+    if approval_id and server.waiting < _MOST_WAITING:
+        server.waiting += 1
+        try:
+            if await _closes_in_time(visit, approval_id, body.wait):
+                decision = await judge()
+        finally:
+            server.waiting -= 1
     receipt = receipts.issue(decision) if decision.allowed else None
     return CheckResponse(**msgspec.structs.asdict(decision), receipt=receipt)
 
 
-async def _closes_in_time(visit: Visit, approval_id: str, seconds: float) -> bool:
+async def _closes_in_time(visit: Visit, id: str, seconds: float) -> bool:
     deadline = time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0 and not visit.server.stopping():
-        approval = await visit.host.approvals.wait(approval_id, timeout=min(left, _LOOK_UP_EVERY))
+        try:
+            approval = await visit.host.approvals.wait(id, timeout=min(left, _LOOK_UP_EVERY))
+        except PlugwardError:
+            break  # the call is still pending as far as anyone knows, and the client can ask again
         if await visit.request.is_disconnected():
             break  # a grant is good for one run, and nobody is left to make it
         if approval.status != "pending":

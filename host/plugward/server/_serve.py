@@ -1,10 +1,13 @@
 """Running the app on its own, on uvicorn."""
 
+import asyncio
 import signal
 import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+import anyio
 
 from plugward.host import Host
 from plugward.sdk import ConfigError
@@ -23,8 +26,9 @@ async def serve(
     max_body: int = MAX_BODY,
     on_ready: Callable[[str], object] = lambda url: None,
 ) -> None:
-    """Run the host and its app until SIGTERM or SIGINT, then finish requests and drain the writer.
+    """Run the host and its app until SIGTERM, SIGINT or cancellation.
 
+    Requests in flight are finished, and then the writer is drained.
     `on_ready` gets the address once connections are taken. Port 0 picks a free one. This needs
     asyncio; on trio, give `create_app` to a server that runs there.
     """
@@ -42,7 +46,13 @@ async def serve(
     with _listen(bind, port) as listener, _on_signals(stop):
         async with running(host):
             on_ready(_url(listener))
-            await server.serve([listener])
+            serving = asyncio.create_task(server.serve([listener]))
+            try:
+                await asyncio.shield(serving)
+            finally:
+                stop()  # cancelled, uvicorn would leave its connections open
+                with anyio.CancelScope(shield=True):
+                    await serving
 
 
 def _listen(bind: str, port: int) -> socket.socket:

@@ -51,7 +51,7 @@ function resolve(shape, schema) {
 function input(key, shape, required) {
   const choices = shape.enum ?? (shape.type === "boolean" ? [true, false] : null);
   const isText = !choices && shape.type === "string";
-  const fallback = "default" in shape ? stringify(shape.default) : "";
+  const fallback = (shape.default ?? null) === null ? "" : `default: ${stringify(shape.default)}`;
   const hint = isText ? "" : /integer|number/.test(shape.type) ? "a number" : "JSON";
   const control = choices
     ? ui.select(key, "", [["", fallback], ...choices.map((item) => [stringify(item), String(item)])])

@@ -71,7 +71,7 @@ function card(approval, identity, inbox) {
   const trouble = h("div");
   const note = h("input", {
     "aria-label": "Note",
-    placeholder: "Note (the agent sees it on a denial)",
+    placeholder: "Note (a denied agent sees it)",
     maxlength: 2000,
   });
 
@@ -91,7 +91,8 @@ function card(approval, identity, inbox) {
     h("button.deny", { type: "button", onclick: answer(false) }, "Deny"),
     h("button.allow", { type: "button", onclick: answer(true) }, "Allow"),
   );
-  const times = ["asked ", ui.moment(approval.requested_at), " · expires ", ui.moment(approval.expires_at)];
+  const [asked, expires] = [approval.requested_at, approval.expires_at].map(ui.moment);
+  const times = ["asked ", asked, " · expires ", expires];
   const call = {
     Principal: approval.principal,
     Session: ui.sessionLink(approval.session_key),

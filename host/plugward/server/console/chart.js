@@ -44,9 +44,10 @@ export function chart({ buckets, complete }, range) {
     "aria-label": `Outcomes over time: ${range.label.toLowerCase()}`,
   };
   const scale = complete ? range.label : "Only the latest decisions are counted";
+  const ticks = [clock(buckets[0]), clock(buckets[buckets.length / 2]), "now"];
   return [
     h("figcaption", totals, h("span.muted", scale)),
     h("div.plot", h("span.muted", tallest.toLocaleString()), h("svg", drawing, buckets.map(bar))),
-    h("div.axis.muted", [clock(buckets[0]), clock(buckets[buckets.length / 2]), "now"].map((text) => h("span", text))),
+    h("div.axis.muted", ticks.map((text) => h("span", text))),
   ];
 }

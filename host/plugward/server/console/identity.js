@@ -19,7 +19,12 @@ export function nameField(identity) {
 
 export function signInView(onSignedIn) {
   const trouble = h("div");
-  const input = h("input", { type: "password", required: true, pattern: " *[!-~]+ *" });
+  const input = h("input", {
+    type: "password",
+    autocomplete: "current-password",
+    required: true,
+    pattern: " *[!-~]+ *",
+  });
 
   function onsubmit(event) {
     event.preventDefault();

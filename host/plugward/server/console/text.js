@@ -46,36 +46,36 @@ export function jsonView(value) {
   const budget = { spans: MOST_SPANS };
   let plain = "";
 
-  function token(kind, text) {
+  function token(kind, text, end) {
     if (budget.spans-- <= 0) {
-      plain += visible(text);
+      plain += visible(text) + end;
     } else {
-      view.append(plain, span(kind, marked(text, { breaks: kind === "string", budget })));
-      plain = "";
+      const breaks = kind === "string" && text.includes("\n");
+      // The lines of a string stay in a block of their own, so that none can pass for a param.
+      const element = span(kind, marked(text, { breaks, budget }));
+      view.append(plain, breaks ? span("tall", element, end) : element);
+      plain = breaks ? "" : end;
     }
   }
 
   const quoted = (text) => `"${text.replace(/["\\]/g, "\\$&")}"`;
 
-  function write(item, indent) {
-    if (typeof item === "string") return token("string", quoted(item));
-    if (!isContainer(item)) return token("scalar", String(item));
+  function write(item, indent, end) {
+    if (typeof item === "string") return token("string", quoted(item), end);
+    if (!isContainer(item)) return token("scalar", String(item), end);
     const isList = Array.isArray(item);
     const entries = Object.entries(item);
     const inline = !entries.length || (isList && item.every(isShort));
     plain += isList ? "[" : "{";
     entries.forEach(([key, child], index) => {
-      plain += inline ? (index ? ", " : "") : `${index ? "," : ""}\n${indent}  `;
-      if (!isList) {
-        token("key", quoted(key));
-        plain += ": ";
-      }
-      write(child, `${indent}  `);
+      plain += inline ? (index ? " " : "") : `\n${indent}  `;
+      if (!isList) token("key", quoted(key), ": ");
+      write(child, `${indent}  `, index < entries.length - 1 ? "," : "");
     });
-    plain += (inline ? "" : `\n${indent}`) + (isList ? "]" : "}");
+    plain += (inline ? "" : `\n${indent}`) + (isList ? "]" : "}") + end;
   }
 
-  write(value, "");
+  write(value, "", "");
   view.append(plain);
   return view;
 }

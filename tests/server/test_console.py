@@ -1,0 +1,331 @@
+"""The console, in a real browser."""
+
+import json
+import socket
+import sys
+import threading
+import unicodedata
+from contextlib import contextmanager
+
+import pytest
+import uvicorn
+from playwright.sync_api import expect
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.responses import HTMLResponse
+from starlette.routing import Mount, Route
+
+from plugward.host import ApprovalPending, Host, ToolDenied
+from plugward.sdk import PluginError
+from plugward.sdk.text import visible
+from plugward.server import Identity, create_app
+from tests.server.browser import chromium, watched_page
+from tests.server.support import TOKENS, served, shop
+from tests.support import KEY
+from tests.support.processes import spawn
+
+MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def server(sqlite_location):
+    with served(Host(sqlite_location, plugins=[shop])) as server:
+        yield server
+
+
+@pytest.fixture
+def page(browser, server):
+    with watched_page(browser) as page:
+        yield page
+
+
+def sign_in(page, server):
+    page.goto(f"{server.url}/#token={TOKENS.operator}")
+    expect(page.get_by_text("Live", exact=True)).to_be_visible()
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+async def pay_once_approved(store):
+    runs = []
+
+    async def run(params):
+        runs.append(params)
+
+    async with Host(store, plugins=[shop]) as host:
+        while True:
+            try:
+                await host.call_tool(
+                    KEY, "pay", {"amount": 7}, run=run, call_id="c1", principal="p"
+                )
+            except ApprovalPending as pending:
+                await host.approvals.wait(pending.decision.approval_id)
+            except ToolDenied as denied:
+                return runs, denied.code
+
+
+def test_a_call_from_another_process_appears_is_allowed_and_runs_once(
+    page, server, sqlite_location
+):
+    requested = []
+    page.on("request", lambda request: requested.append(request))
+    sign_in(page, server)
+    assert TOKENS.operator not in page.url
+    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+    page.get_by_label("Your name").fill("on-call")
+
+    with spawn(pay_once_approved, sqlite_location) as agent:
+        card = page.get_by_role("article", name="pay")
+        for text in ("A payment", "Check the amount", "shop / till", KEY, '"currency": "EUR"'):
+            expect(card).to_contain_text(text)
+        expect(page).to_have_title("(1) Plugward")
+        button(card, "Allow").click()
+        runs, code = json.loads(agent.stdout.readline())
+
+    assert (runs, code) == ([{"amount": 7, "currency": "EUR"}], "approval_used")
+    expect(page.locator(".closed")).to_contain_text("by on-call")
+    expect(card).to_have_count(0)
+    assert sum(request.is_navigation_request() for request in requested) == 1
+    assert all(request.url.startswith(server.url) for request in requested)
+
+
+def test_markup_is_text_in_every_view(page, server):
+    params = {MARKUP: [MARKUP], "title": MARKUP}
+    decision = server.check(f"pay{MARKUP}", params, key=MARKUP, principal=MARKUP, call_id=MARKUP)
+    server.run(server.host.actions.run, MARKUP, "shop", "label", {"text": MARKUP})
+    sign_in(page, server)
+
+    def is_text(heading):
+        expect(page.locator("h1")).to_have_text(heading)
+        expect(page.locator("main")).to_contain_text(MARKUP)
+        assert page.locator("main :is(img, script)").count() == 0
+
+    is_text("Approvals")
+    assert json.loads(page.locator("article pre").text_content()) == params
+    page.get_by_role("link", name=decision.id).click()
+    is_text(f"pay{MARKUP}")
+    for name in ("Decisions", "Sessions"):
+        page.locator("nav").get_by_role("link", name=name).click()
+        is_text(name)
+    page.locator(".row").click()
+    is_text(MARKUP)
+
+
+def test_an_approver_sees_the_params_exactly_and_whole(page, server):
+    params = {
+        "numbers": [2**53 + 1, -(10**40) - 1, 1.0, 1e300, -0.0],
+        "__proto__": {"constructor": None, "": []},
+        "long": "word " * 40_000 + "END",
+        "many": list(range(12_000)),
+        "after": '\\u202e is not \u202e, and " ends nothing',
+    }
+    server.check("pay_all", params)
+    server.check("pay\u200b", {"file": "a\u202etxt.exe\n\u3164"})
+    sign_in(page, server)
+    whole, disguised = page.locator("article").all()
+    shown = whole.locator("pre")
+    assert repr(json.loads(shown.text_content())) == repr(params)
+    assert shown.evaluate("e => e.scrollHeight <= e.clientHeight && e.scrollWidth <= e.clientWidth")
+    assert disguised.locator(".escape").all_inner_texts() == [
+        "\\u200b",
+        "\\u202e",
+        "\\n",
+        "\\u3164",
+    ]
+
+
+def test_the_console_hides_nothing_that_the_terminal_spells_out(page, server):
+    # The browser may know characters that this Python takes for unassigned.
+    known = (chr(n) for n in range(sys.maxunicode + 1) if unicodedata.category(chr(n)) != "Cn")
+    hidden = [ord(c) for c in known if unicodedata.category(c) != "Co" and visible(c) != c]
+    page.goto(server.url)
+    unchanged = """async (codes) => {
+        const { visible } = await import("./console/text.js");
+        const chars = JSON.parse(codes).map((code) => String.fromCodePoint(code));
+        return chars.filter((char) => visible(char) === char);
+    }"""
+    plain = list("a é字😀")
+    codes = json.dumps([*hidden, 0xE000, 0x10FFFF, *map(ord, plain)])
+    assert page.evaluate(unchanged, codes) == plain
+
+
+def test_signing_in_and_denying_by_keyboard(page, server):
+    first, second = server.check("pay", {"n": 1}), server.check("pay", {"n": 2})
+    page.goto(server.url)
+    field = page.get_by_label("Operator token")
+    for token, answer in [("wrong", "missing or wrong"), (TOKENS.agent, "only check and report")]:
+        field.fill(token)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text(answer)
+    field.fill(TOKENS.operator)
+    page.keyboard.press("Enter")
+
+    card = page.locator("article").first
+    expect(button(card, "Deny")).to_be_enabled()
+    for _ in range(4):  # the name, two links, and the note
+        page.keyboard.press("Tab")
+    page.keyboard.type("too much")
+    for key in ("Enter", "Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(card).to_contain_text(second.id)
+    expect(card).to_be_focused()
+    refused = server.run(server.host.approvals.get, first.approval_id)
+    assert (refused.status, refused.reason, refused.by) == ("refused", "too much", "operator")
+
+    button(page, "Sign out").click()
+    page.reload()
+    expect(field).to_be_visible()
+
+
+def test_a_card_that_has_just_moved_takes_no_click(page, server):
+    first, second = server.check("pay", {"n": 1}), server.check("pay", {"n": 2})
+    sign_in(page, server)
+    expect(button(page, "Allow").last).to_be_enabled()
+    page.evaluate("""() => new MutationObserver(() => document.querySelector(".allow").click())
+        .observe(document.querySelector(".cards"), { childList: true })""")
+    server.run(server.host.approvals.resolve, first.approval_id, allow=False, by="another")
+    expect(page.locator(".closed")).to_contain_text("by another")
+    expect(button(page, "Allow")).to_be_enabled()
+    assert server.run(server.host.approvals.get, second.approval_id).status == "pending"
+
+
+def test_the_timeline_filters_grows_and_explains(page, server):
+    for tool in ["crash", "steal", *["look"] * 50]:
+        server.check(tool)
+    sign_in(page, server)
+    page.get_by_role("link", name="Decisions").click()
+    rows = page.locator(".row")
+    expect(rows).to_have_count(50)
+    expect(page.locator("figcaption")).to_contain_text("50 allowed0 pending2 denied")
+    button(page, "Show more").click()
+    expect(rows).to_have_count(52)
+
+    page.get_by_role("combobox", name="Outcome").select_option("deny")
+    expect(rows).to_have_count(2)
+    server.check("steal", {"again": True})
+    expect(rows).to_contain_text(["again", "that is not yours", "raised KeyError"])
+    page.get_by_label("Tool").fill("cr*")
+    page.keyboard.press("Enter")
+    expect(rows).to_have_count(1)
+    rows.click()
+    expect(page.locator(".verdict")).to_contain_text("Denied, because something failed")
+    page.get_by_text("Traceback", exact=True).click()
+    expect(page.get_by_text("KeyError: 'no such shelf'")).to_be_visible()
+
+
+def test_an_action_runs_from_a_form_and_plugins_reload(page, server):
+    server.check("look", key="a/b c#d")
+    sign_in(page, server)
+    page.get_by_role("link", name="Sessions").click()
+    page.get_by_role("link", name="a/b c#d").click()
+    form = page.get_by_role("form", name="shop label")
+    form.get_by_label("text").fill("refuse")
+    button(form, "Run label").click()
+    expect(form).to_contain_text("that label is taken")
+    form.get_by_label("text").fill("vip")
+    form.get_by_label("weight").fill(str(2**53 + 1))
+    form.get_by_label("colour").select_option(label="green")
+    button(form, "Run label").click()
+    expect(page.locator("pre").first).to_have_text(f'"vip x{2**53 + 1} green"')
+
+    with pytest.raises(PluginError, match="RuntimeError"):
+        server.run(server.host.actions.run, "a/b c#d", "shop", "label", {"text": "crash"})
+    page.get_by_role("link", name="Plugins").click()
+    expect(page.locator(".plugin")).to_contain_text("its action 'label' raised RuntimeError")
+    button(page, "Reload plugins").click()
+    expect(page.locator(".plugin .badge")).to_have_text("ok")
+
+
+def test_every_view_fits_a_phone_in_both_themes(page, server):
+    key = "k" * 200
+    decision = server.check("pay" + "x" * 200, {"a": "y" * 500 + "\nz"}, key=key, principal=key)
+    page.set_viewport_size({"width": 320, "height": 640})
+    sign_in(page, server)
+    views = {
+        "decisions": "Decisions",
+        f"decisions/{decision.id}": decision.tool,
+        "sessions": "Sessions",
+        f"session?key={key}": key,
+        "plugins": "Plugins",
+        "approvals": "Approvals",
+    }
+    for path, heading in views.items():
+        page.goto(f"{server.url}/#/{path}")
+        expect(page.locator("h1")).to_have_text(heading)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 320, path
+
+    root, light, dark = page.locator("html"), "rgb(246, 247, 249)", "rgb(14, 16, 21)"
+    expect(root).to_have_css("background-color", light)
+    page.emulate_media(color_scheme="dark")
+    expect(root).to_have_css("background-color", dark)
+    button(page, "Use the light theme").click()
+    expect(root).to_have_css("background-color", light)
+
+
+def test_an_outage_is_shown_until_it_ends(page, server):
+    sign_in(page, server)
+    page.context.set_offline(True)
+    expect(page.get_by_role("alert")).to_contain_text("may be out of date")
+    server.check("pay")
+    page.context.set_offline(False)
+    expect(page.locator("article")).to_be_visible()
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+@contextmanager
+def running(app):
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        (thread := threading.Thread(target=server.run, args=([listener],))).start()
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def test_mounted_behind_a_cookie_it_cannot_be_driven_or_framed_from_elsewhere(
+    browser, server, sqlite_location
+):
+    async def by_cookie(request):
+        return Identity("operator", request.cookies["user"])
+
+    app = create_app(Host(sqlite_location, plugins=[shop]), authenticate=by_cookie)
+    cors = {"allow_origin_regex": ".*", "allow_methods": ["*"], "allow_credentials": True}
+    mounted = Starlette(
+        routes=[Mount("/admin/guard", app)],
+        middleware=[Middleware(CORSMiddleware, **cors)],  # an embedder's careless setting
+        lifespan=app.router.lifespan_context,
+    )
+    other = Starlette(routes=[Route("/", lambda _: HTMLResponse("<iframe></iframe>"))])
+    id = server.check("pay").approval_id
+    with running(mounted) as url, running(other) as elsewhere, browser.new_context() as context:
+        context.add_cookies([{"name": "user", "value": "night-shift", "url": url}])
+        page = context.new_page()
+        page.goto(elsewhere)
+        approve = """(url) => fetch(url, {
+            method: "POST", credentials: "include", body: '{"allow": true}',
+            headers: { "Content-Type": "application/json" },
+        }).then((response) => response.json())"""
+        answer = page.evaluate(approve, f"{url}/admin/guard/v1/approvals/{id}/resolve")
+        assert answer["error"]["code"] == "cross_site"
+        frame = (
+            "(frame, url) => new Promise((onload) => Object.assign(frame, { onload, src: url }))"
+        )
+        page.locator("iframe").evaluate(frame, f"{url}/admin/guard/")
+        assert page.frames[1].locator(".brand").count() == 0
+
+        page.goto(f"{url}/admin/guard")
+        expect(page.get_by_text("Signed in as night-shift")).to_be_visible()
+        button(page, "Allow").click()
+        expect(page.locator(".closed")).to_contain_text("by night-shift")
