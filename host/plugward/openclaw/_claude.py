@@ -7,7 +7,7 @@ reminders, summaries and the prompts of subagents. Here each gets its true role 
 import re
 from typing import Any
 
-from plugward.openclaw._events import Unreadable, is_tool_output
+from plugward.openclaw._events import Unreadable, is_tool_output, refuse_stray_message
 from plugward.openclaw._json import Object, as_list, as_object, as_text
 
 _OUTPUT = re.compile(r"<(?:local-command|bash)-std(?:out|err)>")
@@ -30,9 +30,8 @@ def is_message(record: Object) -> bool:
 def events(record: Object) -> list[Object]:
     """One event, or one for each result if the record holds the output of several tools."""
     links = {"id": record.get("uuid"), "parentId": record.get("parentUuid")}
-    if record["type"] == "message":
-        raise Unreadable("the record is OpenClaw's, in a file of Claude Code's")
     if not is_message(record):
+        refuse_stray_message(record)
         dated = {"timestamp": record["timestamp"]} if "timestamp" in record else {}
         name = f"claude-code.{record['type']}"
         linked = links if links["id"] else {}

@@ -39,6 +39,12 @@ def is_tool_output(block: object) -> bool:
     return as_object(block).get("type") in ("tool_result", "toolResult")
 
 
+def refuse_stray_message(record: Object) -> None:
+    """For a record of another type, which would otherwise pass as an event of no importance."""
+    if as_object(record.get("message")).get("role") in _CHAT_ROLES:
+        raise Unreadable("the record holds a message, under a type that this format lacks")
+
+
 def is_human(event: Object) -> bool:
     """Whether a person wrote it. OpenClaw also speaks as the user, to start a turn of its own."""
     if role_of(event) != "user":
@@ -97,6 +103,7 @@ def incoming(
 
 def _message(event: Object, session_id: str, undated: datetime) -> Message | None:
     if event["type"] != "message":
+        refuse_stray_message(event)
         return None
     if (role := role_of(event)) is None:
         raise Unreadable("the message has no role")

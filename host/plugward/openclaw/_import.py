@@ -4,6 +4,7 @@ import os
 from contextlib import ExitStack
 from pathlib import Path
 
+import anyio
 from anyio import to_thread
 from msgspec.structs import replace
 
@@ -33,7 +34,8 @@ async def import_openclaw(
     and leaves alone what has changed here. No plugin need be loaded.
     """
     run = Importer(host, dry_run, restore_deleted, progress)
-    with ExitStack() as stack:
+    stack = ExitStack()
+    try:
         sessions = await to_thread.run_sync(_find, Path(folder), run, stack)
         entries = {key: found.entry for key, found in sessions.items()}
         run.total = sum(_ENTRY_SIZE + _size(found) for found in sessions.values())
@@ -44,6 +46,9 @@ async def import_openclaw(
             else:
                 run.advance(_size(sessions[key]))
             run.advance(_ENTRY_SIZE)
+    finally:
+        with anyio.CancelScope(shield=True):
+            await to_thread.run_sync(stack.close)  # it may have a large copy to remove
     return run.report
 
 

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from plugward._files import Line
 from plugward.host import Host, SessionCopy, SourceEvent
-from plugward.openclaw import _claude, _events, _json
+from plugward.openclaw import _events, _json
 from plugward.openclaw._events import Unreadable
 from plugward.openclaw._json import OURS, Object
 from plugward.openclaw._reports import ImportedSession, ImportReport, Notice, Progress
@@ -37,8 +37,6 @@ def record_of(line: Line) -> Object:
 
 
 def as_openclaw(record: Object) -> list[Object]:
-    if _claude.is_message(record):
-        raise Unreadable("the record is Claude Code's, in a file of OpenClaw's")
     return [record]
 
 

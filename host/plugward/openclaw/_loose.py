@@ -4,7 +4,6 @@ import os
 import re
 from collections import deque
 from collections.abc import AsyncIterator, Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from anyio import to_thread
@@ -23,6 +22,7 @@ from plugward.sdk import UsageError
 _FIELD = "importedTranscript"
 _HEAD_LINES = 1000
 _HEAD_CHARACTERS = 32 * 2**20
+_ONE_DOCUMENT = "it looks like one JSON document; `jq -c '.[]'` splits an array into lines"
 _PLAIN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 
 
@@ -103,7 +103,9 @@ async def _read_head(name: str, lines: "_Replay") -> list[Object]:
         try:
             records.append(record := record_of(line))
         except Unreadable as error:
-            problem = problem or f"line {line.number}: {error}"
+            if problem is None:
+                whole = line.text == "{" or line.text.startswith("[")
+                problem = _ONE_DOCUMENT if whole else f"line {line.number}: {error}"
             continue
         if "message" in record and (record["type"] == "message" or _claude.is_message(record)):
             return records
@@ -139,9 +141,7 @@ def _session_id(named: object, head: list[Object]) -> str:
     """It comes from the content, so a file is the same session under any name or path."""
     if isinstance(named, str) and _PLAIN_ID.fullmatch(named):
         return named
-    with suppress(RecursionError):
-        return _json.digest(named or head[-1])
-    return _json.digest(None)
+    return _json.digest(named or head[-1])
 
 
 class _Replay(AsyncIterator[Line]):

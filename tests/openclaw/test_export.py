@@ -1,0 +1,234 @@
+"""Exporting, and round trips in both directions."""
+
+import stat
+import tempfile
+from pathlib import Path
+
+import anyio
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from plugward.host import Host
+from plugward.openclaw import export_openclaw, import_openclaw
+from plugward.sdk import UsageError, plugin
+from tests.openclaw import files
+from tests.openclaw.files import T0, chat, contents, entry, header, read_back, said, texts, tree
+from tests.support import KEY, Clock
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@plugin("notes")
+def notes(api):
+    api.session_extension("pad", description="Pad", slot_key="pad", version=3)
+    api.expose(api)
+
+
+async def picture(host):
+    keys = [session.key for session in await host.sessions.list()]
+    return {
+        key: (
+            replace(await host.sessions.dump(key), notes=""),
+            await host.sessions.messages(key, earlier=True),
+            await host.sessions.messages(key),
+        )
+        for key in keys
+    }
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
+async def test_in_and_out_loses_nothing(store, save, source, out):
+    entries, transcripts = files.rich_state()
+    save(entries, transcripts)
+    async with Host(store) as host:
+        await import_openclaw(host, source)
+        report = await export_openclaw(host, out)
+    assert read_back(out) == (entries, {f"{id}.jsonl": e for id, e in transcripts.items()})
+    assert (report.sessions, report.messages, report.files_written) == (3, 5, 3)
+    assert {stat.S_IMODE(path.stat().st_mode) for path in out.rglob("*")} == {0o600, 0o700}
+
+
+async def test_even_what_plugward_cannot_hold_goes_back(host, save, source, out):
+    odd = {
+        "sessionId": "s1",
+        "label": "half \ud83d",
+        "skillsSnapshot": "x" * 300_000,
+        "pluginExtensions": {"gate": {"fine": 1, "huge": [0] * 5000}, "odd": 7},
+        "pluginNextTurnInjections": {"gate": [{"id": "x"}]},
+    }
+    events = [header(), said(1, "\ud83d"), said(2, ["bare", {"type": "text"}]), {"type": "message"}]
+    save({KEY: odd}, {"s1": events})
+    await import_openclaw(host, source)
+    await export_openclaw(host, out)
+    assert read_back(out) == ({KEY: odd}, {"s1.jsonl": events})
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text(max_size=5) | st.just(T0) | st.just(0.5),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner),
+    max_leaves=5,
+)
+
+
+def shaped(*names, **given):
+    return st.fixed_dictionaries({}, optional={**dict.fromkeys(names, JSON), **given})
+
+
+TABLE = JSON | shaped(p=shaped("m", n=st.sampled_from(["slot", "label", 1])))
+RECORD = shaped("ttlMs", "metadata", "placement", id=st.just("i"), text=JSON, createdAt=JSON)
+ENTRY = shaped(
+    *("updatedAt", "slot", "label", "spawnedBy", "acp", "previousSessionId"),
+    pluginExtensions=TABLE,
+    pluginExtensionSlotKeys=TABLE,
+    pluginNextTurnInjections=JSON | shaped(p=st.lists(RECORD, max_size=2)),
+)
+BODY = shaped("content", "timestamp", "provenance", "__openclaw", role=st.just("user") | JSON)
+EVENT = shaped("timestamp", "parentId", message=BODY | JSON)
+
+
+@settings(max_examples=80, deadline=None, derandomize=True, database=None)
+@given(ENTRY, st.lists(EVENT, max_size=3))
+def test_any_entry_and_any_events_come_back_as_they_went(fields, bodies):
+    entries = {KEY: {**fields, "sessionId": "s1"}}
+    events = [header(), *({**b, "type": "message", "id": f"e{n}"} for n, b in enumerate(bodies))]
+
+    async def round_trip(root):
+        async with Host(":memory:", background=False) as host:
+            await import_openclaw(host, root / "in")
+            commits = host.statistics().commits
+            again = await import_openclaw(host, root / "in")
+            assert (again.sessions[0].outcome, again.refused) == ("unchanged", [])
+            assert host.statistics().commits <= commits + 1  # one to confirm what it read
+            await export_openclaw(host, root / "out")
+
+    with tempfile.TemporaryDirectory() as name:
+        files.legacy(Path(name, "in"), entries, {"s1": events})
+        anyio.run(round_trip, Path(name))
+        assert read_back(Path(name, "out")) == (entries, {"s1.jsonl": events})
+
+
+async def test_out_and_in_loses_nothing(host, out, tmp_path):
+    async with Host(":memory:", plugins=[notes], clock=Clock()) as home:
+        add = home.sessions.append_message
+        await add(KEY, role="user", content="before", owner=True, sender="me", timestamp=1.000001)
+        await home.sessions.reset(KEY)
+        await add(KEY, role="user", content=[{"type": "image"}], provenance={"kind": "x"})
+        await add(KEY, role="assistant", content="after", provenance={"tainted": True})
+        await home.sessions.patch_extension(KEY, "notes", "pad", [None, 2**70])
+        await home.facade("notes").inject(KEY, "Remember", expires_in=60)
+        await home.sessions.upsert("Bare Key", parent=KEY, kind="odd", fields={"label": None})
+        await home.sessions.upsert("agent:Other One:x", kind="cron")
+        await export_openclaw(home, out)
+        before = await picture(home)
+
+        report = await import_openclaw(home, out)
+        assert (report.messages, report.known, report.notices) == (0, 3, [])
+        assert await picture(home) == before
+
+    assert (await import_openclaw(host, out)).notices == []
+    assert await picture(host) == before
+    assert before[KEY][0].versions == {"notes": {"pad": 3}}
+    await export_openclaw(host, tmp_path / "again")
+    assert contents(tmp_path / "again") == contents(out)
+
+
+async def test_what_happened_here_goes_out_too(source, out):
+    queue = [{"id": "old", "text": "t", "createdAt": T0, "pluginName": "Gate"}]
+    state = {"pluginExtensions": {}, "pluginNextTurnInjections": {"gate": queue}}
+    files.legacy(source, {KEY: entry(**state)}, {"s1": chat(1)})
+    async with Host(":memory:", plugins=[notes]) as host:
+        await import_openclaw(host, source)
+        await host.sessions.patch_extension(KEY, "notes", "pad", 1)
+        await host.facade("notes").inject(KEY, "new")
+        await host.sessions.append_message(KEY, role="assistant", content="from here")
+        files.legacy(source, {KEY: entry(**state)}, {"s1": [*chat(1), {"type": "label"}]})
+        await import_openclaw(host, source)
+        await export_openclaw(host, out)
+    index, transcripts = read_back(out)
+    assert (index[KEY]["pluginExtensions"], index[KEY]["pad"]) == ({"notes": {"pad": 1}}, 1)
+    assert index[KEY]["pluginNextTurnInjections"]["gate"] == queue
+    *imported, own, label = transcripts["s1.jsonl"]
+    assert (imported, label, own["parentId"]) == (chat(1), {"type": "label"}, "e1")
+    assert own["message"]["content"] == [{"type": "text", "text": "from here"}]
+
+
+async def test_no_name_leads_out_of_the_folder_or_onto_another_file(host, out, tmp_path):
+    sessions = {
+        "agent:../../..:a": ("../../../../escape", {}),
+        "b": ("same", {}),
+        "c": ("SAME", {}),
+        "d": ("d", {"sessionFile": str(tmp_path / "escape.jsonl")}),
+        "e": ("e", {"sessionFile": "sessions.json"}),
+        "f": ("same", {"sessionFile": "../same.jsonl"}),
+    }
+    async with Host(":memory:", clock=Clock()) as home:
+        for key, (id, fields) in sessions.items():
+            await home.sessions.upsert(key, session_id=id, fields=fields)
+            await home.sessions.append_message(key, role="user", content=key)
+        await export_openclaw(home, out)
+        before = await picture(home)
+    assert list(tmp_path.iterdir()) == [out]
+    index, transcripts = read_back(out)
+    assert len({name.lower() for name in transcripts}) == len(sessions)
+    assert index["d"]["sessionFile"] == "escape.jsonl"
+    await import_openclaw(host, out)
+    assert await picture(host) == before
+
+
+async def test_files_are_replaced_only_on_request(host, out):
+    await host.sessions.upsert(KEY, session_id="s1")
+    await host.sessions.append_message(KEY, role="user", content="one")
+    await export_openclaw(host, out)
+    again = await export_openclaw(host, out)
+    assert (again.files_written, again.files_unchanged) == (0, 2)
+
+    await host.sessions.append_message("new", role="user", content="two")
+    before = tree(out)
+    with pytest.raises(UsageError, match=r"would replace .*sessions\.json") as caught:
+        await export_openclaw(host, out)
+    assert (caught.value.code, tree(out)) == ("file_exists", before)
+    await export_openclaw(host, out, force=True)
+    assert sorted(read_back(out)[0]) == [KEY, "new"]
+
+
+async def test_a_link_in_the_target_is_never_written_through(host, out, tmp_path):
+    await host.sessions.upsert(KEY)
+    (folder := out / "agents/main/sessions").mkdir(parents=True)
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    (folder / "sessions.json").symlink_to(elsewhere / "victim")
+    with pytest.raises(UsageError, match="would replace"):
+        await export_openclaw(host, out)
+    await export_openclaw(host, out, force=True)
+    await host.sessions.upsert("agent:work:main")
+    (out / "agents/work").symlink_to(elsewhere)
+    with pytest.raises(UsageError, match="through a link"):
+        await export_openclaw(host, out, force=True)
+    assert list(elsewhere.iterdir()) == []
+
+
+async def test_a_target_that_cannot_be_a_folder(host, out):
+    out.write_text("a file")
+    with pytest.raises(UsageError, match="cannot write to") as caught:
+        await export_openclaw(host, out, force=True)
+    assert (caught.value.code, out.read_text()) == ("unwritable_file", "a file")
+
+
+async def test_a_long_transcript_keeps_its_order(host, source, out):
+    events = [header()]
+    for n in range(1, 200):
+        events += [
+            said(n, "x" * 8000),
+            *({"type": "custom", "id": f"c{n}.{k}"} for k in range(n % 3)),
+        ]
+    files.legacy(source, {KEY: entry()}, {"s1": events})
+    await import_openclaw(host, source)
+    await export_openclaw(host, out)
+    assert read_back(out)[1] == {"s1.jsonl": events}
+    assert len(await texts(host, KEY)) == 199
