@@ -95,6 +95,24 @@ async def test_the_same_configuration_changes_nothing_in_a_random_history(store)
     }
 
 
+async def test_a_decision_that_was_logged_late_is_replayed_in_its_place(store):
+    slow, clock = Meddled(store), Clock()
+    async with (
+        Host(slow, plugins=[TAINT], clock=clock, background=False) as one,
+        Host(store, plugins=[TAINT], clock=clock) as two,
+    ):
+        await two.sessions.upsert(KEY)
+        await two.sessions.upsert("child", parent=KEY)
+        _, release = slow.hold_next_commit()
+        for host, key, tool in [(one, "child", "send"), (two, KEY, "fetch"), (two, KEY, "send")]:
+            clock.advance(1)
+            await host.check(key, tool, {})
+        release.set()
+        await one.flush()
+        assert (await two.decisions.list(limit=1))[0].session_key == "child"
+        assert await outcomes(two, TAINT) == "allow allow pending"
+
+
 async def test_calls_run_at_their_recorded_times():
     clock = Clock()
     async with Host(":memory:", clock=clock) as host:
@@ -246,12 +264,12 @@ async def test_it_ends_where_the_log_did_and_stops_if_a_prune_overtakes_it():
     clock = Clock()
     async with Host(":memory:", clock=clock) as host:
         assert await replay(host) == []
-        for _ in range(300):
+        for _ in range(4500):
             await host.check(KEY, "read", {})
             clock.advance(1)
         async with host.decisions.replay([]) as results:
             count = len([await host.check(KEY, "more", {}) async for _ in results])
-        assert count == 300
+        assert count == 4500
         async with host.decisions.replay([]) as results:
             await anext(results)
             await host.decisions.prune(clock.now)

@@ -1,7 +1,7 @@
 """`host.decisions`: reading and pruning the decision log."""
 
 import builtins
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -89,7 +89,7 @@ class Decisions:
 
     async def get(self, id: str) -> DecisionRecord | None:
         await self._flush()
-        return (await self._assemble([check_name(id, "the decision id")])).get(id)
+        return (await self._assemble([check_name(id, "the decision id")], {})).get(id)
 
     async def list(
         self, *, limit: int = 100, before: int | None = None, **filters: Unpack[Filters]
@@ -151,20 +151,19 @@ class Decisions:
     async def _select(
         self, page: builtins.list[LogEntry], wanted: _Filter
     ) -> builtins.list[DecisionRecord]:
-        matches = [
-            entry
+        matches = {
+            entry.position: item
             for entry in page
             if isinstance(item := decode_entry(entry), DecisionRecord) and wanted.admits(item)
-        ]
-        records = await self._assemble([entry.id for entry in matches]) if matches else {}
-        return [
-            record
-            for entry in matches
-            if (record := records.get(entry.id)) and record.position == entry.position
-        ]
+        }
+        ids = [record.id for record in matches.values()]
+        latest = await self._assemble(ids, matches) if matches else {}
+        return [record for record in matches.values() if latest.get(record.id) is record]
 
-    async def _assemble(self, ids: builtins.list[str]) -> dict[str, DecisionRecord]:
-        """Join decisions with their reports.
+    async def _assemble(
+        self, ids: builtins.list[str], decoded: Mapping[int, DecisionRecord]
+    ) -> dict[str, DecisionRecord]:
+        """Join decisions with their reports. Those that are already `decoded` go by position.
 
         After a commit with an unknown outcome an id can be logged twice. The last decision is what
         the caller was told, and the first report is the one that counted.
@@ -172,10 +171,11 @@ class Decisions:
         records: dict[str, DecisionRecord] = {}
         reports: dict[str, Report] = {}
         for entry in await self._runtime.engine.reader.ask(lambda store: store.find_log(ids)):
-            if isinstance(decoded := decode_entry(entry), Report):
-                reports.setdefault(entry.id, decoded)
+            item = decoded.get(entry.position) or decode_entry(entry)
+            if isinstance(item, Report):
+                reports.setdefault(entry.id, item)
             else:
-                records[entry.id] = decoded
+                records[entry.id] = item
         for id, record in records.items():
             record.report = reports.get(id)
         return records

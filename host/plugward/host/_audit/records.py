@@ -84,6 +84,8 @@ class DecisionRecord(Struct, kw_only=True, omit_defaults=True, tag="decision", t
     """Whether secrets were taken out of the params."""
     cut: bool = False
     """Whether the params were too large to keep whole."""
+    state_at: datetime | None = None
+    """When the root session was last written, unless that was by this decision."""
     edited: str | None = None
     """What had written, outside a check, the state that this decision stood on."""
     report: Report | None = None

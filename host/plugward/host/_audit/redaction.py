@@ -24,7 +24,8 @@ _MAX_LINE = 1000
 _MAX_KNOWN = 2000  # spellings of secrets to look for, in one record
 _SHORTEST_KNOWN = 4  # a shorter secret would match by chance all over
 _MARGIN = 512  # kept beyond a cut while masking, so that a secret that straddles it is still seen
-_LONGEST_SEARCHED = 8192  # how much of each string is searched for secrets that may recur
+_MAX_SEARCHED = 20_000  # nodes of a value that are searched for secrets that may recur
+_LONGEST_SEARCHED = 8192  # and characters of each string
 _PLAIN = re.compile(r"[A-Za-z0-9_.~-]+")  # spelt alike however it is quoted
 _WORD = re.compile(r"[^\s;,=]{8,}")  # the token of `Bearer ...`, one cookie, one line of a key
 
@@ -170,17 +171,21 @@ class Scrubber:
                     return
         self._known = sorted(found, key=len, reverse=True)
 
-    def _secrets_in(self, value: Any, *, secret: bool = False) -> Iterator[str]:
-        if isinstance(value, dict):
-            for _, item, named in self._redactor.entries(value):
-                yield from self._secrets_in(item, secret=secret or named)
-        elif isinstance(value, list):
-            for item, named in self._redactor.items(value):
-                yield from self._secrets_in(item, secret=secret or named)
-        elif secret and not isinstance(value, bool | None):
-            yield str(value)
-        elif isinstance(value, str) and len(value) > 2 * _SHORTEST_KNOWN:
-            yield from self._embedded(value[:_LONGEST_SEARCHED])
+    def _secrets_in(self, root: object) -> Iterator[str]:
+        """Shallow ones first, so that a bulky value cannot use up the search."""
+        redactor, nodes = self._redactor, [(root, False)]
+        for value, secret in nodes:  # which grows as we go
+            room = _MAX_SEARCHED - len(nodes)
+            if isinstance(value, dict):
+                entries = islice(redactor.entries(value), room)
+                nodes += ((item, secret or named) for _, item, named in entries)
+            elif isinstance(value, list):
+                items = islice(redactor.items(value), room)
+                nodes += ((item, secret or named) for item, named in items)
+            elif secret and not isinstance(value, bool | None):
+                yield str(value)
+            elif isinstance(value, str) and len(value) > 2 * _SHORTEST_KNOWN:
+                yield from self._embedded(value[:_LONGEST_SEARCHED])
 
     def _embedded(self, text: str) -> list[str]:
         """Secrets inside a text, such as a URL's password, which an error may quote alone."""

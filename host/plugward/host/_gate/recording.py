@@ -45,12 +45,14 @@ def record_with_steps(
     original = scrubber.value(judgement.request.params) if rewritten else None
     record = record_of(decision, ruling, judgement.now, fingerprint, scrubber)
     judgement.scrub(scrubber)
-    family = judgement.family
+    family, root = judgement.family, judgement.family.require_root()
     record.original_params, record.steps = original, judgement.steps
     record.session_uid, record.parent = family.session.uid, family.session.parent
     if record.parent is not None:
-        record.root_uid = family.require_root().uid
-    record.edited = family.session.edited or family.require_root().edited
+        record.root_uid = root.uid
+    if root.updated_at != record.at:
+        record.state_at = root.updated_at
+    record.edited = family.session.edited or root.edited
     if not record.edited and any(stage.read_edited for stage in judgement.stages.values()):
         record.edited = "a plugin"
     return record

@@ -1,7 +1,7 @@
 """Judging the recorded calls again, under another configuration.
 
-`run` reads the log, `rehearsal` judges one call, `answers` stands in for the approvers, and
-`scratch` keeps the state. Only hooks and policies run: no tool, service, handler or cleanup does.
+`run` reads the log, `order` sorts it, `rehearsal` judges one call, `answers` stands in for the
+approvers, and `scratch` keeps the state. Only hooks and policies run.
 """
 
 from plugward.host._replay.rehearsal import Replayed

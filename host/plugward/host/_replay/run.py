@@ -14,6 +14,7 @@ from plugward.host._audit.records import DecisionRecord, decode_entry
 from plugward.host._config import Config
 from plugward.host._plugins import loader
 from plugward.host._plugins.selection import Selection
+from plugward.host._replay.order import Window
 from plugward.host._replay.rehearsal import Rehearsal, Replayed
 from plugward.host._replay.scratch import Scratch
 from plugward.host._runtime import Runtime
@@ -25,6 +26,8 @@ from plugward.stores import LogEntry, MemoryStore
 
 Candidate: TypeAlias = str | os.PathLike[str] | Config | Iterable[object]
 """A config file, or what `Host` takes as `plugins`."""
+
+_STRETCH = 32  # calls between two turns of the event loop
 
 
 @asynccontextmanager
@@ -40,8 +43,12 @@ async def replay(
         await flush()
         with closing(Scratch()) as scratch:
             rehearsal, history = Rehearsal(runtime, scratch), await _History.of(live)
+            count = 0
 
             async def fetch() -> Replayed | None:
+                nonlocal count
+                if (count := count + 1) % _STRETCH == 0:
+                    await anyio.lowlevel.checkpoint()  # a synchronous chain never yields
                 if (record := await history.next()) is None:
                     return None
                 runtime.now, rehearsal.pruned_until = lambda: record.at, history.pruned_until
@@ -84,6 +91,7 @@ class _History:
     def __init__(self, live: Runtime, end: int) -> None:
         self._engine, self._end = live.engine, end
         self._page: deque[LogEntry] = deque()
+        self._window = Window()
         self._position = 0
         self._latest: datetime | None = None
         self.pruned_until: datetime | None = None
@@ -94,11 +102,11 @@ class _History:
         return cls(live, last[0].position if last else 0)
 
     async def next(self) -> DecisionRecord | None:
-        while self._page or await self._turn_page():
+        while not self._window.full and (self._page or await self._turn_page()):
             if isinstance(record := decode_entry(self._page.popleft()), DecisionRecord):
                 self._latest = max(self._latest or record.at, record.at)
-                return record
-        return None
+                self._window.push(record)
+        return self._window.pop()
 
     async def _turn_page(self) -> bool:
         if self._position >= self._end:
