@@ -54,7 +54,10 @@ function input(key, shape, required) {
   const fallback = (shape.default ?? null) === null ? "" : `default: ${stringify(shape.default)}`;
   const hint = isText ? "" : /integer|number/.test(shape.type) ? "a number" : "JSON";
   const control = choices
-    ? ui.select(key, "", [["", fallback], ...choices.map((item) => [stringify(item), String(item)])])
+    ? ui.select(key, "", [
+        ["", fallback],
+        ...choices.map((item) => [stringify(item), String(item)]),
+      ])
     : ui.textInput(key, "", fallback || hint);
   control.required = Boolean(required);
 

@@ -29,7 +29,11 @@ async function send(path, { headers, ...options } = {}) {
   let response, text;
   try {
     const signal = AbortSignal.timeout(PATIENCE);
-    response = await fetch(`v1/${path}`, { ...options, signal, headers: { ...headers, ...bearer } });
+    response = await fetch(`v1/${path}`, {
+      ...options,
+      signal,
+      headers: { ...headers, ...bearer },
+    });
     text = await response.text();
   } catch {
     throw new ApiError("unreachable", "the server does not answer");

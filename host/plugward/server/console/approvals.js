@@ -64,7 +64,10 @@ function holdBack(card) {
   };
   disable("true");
   clearTimeout(settling.get(card));
-  settling.set(card, setTimeout(() => disable("false"), SETTLING));
+  settling.set(
+    card,
+    setTimeout(() => disable("false"), SETTLING),
+  );
 }
 
 function card(approval, identity, inbox) {

@@ -48,6 +48,9 @@ export function chart({ buckets, complete }, range) {
   return [
     h("figcaption", totals, h("span.muted", scale)),
     h("div.plot", h("span.muted", tallest.toLocaleString()), h("svg", drawing, buckets.map(bar))),
-    h("div.axis.muted", ticks.map((text) => h("span", text))),
+    h(
+      "div.axis.muted",
+      ticks.map((text) => h("span", text)),
+    ),
   ];
 }

@@ -47,7 +47,13 @@ export async function decisionsView({ query, signal }) {
 }
 
 function filterForm(query) {
-  const outcomes = [["", "Any"], ["allow", "Allowed"], ["deny", "Denied"], ["pending", "Pending"], ["fault", "Faults"]];
+  const outcomes = [
+    ["", "Any"],
+    ["allow", "Allowed"],
+    ["deny", "Denied"],
+    ["pending", "Pending"],
+    ["fault", "Faults"],
+  ];
   const ranges = Object.entries(RANGES).map(([value, { label }]) => [value, label]);
   return ui.filterForm(
     "/decisions",

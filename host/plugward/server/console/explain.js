@@ -7,7 +7,11 @@ import { jsonView, lines } from "./text.js";
 import * as ui from "./widgets.js";
 
 const KINDS = { hook: "hook", policy: "policy", after: "after-hook" };
-const ENDINGS = { ok: "The tool ran.", error: "The tool failed.", not_run: "The tool did not run." };
+const ENDINGS = {
+  ok: "The tool ran.",
+  error: "The tool failed.",
+  not_run: "The tool did not run.",
+};
 
 export async function explainView({ id }) {
   const record = await get(`decisions/${id}`);
@@ -53,11 +57,20 @@ function stepList(steps, committed) {
         ui.badge(step.verdict ?? "none", step.verdict ?? "pass"),
         h(
           "div",
-          h("p", ui.code(ui.guardName(step.plugin_id, step.id)), " ", step.shadow && ui.badge("shadow")),
-          h("p.muted.small", `${KINDS[step.kind]} · version ${step.plugin_version} · ${duration(step.micros ?? 0)}`),
+          h(
+            "p",
+            ui.code(ui.guardName(step.plugin_id, step.id)),
+            " ",
+            step.shadow && ui.badge("shadow"),
+          ),
+          h(
+            "p.muted.small",
+            `${KINDS[step.kind]} · version ${step.plugin_version} · ${duration(step.micros ?? 0)}`,
+          ),
           step.reason && h("p", step.reason),
           step.effects?.map((change) => effect(change, committed && !step.shadow)),
-          step.traceback && h("details", h("summary", "Traceback"), h("pre.json", lines(step.traceback))),
+          step.traceback &&
+            h("details", h("summary", "Traceback"), h("pre.json", lines(step.traceback))),
         ),
       ),
     ),
@@ -80,7 +93,10 @@ function params(record) {
   return ui.panel(
     "Params",
     jsonView(record.params),
-    record.original_params && [h("h3", "Before a hook rewrote them"), jsonView(record.original_params)],
+    record.original_params && [
+      h("h3", "Before a hook rewrote them"),
+      jsonView(record.original_params),
+    ],
     notes.length > 0 && h("p.muted.small", notes.join(" ")),
   );
 }

@@ -42,7 +42,7 @@ export function parse(text) {
     if (first === '"') return string();
     if (first !== "[" && first !== "{") return scalar();
     const found = first === "[" ? [] : Object.create(null); // so `__proto__` is a key like any other
-    for (at++; peek() !== "]" && peek() !== "}"; ) {
+    for (at++; peek() !== "]" && peek() !== "}";) {
       if (first === "[") found.push(value());
       else found[string()] = value();
     }

@@ -40,7 +40,10 @@ async function start() {
     if (["unauthorized", "forbidden"].includes(error.code)) return signOut();
     return fill(main, ui.problem(error), h("button", { onclick: start }, "Try again"));
   }
-  const { inbox, ending: { signal } } = visit;
+  const {
+    inbox,
+    ending: { signal },
+  } = visit;
   inbox.addEventListener("change", () => showCount(inbox), { signal });
   inbox.addEventListener("link", () => showLink(inbox.error), { signal });
   inbox.watch(signal);
@@ -104,7 +107,10 @@ function showCount({ items, hasMore }) {
 }
 
 function showLink(error) {
-  Object.assign(fill($("#link"), error ? "Offline" : "Live"), { hidden: false, className: error ? "bad" : "good" });
+  Object.assign(fill($("#link"), error ? "Offline" : "Live"), {
+    hidden: false,
+    className: error ? "bad" : "good",
+  });
   const message = error ? `This page may be out of date: ${error.message}. Trying again.` : "";
   if ($("#outage").textContent !== message) fill($("#outage"), message).hidden = !error;
 }

@@ -14,7 +14,11 @@ export async function pluginsView() {
       fill(output, h("p.notice.good", "The plugins were reloaded."));
     });
   const reload = h("button", { type: "button", onclick }, "Reload plugins");
-  return [ui.heading("Plugins", "As loaded in the host that serves this page.", reload), output, content];
+  return [
+    ui.heading("Plugins", "As loaded in the host that serves this page.", reload),
+    output,
+    content,
+  ];
 }
 
 function overview({ items, skipped, fingerprint, writer, workers }) {
@@ -28,7 +32,10 @@ function overview({ items, skipped, fingerprint, writer, workers }) {
   return [
     skipped.map((found) => diagnostic(found, `${found.plugin_id} is not loaded: `)),
     strangers.length > 0 &&
-      h("p.notice.wary", `Another config runs in ${ui.plural(strangers.length, "worker")} on this store.`),
+      h(
+        "p.notice.wary",
+        `Another config runs in ${ui.plural(strangers.length, "worker")} on this store.`,
+      ),
     items.length
       ? items.map(pluginPanel)
       : ui.empty("No plugins are loaded", "Nothing guards the calls, so each one is allowed."),

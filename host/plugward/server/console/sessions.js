@@ -55,7 +55,11 @@ export async function sessionView({ query: { key }, identity }) {
     h(
       "div.columns",
       state,
-      h("div", about, ui.panel("Actions", forms.length ? forms : h("p.muted", "No plugin offers one."))),
+      h(
+        "div",
+        about,
+        ui.panel("Actions", forms.length ? forms : h("p.muted", "No plugin offers one.")),
+      ),
     ),
     h(
       "div.subheading",

@@ -36,7 +36,10 @@ export function marked(text, { breaks = false, budget = { spans: MOST_SPANS } } 
 
 /** Prose or a traceback: its lines are kept, but a run of empty ones cannot push things away. */
 export function lines(text) {
-  const kept = text.trimEnd().replace(/\n(?: *\n)+/g, "\n\n").split("\n");
+  const kept = text
+    .trimEnd()
+    .replace(/\n(?: *\n)+/g, "\n\n")
+    .split("\n");
   return span("lines", ...kept.flatMap((line, index) => [index ? "\n" : "", marked(line)]));
 }
 

@@ -34,7 +34,10 @@ export const problem = (error) =>
 /** A list of names and values. One without a value is left out. */
 export function facts(pairs) {
   const given = Object.entries(pairs).filter(([, value]) => value);
-  return h("dl.facts", given.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    given.map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 }
 
 export const code = (text) => text && h("code", text);
@@ -70,7 +73,12 @@ export function keepTime() {
 
 function fromNow(iso) {
   const seconds = (new Date(iso) - Date.now()) / 1000;
-  const units = [[86_400, "d"], [3600, "h"], [60, "min"], [1, "s"]];
+  const units = [
+    [86_400, "d"],
+    [3600, "h"],
+    [60, "min"],
+    [1, "s"],
+  ];
   const [size, unit] = units.find(([size]) => Math.abs(seconds) >= size) ?? [];
   if (!unit) return "now";
   const amount = `${Math.floor(Math.abs(seconds) / size)} ${unit}`;
