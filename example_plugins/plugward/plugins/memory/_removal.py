@@ -6,6 +6,7 @@ transaction with the sweep's position.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from anyio.lowlevel import checkpoint
@@ -87,7 +88,7 @@ async def sweep(ledger: Ledger, advance: Callable[[int], None]) -> Removal | Non
         limit = _JOURNAL_PAGE if state is ledger.records.journal else _PAGE
         # Outside the transaction, where another agent's inserts would make it run again.
         page = await state.scan(ledger.root, after=removal.after, limit=limit)
-        await ledger.api.transaction(_Page(ledger, removal, state, page).sweep)
+        await ledger.api.transaction(_Page(ledger, removal, state, page, len(page) < limit).sweep)
         advance(len(page))
     return removal
 
@@ -106,7 +107,7 @@ async def end(ledger: Ledger) -> None:
     await ledger.api.transaction(work)
 
 
-def needs_reset(removal: Removal) -> bool:
+def _needs_reset(removal: Removal) -> bool:
     """Whether a rollback took passages that the journal knew nothing of.
 
     Their cursors could not be rewound, so the agent's must all go. A baseline rules that out.
@@ -119,24 +120,25 @@ def _order(ledger: Ledger, removal: Removal) -> list[KeyedState[Any]]:
     if removal.session_key is not None:
         # Recalls follow passages, because a search can add one for as long as its passage exists.
         return [records.passages, records.journal, records.recalls]
-    reset: list[KeyedState[Any]] = [records.cursors, records.seen] if needs_reset(removal) else []
+    reset: list[KeyedState[Any]] = [records.cursors, records.seen] if _needs_reset(removal) else []
     return [records.passages, records.journal, *reset]
 
 
+@dataclass
 class _Page:
     """One transaction of a sweep."""
 
-    def __init__(
-        self, ledger: Ledger, seen: Removal, state: KeyedState[Any], page: list[tuple[str, Any]]
-    ) -> None:
-        self._ledger, self._records = ledger, ledger.records
-        self._seen, self._state, self._page = seen, state, page
+    ledger: Ledger
+    seen: Removal
+    state: KeyedState[Any]
+    page: list[tuple[str, Any]]
+    is_last: bool
 
     async def sweep(self, tx: Transaction) -> None:
-        head = await head_in(tx, self._ledger)
-        if (removal := head.removal) != self._seen or removal is None:
+        head = await head_in(tx, self.ledger)
+        if (removal := head.removal) != self.seen or removal is None:
             return  # another machine has done this page
-        for key, record in self._page:
+        for key, record in self.page:
             await checkpoint()
             if isinstance(record, Passage):
                 await self._drop_passage(tx, removal, key, record)
@@ -145,21 +147,21 @@ class _Page:
             elif isinstance(record, list):
                 await self._rewind(tx, removal, key, record)
             else:
-                await tx.unset(self._state, key)
-        removal.after = self._page[-1][0] if self._page else None
-        if not self._page:
-            order = [state.namespace for state in _order(self._ledger, removal)]
+                await tx.unset(self.state, key)
+        removal.after = None if self.is_last else self.page[-1][0]
+        if self.is_last:
+            order = [state.namespace for state in _order(self.ledger, removal)]
             removal.sweep = [*order, _SWEPT][order.index(removal.sweep) + 1]
-        await tx.set(self._records.heads, self._ledger.root, head)
+        await tx.set(self.ledger.records.heads, self.ledger.root, head)
 
     async def _drop_passage(
         self, tx: Transaction, removal: Removal, key: str, passage: Passage
     ) -> None:
         if removal.takes(passage.session_key):
-            await tx.unset(self._records.passages, key)
+            await tx.unset(self.ledger.records.passages, key)
             removal.passages += 1
-            claim = self._ledger.key(passage.claim)
-            if entry := await tx.get(self._records.entries, claim):
+            claim = self.ledger.key(passage.claim)
+            if entry := await tx.get(self.ledger.records.entries, claim):
                 entry = structs.replace(entry, passages=entry.passages - 1)
                 await self._keep_or_drop(tx, removal, claim, entry)
 
@@ -167,23 +169,23 @@ class _Page:
         self, tx: Transaction, removal: Removal, claim: str, recall: Recall
     ) -> None:
         if removal.takes(recall.passage.session_key):
-            await tx.unset(self._records.recalls, claim)
-            if entry := await tx.get(self._records.entries, claim):
+            await tx.unset(self.ledger.records.recalls, claim)
+            if entry := await tx.get(self.ledger.records.entries, claim):
                 await self._keep_or_drop(tx, removal, claim, entry)
 
     async def _keep_or_drop(
         self, tx: Transaction, removal: Removal, claim: str, entry: Entry
     ) -> None:
         """An entry lives while a passage says it, or a search has recalled it."""
-        recall = await tx.get(self._records.recalls, claim)
+        recall = await tx.get(self.ledger.records.recalls, claim)
         if entry.passages or recall:
-            await tx.set(self._records.entries, claim, entry)
+            await tx.set(self.ledger.records.entries, claim, entry)
         else:
-            await tx.unset(self._records.entries, claim)
+            await tx.unset(self.ledger.records.entries, claim)
             removal.entries += 1
 
     async def _rewind(self, tx: Transaction, removal: Removal, key: str, steps: list[Step]) -> None:
-        ledger, records, kept = self._ledger, self._records, []
+        ledger, records, kept = self.ledger, self.ledger.records, []
         cursors: dict[str, Cursor | None] = {}
         for step in steps:
             if (place := ledger.key(step.transcript)) not in cursors:
