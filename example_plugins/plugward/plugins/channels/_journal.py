@@ -104,6 +104,7 @@ class Journal:
                 await vault.put(name, *secret)
             committing = True
             unused = await self._api.transaction(commit)
+            return await self._discard(vault, id, change, unused) if unused else []
         except BaseException as error:
             if not tried and _is_clear_failure(error):
                 raise
@@ -118,9 +119,6 @@ class Journal:
             elif left:
                 logger.warning("%s was interrupted, and %s", description, leftovers(left))
             raise
-        with anyio.CancelScope(shield=True):
-            left = await self._discard(vault, id, change, unused) if unused else []
-        return left
 
     async def recover(self, vault: Vault) -> list[str]:
         """Close the changes whose commands are gone, and say what was done."""
@@ -151,8 +149,8 @@ class Journal:
 
         async def fence(tx: Transaction) -> tuple[bool, list[str]]:
             noted = await tx.get(self._changes, id)
-            if noted and noted.stage == "open":
-                await tx.set(self._changes, id, replace(noted, stage="undone"))
+            if noted is None or noted.stage == "open":  # a write, so it follows one in flight
+                await tx.set(self._changes, id, replace(noted or change, stage="undone"))
             used = (await tx.get(self._rows, change.sandbox) or Row()).credential_names
             committed = noted.stage == "committed" if noted else not used.isdisjoint(change.names)
             return committed, sorted(set((noted or change).names) - used)

@@ -82,14 +82,16 @@ class BotApi:
 
         cause = f"no answer within {self._timeout:g} s"
         try:
-            with anyio.move_on_after(self._timeout):
+            with anyio.move_on_after(self._timeout) as scope:
                 request = httpx.Request("POST", url, json=payload, extensions={"trace": trace})
                 response = await transport.handle_async_request(request)
                 body = b""
                 async for chunk in response.stream:
                     body += chunk
                     if len(body) > _MAX_REPLY_BYTES:
-                        break
+                        # Not `break`, which would leave httpx's generators unfinished.
+                        cause = "it is too long"
+                        scope.cancel()
                 return response.status_code, body
         except Exception as error:
             cause = type(error).__name__
