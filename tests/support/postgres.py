@@ -7,12 +7,15 @@ import socket
 import subprocess
 import tempfile
 import uuid
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
+import anyio
 import pytest
+
+from plugward.stores import store_at
 
 PASSWORD = "hunter2-of-the-tests"
 
@@ -173,3 +176,20 @@ def sql(url, statement, *values):
             statement = statement.replace("{schema}", schema_of(url))
         cursor = connection.execute(statement, values or None)
         return cursor.fetchall() if cursor.description else None
+
+
+@asynccontextmanager
+async def opened(location):
+    store = store_at(location)
+    await store.open()
+    try:
+        yield store
+    finally:
+        await store.close()
+
+
+async def until(condition):
+    """Wait for something that only the server can tell."""
+    with anyio.fail_after(30):
+        while not condition():  # noqa: ASYNC110
+            await anyio.sleep(0.005)

@@ -1,5 +1,7 @@
 """Where state lives: the `Store` protocol and its implementations."""
 
+from plugward.stores._backup import back_up
+from plugward.stores._copy import copy_store
 from plugward.stores._locate import is_path, store_at
 from plugward.stores._memory import MemoryStore
 from plugward.stores._protocol import ABSENT, Batch, Conflict, LogEntry, Record, Store
@@ -14,6 +16,8 @@ __all__ = [
     "Record",
     "SqliteStore",
     "Store",
+    "back_up",
+    "copy_store",
     "is_path",
     "store_at",
 ]

@@ -3,10 +3,12 @@
 import os
 import sqlite3
 import tempfile
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from plugward.sdk import StoreError
+from plugward.stores import _refusals
 from plugward.stores._protocol import FORMAT_VERSION
 
 _APPLICATION_ID = int.from_bytes(b"Plug")
@@ -34,16 +36,37 @@ def create_if_missing(path: Path) -> None:
     if orphaned:
         raise damaged(path, f"the file is gone but {journal.name} remains")
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    with (
+        suppress(FileExistsError),  # another process won the race
+        drafted(path) as draft,
+        closing(sqlite3.connect(draft, isolation_level=None)) as connection,
+    ):
+        connection.executescript(_SCHEMA)
+
+
+@contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """Yield an empty file that becomes `path` if all goes well. Nothing is ever overwritten."""
     # mkstemp makes the file readable by its owner only, and SQLite's side files follow it.
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     os.close(descriptor)
     try:
-        with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
-            connection.executescript(_SCHEMA)
-        with suppress(FileExistsError):  # another process won the race
-            os.link(draft, path)
+        yield Path(name)
+        os.link(name, path)
     finally:
-        Path(draft).unlink()
+        for suffix in ("", "-journal", "-wal", "-shm"):
+            Path(name + suffix).unlink(missing_ok=True)
+    _flush_folder(path.parent)
+
+
+def _flush_folder(folder: Path) -> None:
+    """Make a new name durable, where the system has a way to."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -82,12 +105,10 @@ def _check_format(path: Path, connection: sqlite3.Connection) -> None:
         message = f"{path} is a SQLite database, but not a Plugward store; name another file"
         raise StoreError(message, code="store_damaged")
     if version > FORMAT_VERSION:
-        raise StoreError(
-            f"the store {path} has format {version}, from a newer Plugward, and this one reads"
-            f" up to {FORMAT_VERSION}; upgrade Plugward",
-            code="store_too_new",
-        )
+        raise _refusals.too_new(path, version)
     connection.execute("SELECT (SELECT max(key) FROM records), max(position) FROM log").fetchall()
+    if connection.execute("SELECT 1 FROM records WHERE key = ?", [_refusals.COPY_MARK]).fetchall():
+        raise _refusals.unfinished_copy(path, "remove its files")
 
 
 def damaged(path: Path, cause: object) -> StoreError:

@@ -1,0 +1,77 @@
+"""`plugward store`."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache
+from typing import Annotated
+
+import typer
+
+from plugward.cli import _output
+from plugward.cli._common import (
+    ConfigOption,
+    JsonOption,
+    StoreOption,
+    new_app,
+    read_config,
+    synchronous,
+)
+from plugward.sdk import UsageError
+from plugward.stores import SqliteStore, back_up, copy_store, is_path, store_at
+
+
+def register(app: typer.Typer) -> None:
+    group = new_app("Copy a store, or back one up.")
+    for command in (copy, backup):
+        group.command()(command)
+    app.add_typer(group, name="store")
+
+
+@synchronous
+async def copy(
+    source: Annotated[str, typer.Argument(metavar="FROM", help="A path or a postgresql:// URL.")],
+    target: Annotated[str, typer.Argument(metavar="TO", help="The same. It must be new or empty.")],
+    as_json: JsonOption = False,
+) -> None:
+    """Copy all state and decisions to another store, and verify them. Stop the workers first."""
+    if ":memory:" in (source, target):
+        raise typer.BadParameter("a store in memory does not outlast this command")
+    with ExitStack() as phase:
+        copied = phase.enter_context(_output.progress("rows copied"))
+
+        @cache
+        def verifying() -> Callable[[int], None]:
+            phase.close()
+            return phase.enter_context(_output.progress("rows verified"))
+
+        counts = await copy_store(
+            source, target, on_copied=copied, on_verified=lambda rows: verifying()(rows)
+        )
+    names = {"from": str(store_at(source)), "to": str(store_at(target))}  # with no passwords
+    if as_json:
+        _output.dump({**names, **counts._asdict(), "verified": True})
+    else:
+        _output.line(f"Copied {names['from']} to {names['to']}, and verified the copy.")
+        _output.line(f"Records: {counts.records:,}. Log entries: {counts.log_entries:,}.")
+
+
+def backup(
+    target: Annotated[str, typer.Argument(metavar="FILE", help="It must not exist yet.")],
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Back up a SQLite store to one verified file. Workers can keep running."""
+    if not is_path(target) or not target.strip():
+        raise typer.BadParameter("name a file; to fill another store, use `plugward store copy`")
+    file = None if store is not None else read_config(config, store)
+    location = file.store if file else store or ""
+    source = store_at(location, create=False)
+    if not isinstance(source, SqliteStore):
+        raise UsageError(f"{source} is not a SQLite file; back up PostgreSQL with pg_dump")
+    with _output.progress("backing up", source.path.stat().st_size) as advance:
+        size = back_up(source.path, target, progress=advance)
+    if as_json:
+        _output.dump({"from": str(source), "to": target, "bytes": size, "verified": True})
+    else:
+        _output.line(f"Backed up {source} to {target} ({size:,} bytes), and verified the backup.")

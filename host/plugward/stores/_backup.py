@@ -1,0 +1,65 @@
+"""A backup of a SQLite store that is in use."""
+
+import os
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from plugward.sdk import StoreError, UsageError
+from plugward.stores import _refusals
+from plugward.stores import _sqlite_file as file
+
+_PAGES_A_STEP = 1024
+
+
+def back_up(
+    store: str | os.PathLike[str],
+    target: str | os.PathLike[str],
+    *,
+    progress: Callable[[int], object] = lambda size: None,
+) -> int:
+    """Write the SQLite store as it is at one moment to a new file, and return its size in bytes.
+
+    Workers carry on meanwhile. The file appears only once it is whole and verified. This blocks,
+    and tells `progress` of each further number of bytes.
+    """
+    source, path = (Path(each).expanduser().resolve() for each in (store, target))
+    if not source.exists():
+        raise _refusals.no_store(source)
+    # SQLite would replay a journal that another database left there.
+    for taken in (path, path.with_name(path.name + "-wal")):
+        if taken.exists():
+            raise UsageError(f"{taken} exists; name a new file", code="target_not_empty")
+    try:
+        reader = file.connect(source)
+    except sqlite3.Error as error:
+        raise file.explain(source, error) from error
+    try:
+        with closing(reader), file.drafted(path) as draft, closing(sqlite3.connect(draft)) as copy:
+            _copy_pages(reader, copy, progress)
+            [(verdict,)] = copy.execute("PRAGMA integrity_check(1)")
+            if verdict != "ok":
+                raise file.damaged(source, " ".join(verdict.split()))
+        return path.stat().st_size
+    except (OSError, sqlite3.Error) as error:
+        if (explained := file.explain(source, error)).code != "store_unavailable":
+            raise explained from error
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise StoreError(f"cannot write the backup {path} ({cause})") from error
+
+
+def _copy_pages(
+    reader: sqlite3.Connection, copy: sqlite3.Connection, progress: Callable[[int], object]
+) -> None:
+    # Without a snapshot held throughout, every commit of a worker would start the backup again.
+    reader.executescript("PRAGMA busy_timeout = 10000; BEGIN; SELECT max(key) FROM records;")
+    [(page_size,)] = reader.execute("PRAGMA page_size")
+    reported = 0
+
+    def stepped(status: int, remaining: int, total: int) -> None:
+        nonlocal reported
+        progress((total - remaining - reported) * page_size)
+        reported = total - remaining
+
+    reader.backup(copy, pages=_PAGES_A_STEP, progress=stepped)
