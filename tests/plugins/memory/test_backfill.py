@@ -1,5 +1,7 @@
 """Batches, cursors, rollback, and runs that meet."""
 
+import asyncio
+import threading
 from contextlib import nullcontext
 from datetime import date, timedelta
 
@@ -10,6 +12,7 @@ from hypothesis import strategies as st
 
 from plugward.host import Host
 from plugward.plugins.memory import _memory
+from plugward.plugins.memory._spool import Spool
 from plugward.sdk import ConfigError, NotFoundError, PlugwardError, StoreError, UsageError
 from plugward.stores import MemoryStore
 from tests.plugins.memory.support import MARKER, at, days, notes, open_rig
@@ -253,6 +256,25 @@ async def test_a_cancelled_run_releases_its_lock_and_the_next_completes_it(rig):
     assert scope.cancelled_caught and not rig.diary.exists()
     result = await rig.apply()
     assert (result.candidate_count, result.written_diary_entries) == (120, 3)
+
+
+async def test_asyncios_own_cancellation_closes_nothing_under_a_working_thread(rig, monkeypatch):
+    await rig.say_all(notes(3))
+    loop, take, order = asyncio.get_running_loop(), Spool.take, []
+    cancelled = threading.Event()
+
+    def slow_take(spool, limit_days):
+        loop.call_soon_threadsafe(task.cancel)
+        cancelled.wait(0.2)  # set early only if the run ends without waiting for this thread
+        order.append(len(take(spool, limit_days).candidates))
+
+    monkeypatch.setattr(Spool, "take", slow_take)
+    task = asyncio.ensure_future(rig.apply())
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    order.append("ended")
+    cancelled.set()
+    assert order == [3, "ended"]
 
 
 async def test_progress_adds_up(rig):

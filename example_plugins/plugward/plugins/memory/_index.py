@@ -35,16 +35,15 @@ _BESIDE = """
 _NEIGHBOURS = _BESIDE.format("<", order="DESC"), _BESIDE.format(">", order="ASC")
 # Only the best passage of each claim, and among equals the latest.
 _SEARCH = f"""
-    WITH found AS MATERIALIZED (
-        SELECT rowid AS serial, -bm25(search, 1.0, {_NEIGHBOUR_WEIGHT}) AS score,
-            bm25(search, 1.0, 0.0) < 0 AS direct
+    WITH found AS (
+        SELECT rowid AS serial, -bm25(search, 1.0, {_NEIGHBOUR_WEIGHT}) AS score
         FROM search WHERE search MATCH ? ORDER BY score DESC, serial DESC LIMIT 2000
     ), ranked AS (
-        SELECT serial, score, direct, body,
+        SELECT serial, score, body,
             row_number() OVER (PARTITION BY claim ORDER BY score DESC, serial DESC) AS place
         FROM found JOIN passages USING (serial)
     )
-    SELECT serial, score, direct, body FROM ranked WHERE place = 1
+    SELECT serial, score, body FROM ranked WHERE place = 1
     ORDER BY score DESC, serial DESC LIMIT ?
 """
 
@@ -136,10 +135,7 @@ class Index:
         with self._transaction("DEFERRED") as db:
             for expression in _terms.expressions(query):
                 if rows := db.execute(_SEARCH, (expression, limit)).fetchall():
-                    return [
-                        Match(serial, score, bool(direct), msgspec.json.decode(body, type=Passage))
-                        for serial, score, direct, body in rows
-                    ]
+                    return [_match(db, expression, *row) for row in rows]
         return []
 
     @contextmanager
@@ -164,3 +160,11 @@ def _mark(db: sqlite3.Connection) -> Mark | None:
 
 def _neighbours(db: sqlite3.Connection, serial: int) -> dict[int, str]:
     return dict(row for query in _NEIGHBOURS for row in db.execute(query, (serial,)))
+
+
+def _match(
+    db: sqlite3.Connection, expression: str, serial: int, score: float, body: bytes
+) -> Match:
+    query = "SELECT 1 FROM search WHERE search MATCH ? AND rowid = ?"
+    direct = db.execute(query, (f"own : ({expression})", serial)).fetchall()
+    return Match(serial, score, bool(direct), msgspec.json.decode(body, type=Passage))

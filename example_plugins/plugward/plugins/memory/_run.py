@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Container
-from contextlib import AbstractContextManager, asynccontextmanager, closing, nullcontext
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from datetime import date
 from itertools import groupby
 from typing import TypeAlias
@@ -109,8 +109,8 @@ class Run:
     async def _scanned(
         self, scope: Scope, done: Container[date] = ()
     ) -> AsyncIterator[tuple[Spool, BackfillResult]]:
-        with closing(await self.workspace.call(Spool)) as spool:
-            scan, result = Scan(self.ledger, scope, spool, done), self.result()
+        async with self.workspace.opened(Spool) as spool:
+            scan, result = Scan(self.ledger, self.workspace, scope, spool, done), self.result()
             with self.progress("Reading messages", None) as advance:
                 await scan.run(advance)
             result.session_count, result.messages_read = scan.sessions, scan.messages

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Container
 from datetime import date
 
-from anyio import to_thread
 from msgspec import structs
 
 from plugward.plugins.memory import _text, _trust
@@ -12,6 +11,7 @@ from plugward.plugins.memory._agents import exclusion
 from plugward.plugins.memory._options import Scope
 from plugward.plugins.memory._records import Cursor, Ledger, Passage, Tombstone
 from plugward.plugins.memory._spool import Candidate, Spool, just_before
+from plugward.plugins.memory._workspace import Workspace
 from plugward.sdk import Message, NotFoundError, SessionInfo
 from plugward.sdk.text import Secrets
 
@@ -21,10 +21,17 @@ _PAGE = 256
 class Scan:
     """Fills a spool, and counts all that it leaves out. It writes nothing to the store."""
 
-    def __init__(self, ledger: Ledger, scope: Scope, spool: Spool, done: Container[date]) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        workspace: Workspace,
+        scope: Scope,
+        spool: Spool,
+        done: Container[date],
+    ) -> None:
         """`done` holds days to pass over."""
         self._ledger, self._scope, self._spool, self._done = ledger, scope, spool, done
-        self._secrets = Secrets()
+        self._call, self._secrets = workspace.call, Secrets()
         self.sessions = self.messages = 0
         self.skipped: Counter[str] = Counter()
         self.skipped_sessions: Counter[str] = Counter()
@@ -49,9 +56,7 @@ class Scan:
         tombstone = await ledger.records.tombstones.get(ledger.key(_text.digest(session.key)))
         held = None  # before the first candidate that this run may not take
         while messages := await read_page(ledger, session, cursor.seq):
-            found, cursor = await to_thread.run_sync(
-                self._sift, session, messages, cursor, tombstone
-            )
+            found, cursor = await self._call(self._sift, session, messages, cursor, tombstone)
             wanted = []
             for candidate in found:
                 passage = candidate.passage
@@ -62,13 +67,13 @@ class Scan:
                     held = held or just_before(start, passage.seq, candidate.session_id)
                 else:
                     wanted.append(candidate)
-            added = await to_thread.run_sync(self._spool.add, source, wanted)
+            added = await self._call(self._spool.add, source, wanted)
             self.skipped["duplicate"] += len(wanted) - added
             self.messages += len(messages)
             advance(len(messages))
         if cursor.seq > start.seq:
             end = held or cursor
-            await to_thread.run_sync(self._spool.end_source, source, session.transcript_id, end)
+            await self._call(self._spool.end_source, source, session.transcript_id, end)
 
     def _sift(
         self,

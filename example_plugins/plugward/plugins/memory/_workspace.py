@@ -5,10 +5,11 @@ import io
 import os
 import sqlite3
 import stat
+import threading
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import anyio
 from anyio import to_thread
@@ -18,7 +19,13 @@ from plugward.plugins.memory._index import is_damage
 from plugward.sdk import PlugwardError
 from plugward.sdk.text import decode, sniff_encoding
 
+
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
 T = TypeVar("T")
+C = TypeVar("C", bound=_Closable)
 
 _PRIVATE = ".plugward-memory"
 _LARGEST_FILE = 64 * 2**20
@@ -30,22 +37,40 @@ class WorkspaceError(PlugwardError):
 
 
 class Workspace:
+    """One run's way to the disk."""
+
     def __init__(self, folder: Path, agent: str) -> None:
         self.folder = folder
         self.index = folder / _PRIVATE / f"{slug(agent)}.index"
         self._run_lock = folder / _PRIVATE / f"{slug(agent)}.lock"
         self._files_lock = folder / _PRIVATE / "files.shared.lock"
+        self._one_at_a_time = threading.Lock()
 
     async def call(self, function: Callable[..., T], *arguments: object) -> T:
         """Run disk work in a thread, and explain how it failed."""
+
+        def work() -> T:
+            # asyncio's own cancellation leaves the thread running, and closing must wait for it.
+            with self._one_at_a_time:
+                return function(*arguments)
+
         try:
-            return await to_thread.run_sync(function, *arguments)
+            return await to_thread.run_sync(work)
         except (OSError, sqlite3.Error) as error:
             damaged = isinstance(error, sqlite3.Error) and is_damage(error)
             raise WorkspaceError(
                 f"the workspace {self.folder} cannot be used: {error}",
                 code="index_damaged" if damaged else None,
             ) from error
+
+    @asynccontextmanager
+    async def opened(self, create: Callable[[], C]) -> AsyncIterator[C]:
+        resource = await self.call(create)
+        try:
+            yield resource
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self.call(resource.close)
 
     async def prepare(self) -> None:
         await self.call(self._prepare)
@@ -79,7 +104,7 @@ class Workspace:
     async def _lock(self, path: Path) -> AsyncIterator[None]:
         """SQLite's file lock works on every platform, between tasks too, and dies with a kill."""
         await self.prepare()
-        with closing(await self.call(_connect, path)) as connection:
+        async with self.opened(lambda: _connect(path)) as connection:
             while not await self.call(_try_lock, connection):  # noqa: ASYNC110
                 await anyio.sleep(_LOCK_POLL)
             yield
