@@ -1,5 +1,6 @@
 """`api.transaction`: reads and writes across one plugin's keys and sessions."""
 
+import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -28,7 +29,9 @@ async def run_transaction(
         transaction = _Transaction(runtime, owner, draft)
         token = tracked.set(True)
         try:
-            return await work(transaction)
+            if not inspect.isawaitable(running := work(transaction)):
+                raise PluginError("the work of a transaction must be an async function")
+            return await running
         finally:
             tracked.reset(token)
             transaction.ended = True
