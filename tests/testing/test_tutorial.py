@@ -1,0 +1,67 @@
+"""Follow docs/tutorial.md as a reader would, and hold docs/sdk.md to the SDK."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+
+from plugward import sdk
+from plugward.sdk import events
+from tests.support import ROOT
+
+BLOCK = re.compile(r"(?P<lead>[^\n]*)\n\n```(?P<language>\w+)\n(?P<text>.*?)```", re.DOTALL)
+EDIT = re.compile(r"(?P<verb>Replace|Append to) .*`(?P<path>[^`]+)`:")
+INSTALL = "pip install -e '.[test]'"
+OFFLINE = "pip install --no-index --no-deps --no-build-isolation --target ../site ."
+MODULES = {"plugward": ["plugward.cli"], "pytest": ["pytest", "-panyio", "-pplugward.testing"]}
+
+
+class Reader:
+    def __init__(self, folder):
+        self.folder = folder
+        # With `src` ahead of the installed copy, edits count, as they do in an editable install.
+        path = os.pathsep.join(["src", str(folder / "site")])
+        self.env = os.environ | {"PYTHONPATH": path, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+
+    def edit(self, instruction, text):
+        edit = EDIT.fullmatch(instruction)
+        path = self.folder / edit["path"]
+        before = path.read_text()
+        path.write_text(text if edit["verb"] == "Replace" else f"{before}\n{text}")
+
+    def type(self, command, expected):
+        program, *words = shlex.split(OFFLINE if command == INSTALL else command)
+        if program == "cd":
+            self.folder /= words[0]
+            return
+        command = [sys.executable, "-m", *MODULES.get(program, [program]), *words]
+        done = subprocess.run(
+            command, cwd=self.folder, env=self.env, capture_output=True, text=True
+        )
+        shown = done.stdout + done.stderr
+        assert done.returncode == 0 or words[0] == "check", shown  # a denial exits with 1
+        assert all(line in done.stdout for line in expected), shown
+
+
+def test_the_tutorial_works_step_by_step(tmp_path):
+    page = (ROOT / "docs/tutorial.md").read_text()
+    blocks = list(BLOCK.finditer(page))
+    assert len(blocks) == page.count("```") / 2
+    reader = Reader(tmp_path)
+    for block in blocks:
+        if block["language"] != "console":
+            reader.edit(block["lead"], block["text"])
+            continue
+        for exchange in re.split(r"^\$ ", block["text"], flags=re.MULTILINE)[1:]:
+            command, *expected = exchange.splitlines()
+            reader.type(command, expected)
+
+
+def test_the_reference_names_all_of_the_sdk():
+    words = set(re.findall(r"\w+", (ROOT / "docs/sdk.md").read_text()))
+    names = {*sdk.__all__, *(event.__name__ for event in events.Event.__subclasses__())}
+    for name in sdk.__all__:
+        if getattr(protocol := getattr(sdk, name), "_is_protocol", False):
+            names |= {member for member in vars(protocol) if not member.startswith("_")}
+    assert names - words == set()
