@@ -62,16 +62,24 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 SECRET_NAMES = (
     "access_key",
     "api_key",
+    "api_keys",
     "authorization",
     "cookie",
+    "cookies",
     "credential",
     "credentials",
+    "jwt",
     "passphrase",
     "passwd",
     "password",
+    "password_confirmation",
+    "passwords",
     "private_key",
     "secret",
     "secret_key",
+    "secret_string",
+    "secret_value",
+    "secrets",
     "token",
 )
 
@@ -86,12 +94,21 @@ _SHAPES = (
     (("github_pat_", "glpat-"), r"\b(?:github_pat_|glpat-)[\w-]{20,}"),
     (("xox", "xapp-"), r"\b(?:xox[a-z]|xapp)-[\w-]{8,}"),
     (("akia", "asia"), r"\bA[KS]IA[0-9A-Z]{16}\b"),
+    (("hooks.slack",), r"hooks\.slack\.com/services/([\w/]+)"),
     (("aiza",), r"\bAIza[\w-]{30,}"),
     (("eyj",), r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
     ((":aa",), r"(?<!\d)\d{6,12}:AA[\w-]{30,}"),
 )
 _SEPARATORS = "_-. "
-_VALUE = r"""(?:"([^"\n]+)"|'([^'\n]+)'|(?:(?:basic|bearer|token) +)?([^\s"',;&]+))"""
+_VALUE = "|".join(
+    (
+        r"""b?"((?:[^"\\\n]|\\.)+)"?""",
+        r"""b?'((?:[^'\\\n]|\\.)+)'?""",
+        r"""\\+["']((?:[^"'\\\n]|\\++(?!["']))+)""",  # inside a string that is itself quoted
+        r"""((?:\[[^\]\n]*\]?|\{[^}\n]*\}?)[^\s"',;&}]*)""",
+        r"""(?:(?:basic|bearer|token) +)?([^\s"',;&]+)""",
+    )
+)
 
 
 class Secrets:
@@ -106,8 +123,9 @@ class Secrets:
         self._names = tuple(filter(None, map(_squeeze, names)))
         self._custom = [re.compile(pattern) for pattern in patterns]
         self._hints = tuple(hint for hints, _ in _SHAPES for hint in hints)
-        spelled = "|".join("[_.-]?".join(map(re.escape, name)) for name in self._names)
-        self._assignment = rf"""(?i)(?:(?:{spelled})["']? *[=:] *|--(?:{spelled}) +){_VALUE}"""
+        spelled = "|".join("[_. -]?".join(map(re.escape, name)) for name in self._names)
+        named = rf"""(?:{spelled})(?:\\*["'])?[ \t]*(?:=>|[=:])[ \t]*|--(?:{spelled}) +"""
+        self._assignment = f"(?i)(?:{named})(?:{_VALUE})"
 
     def is_secret_name(self, key: str) -> bool:
         return _squeeze(key).endswith(self._names)
