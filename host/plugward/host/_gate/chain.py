@@ -101,7 +101,7 @@ class Judgement(Evaluation):
         self.asks: list[Question] = []
         self.expires_in = float("inf")
         self._stopped_shadows: set[str] = set()
-        self._asking_shadows: set[str] = set()
+        self.objecting_shadows: set[str] = set()
 
     async def judge(self, guards: Iterable[Guard]) -> Ruling | None:
         """Return the first denial, if there is one."""
@@ -114,6 +114,7 @@ class Judgement(Evaluation):
                 continue
             if plugin.shadow:
                 self._stopped_shadows.add(plugin.id)
+                self.objecting_shadows.add(plugin.id)
             elif step.verdict == "deny":
                 return Ruling("deny", "denied", step.reason, plugin.id, guard.id)
             else:
@@ -124,7 +125,7 @@ class Judgement(Evaluation):
     async def commit(self) -> None:
         """Put the effects of an allowed call into the draft, a shadow's only if it agreed."""
         for id, stage in self.stages.items():
-            if stage.changes and id not in self._stopped_shadows and id not in self._asking_shadows:
+            if stage.changes and id not in self.objecting_shadows:
                 await stage.commit(edited=None)
 
     async def _hook(self, guard: Guard, step: Step, verdict: object) -> None:
@@ -156,7 +157,7 @@ class Judgement(Evaluation):
         await self.stage(guard, step, ask.effects)
         step.verdict, step.reason = "ask", title
         if guard.plugin.shadow:
-            self._asking_shadows.add(guard.plugin.id)
+            self.objecting_shadows.add(guard.plugin.id)
         else:
             self.asks.append(Question(guard.plugin.id, guard.id, title, description))
             self.expires_in = min(self.expires_in, expires_in)

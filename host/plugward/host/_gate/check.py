@@ -82,7 +82,7 @@ class Gate:
             ruling = await judgement.judge(chain.guards) or await consult(judgement, id)
             if ruling.outcome == "allow":
                 await judgement.commit()
-            decision = _decision(id, request, judgement.params, ruling, family)
+            decision = _decision(id, request, ruling, judgement)
             record = record_with_steps(runtime, decision, ruling, judgement, generation.fingerprint)
             draft.log.append((id, layout.encode(record)))
             draft.durable = runtime.records.durable
@@ -114,7 +114,7 @@ class Gate:
             logger.error("denied %s: %s", visible(request.tool), scrubber.traceback(error))
         with suppress(Exception):  # the embedder's clock may be what failed
             now = runtime.now()
-        decision = _decision(id or runtime.new_id(now), request, request.params, ruling, None)
+        decision = _decision(id or runtime.new_id(now), request, ruling, None)
         if runtime.loaded is not None:
             record = record_of(decision, ruling, now, runtime.loaded.fingerprint, scrubber)
             runtime.engine.record_nowait([(decision.id, layout.encode(record))])
@@ -127,10 +127,16 @@ def log_fault(decision_id: str, step: Step) -> None:
     logger.error("decision %s: the %s %s %s%s", decision_id, step.kind, name, step.reason, details)
 
 
-def _decision(
-    id: str, request: Request, params: bytes, ruling: Ruling, family: Family | None
-) -> Decision:
-    is_child = family is not None and family.root is not family.session
+def _decision(id: str, request: Request, ruling: Ruling, judgement: Judgement | None) -> Decision:
+    params, session_id, root_session_id = request.params, None, None
+    objections: tuple[str, ...] = ()
+    if judgement is not None:
+        family = judgement.family
+        params, session_id = judgement.params, family.session.session_id
+        if family.root is not family.session:
+            root_session_id = family.require_root().session_id
+        if judgement.objecting_shadows:
+            objections = tuple(sorted(judgement.objecting_shadows))
     return Decision(
         id=id,
         outcome=ruling.outcome,
@@ -139,11 +145,12 @@ def _decision(
         _params=Raw(params),
         call_id=request.call_id,
         principal=request.principal,
-        session_id=family.session.session_id if family else None,
-        root_session_id=family.require_root().session_id if family and is_child else None,
+        session_id=session_id,
+        root_session_id=root_session_id,
         reason=ruling.reason,
         code=ruling.code,
         plugin_id=ruling.plugin_id,
         policy_id=ruling.policy_id,
         approval_id=ruling.approval_id,
+        shadow_objections=objections,
     )

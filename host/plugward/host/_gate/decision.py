@@ -28,6 +28,8 @@ class Decision(Struct, frozen=True, kw_only=True):
     plugin_id: str | None = None
     policy_id: str | None = None
     approval_id: str | None = None
+    shadow_objections: tuple[str, ...] = ()
+    """The shadow plugins that would not have allowed the call."""
 
     def __bool__(self) -> bool:
         return self.outcome == "allow"

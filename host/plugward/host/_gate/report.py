@@ -46,7 +46,8 @@ async def report(
     async def work(draft: Draft) -> _Review:
         review = await _Review.of(runtime, draft, decision, outcome)
         for guard in chain.after:
-            await review.vet(guard)
+            if not (guard.plugin.shadow and guard.plugin.id in decision.shadow_objections):
+                await review.vet(guard)
         dropped = await review.commit()
         if decision.approval_id:
             await ledger.note_outcome(draft, decision.approval_id, decision.id, status)
