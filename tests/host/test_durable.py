@@ -158,6 +158,19 @@ async def test_a_held_lock_stops_neither_the_loop_nor_read_only_checks(sqlite_lo
             assert all(await gather(partial(host.check, KEY, "pay", {}), read_then_unlock))
 
 
+async def test_the_loop_runs_while_a_commit_waits_for_the_lock(sqlite_location):
+    async def unlock(connection):
+        connection.rollback()
+
+    async with Host(sqlite_location, background=False) as host:
+        with closing(sqlite3.connect(sqlite_location, isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            async with anyio.create_task_group() as group:
+                group.start_soon(unlock, other)
+                await host.store.commit(Batch(revision=1, writes={"key": b"1"}))
+        assert "key" in await host.store.read(["key"])
+
+
 async def test_a_lock_that_outlasts_the_check_denies_and_charges_nothing(sqlite_location):
     async with Host(sqlite_location, plugins=[budget(1)], check_timeout=0.3) as host:
         with closing(sqlite3.connect(sqlite_location, isolation_level=None)) as other:

@@ -7,7 +7,7 @@ import pytest
 
 from plugward.host import Host
 from plugward.sdk import Allow, Ask, Deny
-from tests.support import KEY, budget, gather, policy, trusted
+from tests.support import KEY, budget, extension, gather, policy, trusted
 from tests.support.processes import race, wait_for_the_others
 
 pytestmark = pytest.mark.anyio
@@ -91,6 +91,15 @@ async def test_concurrent_increments_all_count(store):
         assert sorted(results) == list(range(1, 65))
         assert await used(host) == 64
         assert host.statistics().commits < 10  # they shared their flushes
+
+
+async def test_an_update_never_fails_on_a_value_that_another_host_has_replaced(store):
+    plugin, handles = extension(int, default=0)
+    async with Host(store, plugins=[plugin]) as host, Host(store, plugins=[plugin]):
+        await host.sessions.upsert(KEY)
+        await handles[0].set(KEY, 0)
+        await handles[1].set(KEY, 4)
+        assert await handles[0].update(KEY, lambda divisor: 8 // divisor) == 2
 
 
 async def test_a_repeated_call_id_is_charged_each_time(store):
