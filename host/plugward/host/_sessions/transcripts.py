@@ -7,13 +7,12 @@ import msgspec
 
 from plugward.host import _values
 from plugward.host._runtime import Runtime, as_utc
-from plugward.host._shapes import fit
 from plugward.host._state.family import session_record, unknown_session
 from plugward.host._storage import layout
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.layout import Session, TranscriptHead
 from plugward.host._values import check_name, check_page
-from plugward.sdk import Message, PluginError, SessionInfo, UsageError
+from plugward.sdk import InvalidValueError, Message, PluginError, SessionInfo, UsageError
 from plugward.sdk.events import MessageAppended
 
 if TYPE_CHECKING:
@@ -36,8 +35,10 @@ def prepare(
         "sender": None if sender is None else check_name(sender, "the sender"),
         "timestamp": as_utc(timestamp, "the timestamp"),
     }
-    message: Message = fit({"seq": 0, "session_id": "", **fields}, Message, "the message")
-    return message
+    try:
+        return msgspec.convert({"seq": 0, "session_id": "", **fields}, Message)
+    except msgspec.ValidationError as error:
+        raise InvalidValueError(f"the message: {error}") from None
 
 
 async def append(draft: Draft, key: str, session: Session, message: Message) -> Message:
