@@ -33,12 +33,13 @@ async def export_openclaw(
     """Write every session to `folder`, in the legacy form that `openclaw doctor` takes in.
 
     If a file is there with other content, nothing is written, unless `force` is set.
+    `progress` counts messages.
     """
     staging = Staging(Path(folder))
     try:
         await to_thread.run_sync(staging.open)
-        export = _Export(host, staging)
-        await export.run(progress)
+        export = _Export(host, staging, progress)
+        await export.run()
         report = export.report
         report.files_written, report.files_unchanged = await to_thread.run_sync(
             staging.publish, force
@@ -64,18 +65,18 @@ class _Segment:
 
 
 class _Export:
-    def __init__(self, host: Host, staging: Staging) -> None:
+    def __init__(self, host: Host, staging: Staging, progress: Progress | None) -> None:
         self.report = ExportReport()
-        self._sessions, self._staging = host.sessions, staging
+        self._sessions, self._staging, self._progress = host.sessions, staging, progress
         self._drafts = map(str, itertools.count())
         self._taken: set[str] = set()
 
-    async def run(self, progress: Progress | None) -> None:
+    async def run(self) -> None:
         keys: list[str] = []
         while page := await self._sessions.list(after=keys[-1] if keys else None, limit=_PAGE):
             keys += (entry.key for entry in page)
         entries, kinds = {}, {}
-        for done, key in enumerate(keys, 1):
+        for key in keys:
             try:
                 copy = await self._sessions.dump(key)
                 segments = await self._write_transcript(copy)
@@ -83,8 +84,6 @@ class _Export:
                 continue  # it was deleted meanwhile
             entries[key], kinds[key] = _entries.outgoing(copy), copy.kind
             self._name_files(copy, entries[key], segments)
-            if progress is not None:
-                progress(done, len(keys))
 
         indexes: dict[str, Object] = defaultdict(dict)
         for key, entry in entries.items():
@@ -114,16 +113,18 @@ class _Export:
             segment.lines.append(line := _json.dumps(event))
             self.report.messages += stored.message is not None
             if (buffered := buffered + len(line)) >= _BUFFER:
-                await to_thread.run_sync(self._flush, segments)
+                await self._flush(segments)
                 buffered = 0
-        await to_thread.run_sync(self._flush, segments)
+        await self._flush(segments)
         return segments
 
-    def _flush(self, segments: list[_Segment]) -> None:
+    async def _flush(self, segments: list[_Segment]) -> None:
         for segment in segments:
             if segment.lines:
-                self._staging.append(segment.draft, "\n".join(segment.lines) + "\n")
-                segment.lines = []
+                text, segment.lines = "\n".join(segment.lines) + "\n", []
+                await to_thread.run_sync(self._staging.append, segment.draft, text)
+        if self._progress is not None:
+            self._progress(self.report.messages, 0)
 
     def _name_files(self, copy: SessionCopy, entry: Object, segments: list[_Segment]) -> None:
         """Names come from session ids and `sessionFile` only where those are safe and unique."""

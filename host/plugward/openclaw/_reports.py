@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 Progress = Callable[[int, int], None]
-"""Called with how much is done and how much there is, in units of no fixed size."""
+"""Called with how much is done, and how much there is or 0 if that is not known."""
 
 
 class Notice(Struct, kw_only=True):

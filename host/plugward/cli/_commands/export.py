@@ -35,7 +35,7 @@ async def openclaw(
     from plugward.openclaw import export_openclaw
 
     async with host_for(config, store, plugins=False) as host:
-        with progress_bar("Exporting") as progress:
+        with progress_bar("Exporting messages") as progress:
             report = await export_openclaw(host, folder, force=force, progress=progress)
     if as_json:
         _output.dump(report)

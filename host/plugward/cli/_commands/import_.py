@@ -103,7 +103,7 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
 
     def update(done: int, total: int) -> None:
         nonlocal advance, shown
-        advance = advance or stack.enter_context(_output.progress(label, total))
+        advance = advance or stack.enter_context(_output.progress(label, total or None))
         advance(done - shown)
         shown = done
 
