@@ -94,18 +94,17 @@ async def test_a_failing_store_withholds_only_what_needs_vetting(store):
         store.before_commit = None
 
 
-async def test_a_shadows_after_hook_sees_only_the_calls_that_it_would_have_allowed():
-    seen = []
-
+async def test_a_shadows_after_hook_counts_only_the_calls_that_it_would_have_allowed():
     @trusted("shade", mode="shadow")
     def shade(api):
         api.trusted_tool_policy("ask", description="Asks", tools="risky")(lambda *_: Ask("Sure?"))
-        api.after_tool_call("look")(lambda call, outcome, ctx: seen.append(call.tool))
+        ran = api.session_extension("ran", list[str], description="Tools", default=[])
+        api.after_tool_call("note")(lambda call, _, ctx: ran.becomes([*ctx.get(ran), call.tool]))
 
     async with Host(":memory:", plugins=[shade]) as host:
         for tool in ("risky", "safe"):
             await host.report(await host.check(KEY, tool, {}))
-    assert seen == ["safe"]
+        assert await host.session_extension("shade", "ran").get(KEY) == ["safe"]
 
 
 async def test_only_an_allowed_call_can_be_reported():

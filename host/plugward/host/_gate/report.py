@@ -46,8 +46,7 @@ async def report(
     async def work(draft: Draft) -> _Review:
         review = await _Review.of(runtime, draft, decision, outcome)
         for guard in chain.after:
-            if not (guard.plugin.shadow and guard.plugin.id in decision.shadow_objections):
-                await review.vet(guard)
+            await review.vet(guard)
         dropped = await review.commit()
         if decision.approval_id:
             await ledger.note_outcome(draft, decision.approval_id, decision.id, status)
@@ -103,7 +102,12 @@ class _Review(Evaluation):
 
     async def commit(self) -> str | None:
         """Put the effects into the draft, once for each decision. Say why any were dropped."""
-        stages = [stage for stage in self.stages.values() if stage.changes]
+        objected = self.decision.shadow_objections
+        stages = [
+            stage
+            for id, stage in self.stages.items()
+            if stage.changes and not (stage.plugin.shadow and id in objected)
+        ]
         if not stages:
             return None
         draft, mark = self.family.draft, layout.REPORTS + self.decision.id
