@@ -24,7 +24,7 @@ def plugins(ask):
 
 @contextmanager
 def forker():
-    """Yield `race(store, jobs, ask)`. A job is a driver's name, `run` or `resume`, and its input."""
+    """Yield `race(store, jobs, ask)`. A job is a driver, `run` or `resume`, and its input."""
     command, pipe = [sys.executable, "-m", __name__], subprocess.PIPE
     with subprocess.Popen(command, cwd=ROOT, stdin=pipe, stdout=pipe, text=True) as parent:
 

@@ -43,7 +43,7 @@ class Failed(Exception):
     def __init__(self, message: str, code: str | None, decision: Decision | None = None) -> None:
         super().__init__(message)
         self.message = message
-        ids = (decision.id, decision.approval_id) if decision else (None, None)
+        ids = (None, None) if decision is None else (decision.id, decision.approval_id)
         named = zip(("code", "decision_id", "approval_id"), (code, *ids), strict=True)
         self.details = {name: value for name, value in named if value}
 

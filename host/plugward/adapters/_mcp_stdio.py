@@ -4,13 +4,15 @@ import io
 import os
 import sys
 from collections.abc import AsyncIterator, Sequence
+from functools import partial
 from typing import Any, BinaryIO
 
 import anyio
-import anyio.to_thread
 
-from plugward.adapters._guard import Guard, logger, needs_extra
+from plugward._concurrency import WorkerThread
+from plugward.adapters._guard import Guard, needs_extra
 from plugward.adapters._mcp_relay import Relay
+from plugward.sdk import PlugwardError
 
 with needs_extra("mcp", "plugward mcp-proxy", "mcp"):
     from mcp.client.stdio import StdioServerParameters, stdio_client
@@ -19,12 +21,31 @@ with needs_extra("mcp", "plugward mcp-proxy", "mcp"):
 MAX_MESSAGE_BYTES = 64 * 2**20
 
 
-async def proxy(guard: Guard[None], command: Sequence[str]) -> bool:
-    """Serve `command` through the guard until either side leaves. True if that was the client."""
+async def proxy(guard: Guard[None], command: Sequence[str]) -> None:
+    """Serve `command` through the guard until the client leaves. Any other end is an error."""
     stdin, stdout = _claim_standard_streams()
+    lines = _Lines(stdin)
+    problem = None
+    async with guard.host:
+        try:
+            if not await _relay(guard, command, lines, stdout):
+                problem = f"the server {command[0]!r} exited"
+        except* BrokenPipeError:
+            pass  # the client has left
+        except* OSError as errors:
+            problem = f"cannot run {command[0]!r}: {errors.exceptions[0]}"
+    if lines.overran:
+        problem = f"a message is over the limit of {MAX_MESSAGE_BYTES:,} bytes"
+    if problem:
+        raise PlugwardError(problem)
+
+
+async def _relay(
+    guard: Guard[None], command: Sequence[str], lines: "_Lines", stdout: io.TextIOWrapper
+) -> bool:
     child = StdioServerParameters(command=command[0], args=list(command[1:]), env=dict(os.environ))
-    lines: Any = _Lines(stdin)  # the SDK only iterates over it
-    async with guard.host, stdio_server(lines, anyio.wrap_file(stdout)) as client:
+    stdin: Any = lines  # the SDK only iterates over it
+    async with stdio_server(stdin, anyio.wrap_file(stdout)) as client:
         try:
             async with stdio_client(child, sys.stderr) as server:
                 return await Relay(guard, client, server).run()
@@ -47,19 +68,23 @@ def _claim_standard_streams() -> tuple[BinaryIO, io.TextIOWrapper]:
 
 
 class _Lines:
-    """The SDK's own reader has no limit, and cannot be stopped while the client is silent."""
+    """The SDK's own reader has no limit, and keeps the process alive while the client is silent."""
 
     def __init__(self, stream: BinaryIO) -> None:
-        self._stream, self._reading, self._stopped = stream, anyio.CancelScope(), False
+        self._next = partial(stream.readline, MAX_MESSAGE_BYTES + 1)
+        self._thread = WorkerThread("plugward-stdin")
+        self._reading = anyio.CancelScope()
+        self._stopped = self.overran = False
 
     def stop(self) -> None:
         self._stopped = True
         self._reading.cancel()
+        self._thread.close()
 
     async def __aiter__(self) -> AsyncIterator[str]:
         while line := await self._read():
             if len(line) > MAX_MESSAGE_BYTES:
-                logger.error("a message is over the limit of %s bytes", f"{MAX_MESSAGE_BYTES:,}")
+                self.overran = True
                 return
             if text := line.decode("utf-8-sig", errors="replace").strip():
                 yield text
@@ -67,7 +92,5 @@ class _Lines:
     async def _read(self) -> bytes:
         if not self._stopped:
             with anyio.CancelScope() as self._reading:
-                return await anyio.to_thread.run_sync(
-                    self._stream.readline, MAX_MESSAGE_BYTES + 1, abandon_on_cancel=True
-                )
+                return await self._thread.run(self._next)
         return b""

@@ -71,7 +71,7 @@ class PlugwardPlugin(BasePlugin):
         self, *, tool: BaseTool, tool_args: dict[str, Any], tool_context: ToolContext
     ) -> dict[str, Any] | None:
         confirmation = tool_context.tool_confirmation
-        asks_itself = await tool.check_require_confirmation(tool_args, tool_context)
+        asks_itself = await tool.check_require_confirmation(tool_args, tool_context) is True
         if asks_itself and confirmation is None:
             # ADK would ask after this callback and then repeat it, so one run would pay twice.
             return _confirm(tool_context, f"Confirm the call of {tool.name}")

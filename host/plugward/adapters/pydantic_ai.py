@@ -1,6 +1,7 @@
 """pydantic-ai: `Agent(model, capabilities=[PlugwardCapability(host)])`."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, get_args
 
 from plugward.adapters._guard import (
@@ -101,12 +102,16 @@ class _GuardedToolset(WrapperToolset[Any]):
     ) -> Any:
         guard = self.guard
         try:
-            params = _as_params(tool_args, tool)
-            decision = await self._admit(ctx, name, params)
+            args = _Args(tool_args, ctx, tool)
+            decision = await self._admit(ctx, name, args.params)
             if name in guard.offered:
                 return await guard.run_offered(decision)
-            if decision.params != params:
-                tool_args = await self._rewritten(decision, params, tool_args, ctx, tool)
+            try:
+                tool_args = args.typed(decision.params)
+            except ValidationError as error:
+                why = f"its rewritten params do not fit the tool: {error.errors()[0]['msg']}"
+                await guard.abandon(decision, why, ran=False)
+                raise not_run(why, "invalid_value") from error
             async with guard.running(decision, pauses=(ApprovalRequired, CallDeferred)):
                 result = await self.wrapped.call_tool(name, tool_args, ctx, tool)
             shown = _shown(result)
@@ -127,27 +132,52 @@ class _GuardedToolset(WrapperToolset[Any]):
             raise ApprovalRequired(pause_details(decision))
         return decision
 
-    async def _rewritten(
-        self,
-        decision: Decision,
-        before: dict[str, Any],
-        args: dict[str, Any],
-        ctx: RunContext[Any],
-        tool: ToolsetTool[Any],
-    ) -> dict[str, Any]:
-        """The rewritten params, in the types that the tool declares."""
-        after = decision.params
+
+class _Args:
+    """A call's validated args, and as `params` their JSON in the shape that the model was shown."""
+
+    def __init__(self, args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]) -> None:
+        self._args = args
+        self._validate = partial(
+            tool.args_validator.validate_python, strict=False, context=ctx.validation_context
+        )
         try:
-            typed = tool.args_validator.validate_python(
-                after, strict=False, context=ctx.validation_context
-            )
-        except ValidationError as error:
-            why = f"its rewritten params do not fit the tool: {error.errors()[0]['msg']}"
-            await self.guard.abandon(decision, why, ran=False)
-            raise not_run(why, "invalid_value") from error
-        # JSON loses things (a `SecretStr` is masked), so what no hook touched stays as it was.
-        untouched = (key for key in args if key in after and after[key] == before.get(key))
-        return {**typed, **{key: args[key] for key in untouched}}
+            self.params: dict[str, Any] = to_jsonable_python(args, by_alias=True)
+        except ValueError as error:
+            raise not_run(f"its params are not JSON: {error}", "invalid_value") from error
+        self._lone = self._is_lone_model(tool.tool_def.parameters_json_schema.get("properties", {}))
+        if self._lone:
+            [self.params] = self.params.values()
+
+    def typed(self, params: dict[str, Any]) -> dict[str, Any]:
+        """The args for the checked `params`.
+
+        JSON loses things (a `SecretStr` is masked), so what no hook changed stays as it was.
+        """
+        if params == self.params:
+            return self._args
+        holder = next(iter(self._args.values())) if self._lone else self._args
+        values = holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
+        both = params.keys() & self.params.keys() & values.keys()
+        kept = {key: values[key] for key in both if params[key] == self.params[key]}
+        if self._lone:
+            return dict(self._validate(params | kept))
+        return dict(self._validate(params)) | kept
+
+    def _is_lone_model(self, fields: dict[str, Any]) -> bool:
+        """Whether the tool takes one model, whose fields pydantic-ai shows as the tool's params."""
+        if len(self._args) != 1:
+            return False
+        [value], [(name, json)] = self._args.values(), self.params.items()
+        if not isinstance(json, dict):
+            return False
+        if not isinstance(value, dict):
+            return name not in fields or json.keys() == fields.keys()
+        # A `TypedDict`, or an extra key that a lax tool lets through and a policy must not misread.
+        try:
+            return name not in fields and bool(self._validate(value) == self._args)
+        except ValidationError:
+            return False
 
 
 def _conversation(ctx: RunContext[Any]) -> Caller | None:
@@ -163,21 +193,6 @@ def _can_pause(ctx: RunContext[Any]) -> bool:
 def _defers(output_type: object) -> bool:
     parts = output_type if isinstance(output_type, list | tuple) else get_args(output_type)
     return output_type is DeferredToolRequests or any(map(_defers, parts))
-
-
-def _as_params(args: dict[str, Any], tool: ToolsetTool[Any]) -> dict[str, Any]:
-    """The validated args as JSON, in the shape that the model was shown."""
-    try:
-        params: dict[str, Any] = to_jsonable_python(args, by_alias=True)
-    except ValueError as error:
-        raise not_run(f"its params are not JSON: {error}", "invalid_value") from error
-    # The fields of a lone model argument are the tool's own params, and its name is not among them.
-    fields = tool.tool_def.parameters_json_schema.get("properties", {})
-    if len(params) == 1 and fields and params.keys().isdisjoint(fields):
-        [lone] = params.values()
-        if isinstance(lone, dict) and not lone.keys().isdisjoint(fields):
-            return lone
-    return params
 
 
 def _shown(result: object) -> object:

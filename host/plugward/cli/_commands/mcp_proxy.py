@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from plugward.cli import _output
 from plugward.cli._common import DEFAULT_CONFIG, ConfigOption, StoreOption, synchronous
 from plugward.host import Host
 from plugward.sdk import NotFoundError
@@ -31,7 +30,7 @@ async def mcp_proxy(
     ] = False,
     config: ConfigOption = None,
     store: StoreOption = None,
-) -> int:
+) -> None:
     """Stand in for a stdio MCP server: check its tool calls, and pass on everything else."""
     from plugward.adapters._guard import Caller, Guard
     from plugward.adapters._mcp_stdio import proxy
@@ -42,7 +41,4 @@ async def mcp_proxy(
         raise NotFoundError(f"there is no program {command[0]!r}")
     host = Host.from_config(config or DEFAULT_CONFIG, store=store)
     guard = Guard[None](host, Caller(session, principal), "", wait=wait, offer_tools=offer_tools)
-    if await proxy(guard, command):
-        return 0
-    _output.error(f"the server {command[0]!r} exited")
-    return 1
+    await proxy(guard, command)
