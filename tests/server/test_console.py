@@ -205,7 +205,7 @@ def test_the_timeline_filters_grows_and_explains(page, server):
     page.get_by_role("link", name="Decisions").click()
     rows = page.locator(".row")
     expect(rows).to_have_count(50)
-    expect(page.locator("figcaption")).to_contain_text("50 allowed0 pending2 denied")
+    expect(page.locator("figcaption")).to_contain_text("50 allowed0 held2 denied")
     button(page, "Show more").click()
     expect(rows).to_have_count(52)
 

@@ -63,12 +63,12 @@ export function getter() {
   };
 }
 
-/** Run `step` until `signal` aborts. A slow server is asked less often. */
-export async function repeat(step, pause, signal) {
+/** Run `step` until `signal` aborts. The pause grows to `thrift` times what a slow step took. */
+export async function repeat(step, { pause, thrift, signal }) {
   while (!signal.aborted) {
     const started = performance.now();
     await step();
-    const rest = Math.min(15_000, Math.max(pause, 3 * (performance.now() - started)));
+    const rest = Math.min(30_000, Math.max(pause, thrift * (performance.now() - started)));
     await new Promise((resolve) => setTimeout(resolve, rest));
   }
 }

@@ -8,7 +8,6 @@ import * as ui from "./widgets.js";
 const FILTERS = ["outcome", "tool", "session_key", "plugin_id", "principal"];
 const PAGE = 50;
 const MOST_ROWS = 1000;
-const PAUSE = 2000;
 
 export async function decisionsView({ query, signal }) {
   const filters = Object.fromEntries(FILTERS.map((name) => [name, query[name]]));
@@ -41,7 +40,8 @@ export async function decisionsView({ query, signal }) {
   }
 
   await refresh();
-  repeat(() => document.hidden || refresh().catch(() => {}), PAUSE, signal); // the inbox shows outages
+  // Counting shares a process with the gate, so it is thrifty. The inbox reports any outage.
+  repeat(() => document.hidden || refresh().catch(() => {}), { pause: 2000, thrift: 8, signal });
   const about = "Every check, newest first. Open one to see why.";
   return [ui.heading("Decisions", about), filterForm(query), figure, list.element];
 }

@@ -2,8 +2,6 @@
 
 import { getter, repeat } from "./api.js";
 
-const PAUSE = 1000;
-
 /** Sends `change` when `items` did, and `link` after each try, with `error` set if it failed. */
 export class Inbox extends EventTarget {
   items = null;
@@ -13,7 +11,7 @@ export class Inbox extends EventTarget {
   #answered = new Set();
 
   watch(signal) {
-    repeat(() => this.#refresh(), PAUSE, signal);
+    repeat(() => this.#refresh(), { pause: 1000, thrift: 1, signal });
   }
 
   showMore() {
