@@ -127,6 +127,13 @@ async def test_batches_that_cross_never_deadlock(url):
     assert results == [{"done"}] * 4
 
 
+async def test_a_giant_batch_does_not_wait_for_a_vacuum(url):
+    async with opened(url) as store:
+        with connect(url) as vacuum, vacuum.transaction():
+            vacuum.execute(f"LOCK TABLE {schema_of(url)}.records IN SHARE UPDATE EXCLUSIVE MODE")
+            assert await outcome(store, writes=dict.fromkeys(map(str, range(3000)), b"")) == "done"
+
+
 async def test_a_batch_may_have_more_keys_than_the_server_has_locks(url):
     keys = [str(number) for number in range(20_000)]
     async with opened(url) as store:

@@ -303,6 +303,8 @@ async def test_a_role_needs_only_a_schema_of_its_own(cluster, direct):
 
 @once
 async def test_keys_sort_by_code_point_in_a_database_with_a_locale(cluster, direct):
+    if sql(direct, "SELECT current_setting('server_version_num')::int < 150000") == [(True,)]:
+        pytest.skip("a database's locale comes from ICU only since PostgreSQL 15")
     sql(direct, "CREATE DATABASE english TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en'")
     keys = ["B", "Z/", "a", "a/b", "aa", "é", "\uffff", "\U0001f600"]
     async with opened(direct.replace("/postgres?", "/english?")) as store:
@@ -315,7 +317,7 @@ async def test_keys_sort_by_code_point_in_a_database_with_a_locale(cluster, dire
 @pytest.mark.parametrize(
     ("right", "wrong", "cause"),
     [
-        (PASSWORD, PASSWORD + "-2", "password authentication failed"),
+        ("@127", "-2@127", "password authentication failed"),
         ("/postgres?", "/missing?", 'database "missing" does not exist'),
         ("/postgres?", "/latin?", "encoded in LATIN1"),
         ("schema=", "sslmode=sometimes&schema=", "invalid sslmode"),

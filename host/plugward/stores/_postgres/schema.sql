@@ -43,6 +43,8 @@ CREATE PROCEDURE {schema}.commit_batch(
 ) LANGUAGE plpgsql AS $$
 DECLARE
     space constant integer := '{schema}.records'::regclass::oid::integer;
+    log_start constant integer := -1;
+    all_keys constant integer := -2;
     changing constant text[] := written_keys || deleted_keys;
     crowded boolean := false;
 BEGIN
@@ -58,14 +60,14 @@ BEGIN
 
     -- Advisory locks, because a key that is absent has no row to lock. They are shared for a key
     -- that was only read, and taken in one order, so batches cannot deadlock. The server has room
-    -- for some 6,400 of them in all, so a giant batch locks the table instead.
+    -- for some 6,400 of them in all, so a giant batch takes one that stands for every key.
     IF cardinality(expected_keys) + cardinality(changing) > 2048 THEN
         SELECT count(DISTINCT key) > 2048 INTO crowded FROM unnest(expected_keys || changing) key;
     END IF;
     IF crowded THEN
-        LOCK TABLE {schema}.records IN EXCLUSIVE MODE;
+        PERFORM pg_advisory_xact_lock(space, all_keys);
     ELSE
-        LOCK TABLE {schema}.records IN ROW EXCLUSIVE MODE;
+        PERFORM pg_advisory_xact_lock_shared(space, all_keys);
         PERFORM CASE WHEN alone THEN pg_advisory_xact_lock(id)
                      ELSE pg_advisory_xact_lock_shared(id) END
         FROM (
@@ -109,7 +111,7 @@ BEGIN
     ON CONFLICT (key) DO UPDATE SET revision = excluded.revision, value = excluded.value;
 
     IF trim_through > 0 THEN
-        PERFORM pg_advisory_xact_lock(space, -1);  -- two trims could lock rows in two orders
+        PERFORM pg_advisory_xact_lock(space, log_start);  -- two trims could lock rows in two orders
         DELETE FROM {schema}.log WHERE position <= trim_through;
     END IF;
     IF cardinality(log_ids) > 0 THEN
