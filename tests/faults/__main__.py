@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import math
 import os
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -26,6 +28,7 @@ def main():
     parser = argparse.ArgumentParser("python -m tests.faults", description=__doc__)
     parser.add_argument("--store", choices=["sqlite", "postgres"], help="default: both")
     parser.add_argument("--faults", type=int, default=500, help="for each store (default: 500)")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="or stop after this long")
     parser.add_argument("--seed", type=int, default=1, help="fixes the choices, not the timing")
     parser.add_argument("--no-full-disk", action="store_true", help="needs no mount namespace")
     parser.add_argument(
@@ -69,7 +72,8 @@ def _run(kind, options):
                 site, disk, ledger_path, options.seed, not options.no_revision_check
             )
             try:
-                campaign.run(options.faults, lambda done: _progress(kind, done, options.faults))
+                report = partial(_progress, kind, options.faults)
+                campaign.run(options.faults, started + options.seconds, report)
             except Stuck as reason:
                 problems.append(str(reason))
             calls = ledger.read(ledger_path)
@@ -86,7 +90,7 @@ def _run(kind, options):
     return not problems
 
 
-def _progress(kind, done, total):
+def _progress(kind, total, done):
     if sys.stderr.isatty():
         print(f"\r{kind}: {done}/{total}", end="", file=sys.stderr)
 

@@ -79,7 +79,7 @@ class Campaign:
         arguments = site.location, ledger, random.Random(seed), check_revisions
         self.slots = [Slot(number, arguments) for number in range(WORKERS)]
 
-    def run(self, count, report):
+    def run(self, count, deadline, report):
         """Inject `count` faults. A long outage also gets small faults, which count too."""
         follower = threading.Thread(target=anyio.run, args=[self._follow_log])
         try:
@@ -91,6 +91,8 @@ class Campaign:
                     self._inject(fault)
                 self.recoveries[name].append(self._await_recovery(name))
                 report(self.injected.total())
+                if time.monotonic() > deadline:
+                    break
             self._dismiss()
         finally:
             self._over.set()

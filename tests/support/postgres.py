@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import secrets
 import shutil
 import socket
 import subprocess
@@ -17,7 +18,7 @@ import pytest
 
 from plugward.stores import store_at
 
-PASSWORD = "hunter2-of-the-tests"
+PASSWORD = secrets.token_hex(12)  # other users of this machine can reach the port
 
 QUICK = {
     "fsync": "off",
@@ -26,6 +27,9 @@ QUICK = {
     "max_wal_senders": "0",
     "shared_buffers": "32MB",
 }
+
+# Waits for its input to close, which also happens if the tests are killed.
+_SWEEP = 'read _; "$0" stop -D "$1" -m immediate -w; rm -rf "$2"'
 
 
 class Unavailable(Exception):
@@ -66,11 +70,20 @@ class Cluster:
         self.url = f"postgresql://plugward:{PASSWORD}@127.0.0.1:{self.port}/postgres"
 
     def __enter__(self):
+        secret = self.folder / "password"
+        secret.write_text(PASSWORD)
+        for path in (self.folder, secret) if self._as_user else ():
+            os.chown(path, self._as_user["user"], self._as_user["group"])
+        self._sweeper = subprocess.Popen(
+            ["sh", "-c", _SWEEP, self._programs / "pg_ctl", self._data, self.folder],
+            cwd="/",
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+            **self._as_user,
+        )
         try:
-            secret = self.folder / "password"
-            secret.write_text(PASSWORD)
-            for path in (self.folder, secret) if self._as_user else ():
-                os.chown(path, self._as_user["user"], self._as_user["group"])
             # With SCRAM, a short test would spend much of its time on hashing.
             self._run(
                 *("initdb", "-D", self._data, "-U", "plugward", "--pwfile", secret, "-A", "md5"),
@@ -91,8 +104,8 @@ class Cluster:
         return self
 
     def __exit__(self, *exc_info):
-        self.stop("immediate")
-        shutil.rmtree(self.folder)
+        self._sweeper.communicate()
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     def start(self):
         self._run("pg_ctl", "start", "-D", self._data, "-l", self.folder / "log", "-w")
