@@ -69,6 +69,25 @@ async def test_its_effects_commit_only_when_both_it_and_the_gate_allow(store):
         assert (await host.sessions.get(KEY)).slots == {}
 
 
+async def test_its_after_hooks_change_nothing_for_a_call_that_it_would_have_stopped():
+    seen = []
+
+    @trusted("watcher", mode="shadow")
+    def watcher(api):
+        count = api.session_extension("count", int, description="N", default=0)
+        api.trusted_tool_policy("no", description="No", tools="bad")(lambda *_: Deny("no"))
+
+        @api.after_tool_call("count")
+        def counting(call, outcome, ctx):
+            seen.append(ctx.get(count))
+            return count.becomes(seen[-1] + 1)
+
+    async with Host(":memory:", plugins=[watcher]) as host:
+        for tool in ("fine", "bad", "fine"):
+            await host.report(await host.check(KEY, tool, {}))
+    assert seen == [0, 1, 1]
+
+
 def leave(call, ctx):
     raise SystemExit
 

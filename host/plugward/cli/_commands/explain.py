@@ -129,7 +129,9 @@ def _report(record: DecisionRecord) -> _Node:
     if (report := record.report) is None:
         return _Node("outcome unknown: the call was never reported")
     nodes = [_Node(f"error: {report.error}")] if report.error else []
-    nodes += [_step(step, committed=None if report.dropped else True) for step in report.steps]
+    for step in report.steps:
+        committed = _committed(record, step)
+        nodes.append(_step(step, committed=None if committed and report.dropped else committed))
     if report.dropped:
         nodes.append(_Node(f"effects were dropped: {report.dropped}"))
     if report.withheld:
