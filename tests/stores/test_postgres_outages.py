@@ -169,6 +169,20 @@ async def test_a_commit_that_cannot_be_settled_denies_and_may_be_charged(proxy, 
         assert [await pay(host), await pay(host)] == [None, "denied"]
 
 
+@once
+@pytest.mark.parametrize("mode", ["fast", "immediate"])
+async def test_a_commit_to_a_server_that_had_already_stopped_is_not_in_doubt(cluster, direct, mode):
+    async with opened(direct) as store:
+        await store.read(["a"])
+        cluster.stop(mode)
+        try:
+            with pytest.raises(StoreError) as raised:
+                await store.commit(Batch(revision=1, writes={"a": b""}))
+        finally:
+            cluster.start()
+        assert raised.value.code == "store_unavailable"
+
+
 async def test_connections_that_died_while_idle_cost_no_call(proxy, url):
     async with Host(url, plugins=[budget(3)]) as host:
         for _ in range(3):

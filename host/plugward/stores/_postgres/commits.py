@@ -66,6 +66,7 @@ class Committer:
                 self._link.ask(lambda connection: signals.send(connection, self._link.address))
 
     def _send(self, connection: Connection, batch: Batch) -> None:
+        connection.require_alive()  # what was never sent cannot be in doubt
         self._attempt += 1
         self._in_doubt = bool(batch.writes or batch.log or batch.trim_log)
         values = [self._client, self._attempt, *_columns(batch)]

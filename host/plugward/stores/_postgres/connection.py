@@ -61,6 +61,11 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
         cursor = self.execute(statement, values, binary=values is not None)
         return cursor.fetchall() if cursor.pgresult and cursor.pgresult.ntuples else []
 
+    def require_alive(self) -> None:
+        """Raise if the server hung up while we were idle. This sends nothing and never waits."""
+        self.pgconn.consume_input()  # its last words, if any
+        self.pgconn.consume_input()  # the end of the stream
+
     def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
         return super().wait(self._until_silence(gen), *args, **kwargs)
 
