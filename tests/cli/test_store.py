@@ -1,5 +1,6 @@
 """`plugward store copy` and `plugward store backup`."""
 
+import errno
 import json
 import sqlite3
 import stat
@@ -217,6 +218,16 @@ def test_a_backup_is_one_private_file_with_what_the_journal_holds(run):
     assert (result.status, json.loads(result.out)["bytes"]) == (0, saved.st_size)
     assert stat.S_IMODE(saved.st_mode) == 0o600
     assert [path.name for path in Path().glob("*safe*")] == ["safe.db"]
+    assert anyio.run(contents, "safe.db") == anyio.run(contents, "live.db")
+
+
+def test_a_backup_works_on_a_filesystem_without_hard_links(run, monkeypatch):
+    def link(*paths):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    anyio.run(fill, "live.db", 3)
+    monkeypatch.setattr("os.link", link)
+    assert run("store", "backup", "safe.db", "--store", "live.db").status == 0
     assert anyio.run(contents, "safe.db") == anyio.run(contents, "live.db")
 
 

@@ -1,5 +1,6 @@
 """The SQLite file itself: creating it, connecting to it, and naming what is wrong with it."""
 
+import errno
 import os
 import sqlite3
 import tempfile
@@ -52,11 +53,22 @@ def drafted(path: Path) -> Iterator[Path]:
     os.close(descriptor)
     try:
         yield Path(name)
-        os.link(name, path)
+        _publish(Path(name), path)
     finally:
         for suffix in ("", "-journal", "-wal", "-shm"):
             Path(name + suffix).unlink(missing_ok=True)
     _flush_folder(path.parent)
+
+
+def _publish(draft: Path, path: Path) -> None:
+    try:
+        os.link(draft, path)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+            raise
+        # A filesystem with no hard links, as on many backup drives. Claim the name, then fill it.
+        path.touch(0o600, exist_ok=False)
+        draft.replace(path)
 
 
 def _flush_folder(folder: Path) -> None:
