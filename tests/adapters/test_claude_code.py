@@ -83,7 +83,7 @@ def event(command="ls", kind="PreToolUse", **fields):
 
 
 def ran(word=""):
-    output = {"stdout": "secret", "stderr": word, "interrupted": False}
+    output = {"stdout": "a secret, cut in an emoji \ud83d", "stderr": word, "interrupted": False}
     return event(kind="PostToolUse", tool_response=output | {"persistedOutputPath": "/out.txt"})
 
 

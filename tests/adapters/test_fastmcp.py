@@ -1,3 +1,7 @@
+import socket
+from contextlib import asynccontextmanager
+
+import anyio
 import pytest
 
 from plugward.host import Host
@@ -19,6 +23,18 @@ def serve():
     return serve
 
 
+@asynccontextmanager
+async def over_http(server):
+    import uvicorn
+
+    web = uvicorn.Server(uvicorn.Config(server.http_app(), log_config=None, ws="none"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(web.serve, [listener])
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+            web.should_exit = True
+
+
 def after(hook):
     return trusted("after")(lambda api: api.after_tool_call("hook")(hook))
 
@@ -26,13 +42,12 @@ def after(hook):
 async def test_the_authenticated_subject_is_the_session_across_connections():
     driver, tools = load("fastmcp"), Tools()
     from fastmcp.server.auth.providers.jwt import StaticTokenVerifier
-    from fastmcp.utilities.tests import run_server_async
 
     tokens = {name: {"client_id": "app", "sub": name, "scopes": []} for name in ("ann", "bob")}
     async with Host(":memory:", plugins=[budget(1)]) as host:
         server = driver.FastMCP("shop", tools=tools.functions, auth=StaticTokenVerifier(tokens))
         server.add_middleware(driver.PlugwardMiddleware(host))
-        async with run_server_async(server) as url:
+        async with over_http(server) as url:
             for amount, token in enumerate(["ann", "ann", "bob"]):
                 async with driver.Client(url, auth=token) as client:
                     await client.call_tool_mcp("pay", {"amount": amount})

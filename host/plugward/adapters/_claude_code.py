@@ -1,6 +1,7 @@
 """Claude Code's tool hooks: from an event to its reply. Each event comes in a new process."""
 
 import hashlib
+import json
 import os
 import time
 from contextlib import suppress
@@ -41,8 +42,10 @@ class Event(Struct, frozen=True):
         if len(data) > MAX_EVENT_BYTES:
             raise InvalidValueError(f"the event is over the limit of {MAX_EVENT_BYTES:,} bytes")
         try:
-            return msgspec.json.decode(decode(data, "the event"), type=cls)
-        except (msgspec.MsgspecError, RecursionError) as error:
+            # msgspec's parser refuses half a surrogate pair, which JavaScript makes when it cuts
+            # text. Such an output must still reach the after-hooks.
+            return msgspec.convert(json.loads(decode(data, "the event")), cls)
+        except (msgspec.MsgspecError, ValueError, RecursionError) as error:
             raise InvalidValueError(f"standard input is not a tool event: {error}") from None
 
     def caller(self, session_key: str | None, principal: str | None) -> Caller | None:
@@ -79,6 +82,7 @@ async def _after(guard: Guard[Event], event: Event, permits: "Permits") -> Json:
         return {}
     if (vetted := await guard.report(decision, output)) is output:
         return {}
+    vetted = msgspec.to_builtins(vetted, enc_hook=str)
     if not _same_shape(vetted, output) and not event.tool_name.startswith("mcp__"):
         vetted = _in_shape_of(output, as_text(vetted))
     elif isinstance(vetted, dict):

@@ -1,5 +1,6 @@
 """`plugward hook`: commands for agents that guard their tools by running a program."""
 
+import json
 import os
 import sys
 import time
@@ -61,7 +62,7 @@ def claude_code(
         config = config or os.environ.get("CLAUDE_PROJECT_DIR", ".") / DEFAULT_CONFIG
         wait = min(wait, 0.75 * deadline)
         work = partial(anyio.run, _answer, event, config, store, session, principal, wait)
-        _output.dump(in_child(work, give_up), compact=True)
+        typer.echo(json.dumps(in_child(work, give_up)))
     except BaseException as error:
         _fail(event, error)
 
@@ -95,7 +96,7 @@ def _fail(event: "Event | None", error: BaseException) -> None:
             from plugward.adapters._claude_code import blocked
 
             reason = f"The tool ran, but its result is withheld: {why}"
-            _output.dump(blocked(event, reason), compact=True)
+            typer.echo(json.dumps(blocked(event, reason)))
             status = 0
     finally:
         sys.exit(status)
