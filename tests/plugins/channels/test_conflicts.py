@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 from plugward.plugins.channels import ChannelError, LocalGateway
+from plugward.stores import Batch
 from tests.plugins.channels.support import (
     OTHER_SLACK,
     OTHER_TELEGRAM,
@@ -117,6 +118,27 @@ async def test_a_missing_hash_might_be_any_token(registry, tmp_path):
         await registry.add("b", "slack", tokens=OTHER_SLACK)
     with refused("matching_token"):
         await registry.add("b", "slack", tokens=SLACK)
+
+
+async def test_a_row_that_cannot_be_read_might_hold_any_token(registry, flaky):
+    await registry.add("a", "telegram", tokens=TELEGRAM)
+    [(key, record)] = (await records(flaky)).items()
+    damaged = record.value.replace(b'"name"', b'"nome"')
+    await flaky.commit(Batch(revision=1, writes={key: damaged}))
+    with refused("check_incomplete", "does not fit its type"):
+        await registry.add("b", "telegram", tokens=OTHER_TELEGRAM)
+    assert (await registry.add("b", "telegram", tokens=OTHER_TELEGRAM, force=True)).warnings
+    assert (await registry.stop("b", "telegram")).changed
+
+
+async def test_a_full_registry_takes_no_new_sandbox(registry, monkeypatch, tmp_path):
+    monkeypatch.setattr("plugward.plugins.channels._operation.MAX_SANDBOXES", 1)
+    await registry.add("a", "whatsapp")
+    await registry.add("a", "slack", tokens=SLACK)
+    with refused("over_limit"):
+        await registry.add("b", "whatsapp", force=True)
+    with refused("over_limit"):
+        await registry.import_(registry_file(tmp_path, b=flat_row()))
 
 
 async def test_forced_claims_are_listed_once_for_each_pair(registry):

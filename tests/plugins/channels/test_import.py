@@ -254,6 +254,13 @@ async def test_a_file_saved_on_windows_reads_the_same(registry, tmp_path, encodi
     assert await states(registry, "a") == TWIN
 
 
+async def test_neither_key_order_nor_a_decimal_point_matters(registry, tmp_path):
+    row = plan_row("a")
+    row["messaging"]["schemaVersion"] = 1.0
+    done = await registry.import_(registry_file(tmp_path, b={"messagingChannels": []}, a=row))
+    assert [(name, s.channels) for name, s in done.sandboxes.items()] == [("a", TWIN), ("b", {})]
+
+
 async def test_what_is_dropped_from_flat_fields_is_reported(registry, flaky, tmp_path):
     row = flat_row(
         messagingChannels=[" Telegram", "telegram", "teams"],

@@ -26,7 +26,7 @@ class Conversion:
 
     def add_registry(self, registry: Node) -> None:
         sandboxes = registry["sandboxes"]
-        for name in sandboxes.expect(dict):
+        for name in sorted(sandboxes.expect(dict)):
             if self._is_name(name, sandboxes[name]):
                 self.rows[name], self.sources[name] = self._convert(name, sandboxes[name], False)
 

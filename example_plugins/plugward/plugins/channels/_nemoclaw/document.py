@@ -49,7 +49,8 @@ class Node:
         return self.value
 
     def must_be(self, expected: object) -> None:
-        if type(self.value) is not type(expected) or self.value != expected:  # for 1 == True
+        # To JavaScript 1.0 is 1, but only to Python is true 1.
+        if self.value != expected or isinstance(self.value, bool) != isinstance(expected, bool):
             self.refuse(f"must be {json.dumps(expected)}")
 
     def one_of(self, choices: Collection[str], what: str = "") -> str:
