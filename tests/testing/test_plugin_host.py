@@ -267,6 +267,11 @@ async def test_any_kind_of_plugin_can_be_hosted_beside_others(plugin_host):
     await bundled.assert_denied("pay", by="budget")
 
 
+def test_the_fixture_asks_for_the_mark_when_it_is_missing(request):
+    with pytest.raises(pytest.fail.Exception, match=r"marked `pytest\.mark\.anyio`"):
+        request.getfixturevalue("plugin_host")
+
+
 def test_a_misspelt_option_is_refused():
     with pytest.raises(TypeError, match="did you mean 'settings'"):
         PluginHost(shop, setings={})

@@ -10,7 +10,7 @@ pytest.register_assert_rewrite("plugward.testing._stores")
 
 from plugward.host import Decision, LoadError, PluginConfig, hookspec  # noqa: E402
 from plugward.testing._clock import Clock  # noqa: E402
-from plugward.testing._fixtures import StartHost, plugin_host  # noqa: E402
+from plugward.testing._fixtures import StartHost, _plugin_hosts, plugin_host  # noqa: E402, F401
 from plugward.testing._host import PluginHost  # noqa: E402
 from plugward.testing._stores import StoreConformance, StoreFaultConformance  # noqa: E402
 from plugward.testing._terminal import Terminal  # noqa: E402

@@ -16,11 +16,21 @@ class StartHost(Protocol):
 
 
 @pytest.fixture
-async def plugin_host() -> AsyncIterator[StartHost]:
-    """`await plugin_host(plugin, settings=...)` starts a `PluginHost` that ends with the test.
+def plugin_host(request: pytest.FixtureRequest) -> StartHost:
+    """`await plugin_host(plugin, settings=...)` starts a `PluginHost` that ends with the test."""
+    # This one is synchronous so that it can explain the usual mistake; pytest's error does not.
+    if "anyio_backend" not in request.fixturenames:
+        pytest.fail(
+            "`plugin_host` needs an async test that is marked `pytest.mark.anyio`; under another"
+            " runner, use `async with plugward.testing.PluginHost(plugin)`",
+            pytrace=False,
+        )
+    start: StartHost = request.getfixturevalue("_plugin_hosts")
+    return start
 
-    Mark the test with `pytest.mark.anyio`.
-    """
+
+@pytest.fixture
+async def _plugin_hosts() -> AsyncIterator[StartHost]:
     async with AsyncExitStack() as stack:
 
         async def start(plugin: object, **options: Unpack[Options]) -> PluginHost:
