@@ -103,3 +103,17 @@ def test_doctor_finds_damage(run, session):
     store.write_bytes(store.read_bytes().replace(b'"uid"', b'"ui\x00"'))
     status, message = findings(run)["store"]
     assert (status, "damaged" in message) == ("fail", True)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["channels", "add", "box", "discord", "hunter2"],
+        ["sessions", "list", "hunter2"],
+        ["cleanup", "postgresql://ada:hunter2@db/x"],
+    ],
+)
+def test_a_usage_error_does_not_repeat_a_secret(run, words):
+    Path("plugward.toml").write_text("[plugins.channels]")
+    result = run(*words)
+    assert (result.status, "Error" in result.err, "hunter2" in result.err) == (2, True, False)

@@ -9,14 +9,17 @@ from typing import Annotated, Any, ParamSpec
 
 import anyio
 import typer
+from typer.core import TyperGroup
 
 from plugward.host import Config, Host
 from plugward.sdk import ConfigError
+from plugward.sdk.text import Secrets, visible
 from plugward.stores import is_path, store_at
 
 P = ParamSpec("P")
 
 DEFAULT_CONFIG = Path("plugward.toml")
+_USAGE_ERROR: Any = typer.BadParameter.__base__  # typer does not export it
 
 ConfigOption = Annotated[
     Path | None,
@@ -29,8 +32,22 @@ StoreOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Write JSON to standard output.")]
 
 
+class _Group(TyperGroup):
+    """A usage error quotes what was typed, which may be a secret in the wrong place."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except _USAGE_ERROR as error:
+            if error.message.startswith("Got unexpected extra argument"):
+                error.message = "Got more arguments than the command takes."
+            error.message = "\n".join(map(visible, Secrets().mask(error.message).split("\n")))
+            raise
+
+
 def new_app(help: str) -> typer.Typer:
     return typer.Typer(
+        cls=_Group,
         help=help,
         no_args_is_help=True,
         add_completion=False,
