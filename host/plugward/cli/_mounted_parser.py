@@ -47,7 +47,7 @@ def parse(plugin_id: str, commands: Sequence[Command], words: list[str]) -> Invo
         own = list(inspect.signature(command.function).parameters.values())[1:]
 
         def choose(config: Path | None, store: str | None, json: bool, **values: Any) -> None:
-            arguments = []
+            arguments: list[Any] = []
             for parameter in own:
                 if parameter.kind is Parameter.VAR_POSITIONAL:
                     arguments += values.pop(parameter.name) or ()
