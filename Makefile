@@ -2,18 +2,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo faults test lint
+.PHONY: demo bench faults test lint
 
 demo: .venv/.demo
 	@rm -f examples/demo/plugward.db*
 	@cd examples/demo && ../../$(BIN)/plugward check --file calls.jsonl
 	@cat examples/demo/next.txt
 
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
 faults: .venv/.dev
 	$(BIN)/python -m tests.faults $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n 2 $(ARGS)
+	$(BIN)/pytest -q -n 2 --dist loadgroup $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
