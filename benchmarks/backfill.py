@@ -14,8 +14,9 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import accumulate
@@ -40,6 +41,9 @@ ZIPF = list(accumulate(1 / rank for rank in range(1, len(WORDS) + 1)))
 class Figures(NamedTuple):
     seconds: float
     cpu_seconds: float
+    cpu_reading: float
+    cpu_staging: float
+    cpu_indexing: float
     peak_mib: float
     checks: int
     check_median_ms: float
@@ -88,12 +92,20 @@ async def keep_checking(host: Host, latencies: list[float]) -> None:
 
 async def measure(folder: Path, messages: int) -> Figures:
     latencies: list[float] = []
+    phases: dict[str, float] = {}
+
+    @contextmanager
+    def timed(phase: str, total: int | None) -> Iterator[Callable[[int], None]]:
+        before = time.process_time()
+        yield lambda _: None
+        phases[phase] = time.process_time() - before
+
     async with open_host(folder) as host:
         memory = host.facade("memory", Memory)
         async with anyio.create_task_group() as group:
             group.start_soon(keep_checking, host, latencies)
             started, cpu = time.perf_counter(), time.process_time()
-            first = await memory.session_backfill(apply=True)
+            first = await memory.session_backfill(apply=True, progress=timed)
             seconds, cpu = time.perf_counter() - started, time.process_time() - cpu
             group.cancel_scope.cancel()
         assert first.candidate_count == messages
@@ -112,6 +124,9 @@ async def measure(folder: Path, messages: int) -> Figures:
     return Figures(
         seconds=seconds,
         cpu_seconds=cpu,
+        cpu_reading=phases["Reading messages"],
+        cpu_staging=phases["Staging"],
+        cpu_indexing=phases["Indexing"],
         peak_mib=peak / (2**20 if sys.platform == "darwin" else 2**10),
         checks=len(latencies),
         check_median_ms=1000 * statistics.median(latencies),

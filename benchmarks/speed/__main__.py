@@ -1,0 +1,57 @@
+import argparse
+import asyncio
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.speed import latency, scale, throughput
+from benchmarks.speed.chart import chart
+from benchmarks.speed.measure import Figure, Plan
+
+SCENARIOS = {
+    scenario.__name__: scenario
+    for scenario in (
+        *(throughput.updates, throughput.hot_session, throughput.read_only, latency.fairness),
+        *(scale.many_sessions, latency.loop_lag, latency.saturated_loop, throughput.postgres),
+        *(scale.memory, latency.cold_start),
+    )
+}
+
+
+def row(figure: Figure) -> str:
+    spread = f" ({min(figure.ratios):.2f}-{max(figure.ratios):.2f})" * (len(figure.ratios) > 1)
+    sign = "≤" if figure.lower_is_better else "≥"
+    result = f"**{figure.median:.2f}**{spread} of {figure.against}"
+    bars = f"{sign} {figure.must:g} / {figure.aim:g}"
+    return f"| {figure.work} | {result} | {figure.detail} | {bars} | {figure.verdict} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed")
+    parser.add_argument("scenarios", nargs="*", help=f"any of: {', '.join(SCENARIOS)}")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=float, default=0.5, help="for each contestant in a round")
+    parser.add_argument("--largest", type=int, default=1_000_000, help="sessions, and checks")
+    parser.add_argument("--chart", type=Path, help="write the chart of `updates` to this SVG file")
+    options = parser.parse_args()
+    if unknown := set(options.scenarios) - set(SCENARIOS):
+        parser.error(f"unknown scenarios: {', '.join(sorted(unknown))}")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+
+    print("| Work | Median ratio (range) | Medians | Target / aim | |\n|---|---|---|---|---|")
+    for name in options.scenarios or SCENARIOS:
+        # Not the system's temporary folder, which may be in memory and never flush.
+        with tempfile.TemporaryDirectory(prefix=".bench-", dir=Path.cwd()) as folder:
+            plan = Plan(Path(folder), options.rounds, options.seconds, options.largest)
+            for figure in asyncio.run(SCENARIOS[name](plan)):
+                print(row(figure), flush=True)
+    for tasks, rates in throughput.UPDATE_RATES.items():
+        listed = ", ".join(f"{name} {rate:,.0f}" for name, rate in rates.items())
+        print(f"\nUpdates a second with {tasks}: {listed}", file=sys.stderr)
+    if options.chart and throughput.UPDATE_RATES:
+        options.chart.write_text(chart(throughput.UPDATE_RATES), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,125 @@
+"""How many updates and checks a second."""
+
+import statistics
+from contextlib import AsyncExitStack
+from functools import partial
+
+from benchmarks.speed import raw
+from benchmarks.speed.measure import (
+    Figure,
+    Keys,
+    Plan,
+    Trial,
+    interleave,
+    key,
+    per_second,
+    rate,
+    ratios,
+)
+from benchmarks.speed.ours import crowd, ours
+from benchmarks.speed.peers import PEERS
+
+UPDATE_RATES: dict[int, dict[str, float]] = {}
+"""The medians of the last `updates`, by the number of tasks, for the chart."""
+
+
+async def updates(plan: Plan) -> list[Figure]:
+    figures = []
+    async with AsyncExitStack() as stack:
+        db = stack.enter_context(raw.raw_sqlite(plan.folder / "raw.db"))
+        operations = {
+            name: await stack.enter_async_context(peer(plan.folder / f"peer-{index}.db"))
+            for index, (name, peer) in enumerate(PEERS.items())
+        }
+        operations["Plugward"] = (
+            await stack.enter_async_context(ours(plan.folder / "p.db"))
+        ).update
+        for tasks in (1, 64):
+            step = partial(raw.update, db, Keys(), tasks)
+            trials: dict[str, Trial] = {"raw sqlite3": partial(raw.loop, step, tasks, plan.seconds)}
+            for name, operation in operations.items():
+                trials[name] = partial(rate, operation, Keys(), tasks, plan.seconds)
+            rates = await interleave(trials, plan.rounds)
+            medians = UPDATE_RATES[tasks] = {n: statistics.median(v) for n, v in rates.items()}
+            best = max(PEERS, key=medians.__getitem__)
+            work = f"Durable update, {tasks} task{'s' * (tasks > 1)}"
+            for rival, must, aim in ((best, 1.5, 3), ("raw sqlite3", 0.35, 0.8)):
+                against = f"the fastest peer ({rival})" if rival in PEERS else rival
+                figures.append(_figure(work, rates["Plugward"], rates[rival], against, must, aim))
+    return figures
+
+
+async def hot_session(plan: Plan) -> list[Figure]:
+    hot = partial(key, 0)
+    with raw.raw_sqlite(plan.folder / "raw.db") as db:
+        async with ours(plan.folder / "p.db") as host:
+            trials: dict[str, Trial] = {
+                tool: partial(rate, partial(host.check, tool), hot, 64, plan.seconds)
+                for tool in ("pay", "pay_async")
+            }
+            trials["raw"] = partial(raw.loop, partial(raw.update, db, hot, 1), 1, plan.seconds)
+            rates = await interleave(trials, plan.rounds)
+    work, against = "Checks that charge a budget, 64 tasks on one session", "one raw commit a call"
+    return [
+        _figure(work, rates["pay"], rates["raw"], against, 4, 10),
+        _figure(
+            "The same with an async policy", rates["pay_async"], rates["raw"], against, 0.25, 2
+        ),
+    ]
+
+
+async def read_only(plan: Plan) -> list[Figure]:
+    keys = Keys()
+    with raw.raw_sqlite(plan.folder / "raw.db") as db:
+        async with (
+            ours(plan.folder / "p.db") as one,
+            ours(plan.folder / "c.db", 1000, crowd) as many,
+        ):
+            trials: dict[str, Trial] = {
+                name: partial(rate, partial(h.check, "read"), keys, 1, plan.seconds, h.host.flush)
+                for name, h in (("one", one), ("many", many))
+            }
+            trials["raw"] = partial(raw.loop, lambda: raw.read(db, keys()), 1, plan.seconds)
+            rates = await interleave(trials, plan.rounds)
+    return [
+        cost(
+            "Read-only check, recorded", rates["one"], rates["raw"], "a raw read and decode", 5, 2
+        ),
+        cost(
+            "The same with 200 policies for other tools",
+            rates["many"],
+            rates["one"],
+            "that",
+            1.2,
+            1,
+        ),
+    ]
+
+
+async def postgres(plan: Plan) -> list[Figure]:
+    from tests.support.postgres import Cluster
+
+    with Cluster(settings={}) as cluster, raw.raw_postgres(cluster.url) as db:
+        async with ours(cluster.url) as host:
+            step = partial(raw.update_postgres, db, Keys(), 64)
+            trials: dict[str, Trial] = {
+                "ours": partial(rate, host.update, Keys(), 64, plan.seconds),
+                "raw": partial(raw.loop, step, 64, plan.seconds),
+            }
+            rates = await interleave(trials, plan.rounds)
+    work = "Durable update on PostgreSQL, 64 tasks"
+    return [_figure(work, rates["ours"], rates["raw"], "blocking psycopg, same batches", 0.5, 0.85)]
+
+
+def _figure(
+    work: str, ours: list[float], theirs: list[float], against: str, must: float, aim: float
+) -> Figure:
+    detail = f"{per_second(ours)} to {per_second(theirs)}"
+    return Figure(work, ratios(ours, theirs), f"the rate of {against}", must, aim, detail)
+
+
+def cost(
+    work: str, ours: list[float], theirs: list[float], against: str, must: float, aim: float
+) -> Figure:
+    detail = " to ".join(f"{1e6 / statistics.median(rates):.1f} µs" for rates in (ours, theirs))
+    return Figure(work, ratios(theirs, ours), f"the cost of {against}", must, aim, detail, True)
