@@ -4,6 +4,18 @@ from msgspec import Struct
 
 from plugward.sdk._transcripts import Message
 
+__all__ = [
+    "ApprovalRequested",
+    "ApprovalResolved",
+    "Event",
+    "HostStarted",
+    "HostStopping",
+    "MessageAppended",
+    "SessionCreated",
+    "SessionDeleted",
+    "SessionReset",
+]
+
 
 class Event(Struct, frozen=True):
     """The base of all events. Each is sent after its commit, by the host that made it."""

@@ -1,0 +1,40 @@
+"""A program written against a release keeps working in every later one."""
+
+import re
+
+import pytest
+
+from tests.adapters import drivers
+from tests.compatibility import surface
+from tests.support import ROOT
+
+ADAPTER = "python plugward.adapters."
+
+
+def assert_same(current, pinned):
+    assert sorted(pinned - current) == [], "these were promised, and are gone"
+    assert sorted(current - pinned) == [], "pin these: python -m tests.compatibility.surface"
+
+
+def test_names_commands_config_keys_and_routes():
+    pinned = {line for line in surface.pinned() if not line.startswith(ADAPTER)}
+    assert_same(surface.without_adapters(), pinned)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=drivers.group(n)) for n in surface.ADAPTERS]
+)
+def test_an_adapter(name):
+    drivers.load("fastmcp" if name == "mcp" else name)
+    pinned = {line for line in surface.pinned() if line.startswith(f"{ADAPTER}{name}:")}
+    assert_same(set(surface.python(f"adapters.{name}")), pinned)
+
+
+def test_every_error_code_is_in_the_manual():
+    spelled = re.compile(r'(?:\bcode ?= ?|\bFault\(|Ruling\("deny", )"([a-z_]+)"')
+    roots = [ROOT / "host", ROOT / "sdk", ROOT / "example_plugins"]
+    sources = [path.read_text("utf-8") for root in roots for path in root.rglob("*.py")]
+    manual = "".join(path.read_text("utf-8") for path in (ROOT / "docs").rglob("*.md"))
+    codes = {code for source in sources for code in spelled.findall(source)}
+    assert len(codes) > 40
+    assert sorted(code for code in codes if f"`{code}`" not in manual) == []
