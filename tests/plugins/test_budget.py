@@ -89,3 +89,11 @@ async def test_a_limit_that_makes_no_sense_stops_the_host(limit):
         await Host(
             ":memory:", plugins=[PluginConfig("budget", settings={"limits": [limit]})]
         ).__aenter__()
+
+
+async def test_a_denial_spells_out_a_long_window():
+    async with Host(":memory:", plugins=[budget(1, window=30 * 86_400)]) as host:
+        await host.check(KEY, "pay", {})
+        denied = await host.check(KEY, "pay", {})
+    assert denied.policy_id.startswith("calls/2592000s of ")
+    assert "at most 1 call in 2592000 s" in denied.reason

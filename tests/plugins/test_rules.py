@@ -135,7 +135,7 @@ async def test_a_rule_that_is_never_reached_cannot_fail():
         ({"when": ""}, "the `when` of rule 2 does not compile"),
         ({"when": "size(params)"}, "the `when` of rule 2 gives int"),
         ({"tools": []}, "rules[1].tools"),
-        ({"tools": " "}, "'rule 2' is blank"),
+        ({"tools": " "}, "rule 2: a tool pattern is blank"),
         ({"action": "block"}, "rules[1].action"),
         ({"tool": "x"}, "did you mean 'tools'"),
         ({"name": "first"}, "'first' is already registered"),

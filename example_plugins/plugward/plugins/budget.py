@@ -21,6 +21,7 @@ from plugward.sdk import (
     PolicyContext,
     SessionExtension,
     ToolCall,
+    ToolPatterns,
     Verdict,
     plugin,
 )
@@ -30,12 +31,12 @@ _EXACT = decimal.Context(prec=decimal.MAX_PREC)
 
 
 class Limit(Struct, frozen=True, kw_only=True):
-    tools: str | list[str] = "*"
+    tools: str | Annotated[list[str], Meta(min_length=1)] = "*"
     calls: Annotated[int, Meta(ge=0)] | None = None
     param: str | None = None
     total: Decimal | None = None
-    window: Annotated[float, Meta(gt=0, le=1e10)] | None = None
-    """Seconds. Only what was spent within the last `window` counts."""
+    window: Annotated[float, Meta(gt=0, le=1e10, description="seconds")] | None = None
+    """Only what was spent within the last `window` counts."""
     per: Literal["session", "principal"] = "session"
     name: Annotated[str, Meta(min_length=1, max_length=100)] | None = None
     """What the spending is kept under. Set it to keep the count when `tools` change."""
@@ -49,15 +50,20 @@ class Limit(Struct, frozen=True, kw_only=True):
     @property
     def id(self) -> str:
         """Made of what the limit measures, so that moving or raising it keeps its count."""
-        tools = [self.tools] if isinstance(self.tools, str) else self.tools
-        window = f"/{self.window:g}s" if self.window else ""
+        tools = ",".join(sorted(ToolPatterns(self.tools).patterns))
+        window = f"/{self.window:.15g}s" if self.window else ""
         per = " per principal" if self.per == "principal" else ""
         measure = f"sum({self.param})" if self.param else "calls"
-        return self.name or f"{measure}{window} of {','.join(sorted(tools)).lower()}{per}"
+        return self.name or f"{measure}{window} of {tools}{per}"
 
 
 class Settings(Struct):
     limits: list[Limit]
+
+    def __post_init__(self) -> None:
+        ids = [limit.id for limit in self.limits]
+        if twice := next((id for id in ids if ids.count(id) > 1), None):
+            raise ValueError(f"two limits count {twice!r}; remove one, or give each its own `name`")
 
 
 class Charge(Struct, array_like=True):
@@ -129,6 +135,7 @@ def _charge(limit: Limit, charges: list[Charge], call: ToolCall, now: float) -> 
 
 
 def _describe(limit: Limit) -> str:
-    cap = f"{limit.total} in {limit.param}" if limit.param else f"{limit.calls} calls"
-    window = f" in {limit.window:g} s" if limit.window else ""
+    calls = "1 call" if limit.calls == 1 else f"{limit.calls} calls"
+    cap = f"{limit.total} in {limit.param}" if limit.param else calls
+    window = f" in {limit.window:.15g} s" if limit.window else ""
     return f"at most {cap}{window} for each {limit.per}"

@@ -25,6 +25,7 @@ from plugward.sdk import (
     PluginError,
     PolicyContext,
     ToolCall,
+    ToolPatterns,
     Verdict,
     plugin,
 )
@@ -41,7 +42,7 @@ class Rule(Struct, frozen=True, kw_only=True):
     """What the model is told of a denial, or the approver of a question."""
     name: Annotated[str, Meta(min_length=1, max_length=100)] | None = None
     """What the record calls the rule. Without one it is `rule N`, counting from 1."""
-    expires_in: Annotated[float, Meta(gt=0, le=366 * 86_400)] = 900.0
+    expires_in: Annotated[float, Meta(gt=0, le=366 * 86_400, description="seconds")] = 900.0
 
 
 class Settings(Struct):
@@ -52,20 +53,21 @@ class Settings(Struct):
 class _Compiled:
     def __init__(self, name: str, rule: Rule) -> None:
         self.name, self.rule = name, rule
-        tools = [rule.tools] if isinstance(rule.tools, str) else rule.tools
-        self.patterns = [pattern.strip().casefold() for pattern in tools]
+        try:
+            self.tools = ToolPatterns(rule.tools)
+        except ConfigError as error:
+            raise ConfigError(f"{name}: {error}", code=error.code) from None
         self.holds = _always if rule.when is None else _compile(rule.when, name)
 
     def matches(self, call: ToolCall, now: datetime) -> bool:
-        tool = call.tool.casefold()
-        return any(fnmatchcase(tool, p) for p in self.patterns) and self.holds(call, now)
+        return self.tools.matches(call.tool) and self.holds(call, now)
 
     def hides(self, pattern: str) -> bool:
         """Whether this rule takes every call that `pattern` names. It may miss, but never errs."""
         if self.rule.when is not None or "[" in pattern:
             return False
         # A star in `pattern` stands for any text, so only a star of ours may match it.
-        plain = (p for p in self.patterns if "?" not in p and "[" not in p)
+        plain = (p for p in self.tools.patterns if "?" not in p and "[" not in p)
         return any(fnmatchcase(pattern, p) for p in plain)
 
     def verdict(self, call: ToolCall) -> Verdict:
@@ -114,7 +116,7 @@ def _enforce(api: PluginApi[Settings], this: _Compiled, earlier: Sequence[_Compi
 
 def _refuse_if_hidden(this: _Compiled, earlier: Sequence[_Compiled]) -> None:
     """A denial below a broader `allow` would look like a guard, and be none."""
-    for pattern in this.patterns:
+    for pattern in this.tools.patterns:
         first = next((other for other in earlier if other.hides(pattern)), None)
         if first and first.rule.action != this.rule.action:
             raise ConfigError(
@@ -149,6 +151,9 @@ def _compile(source: str, name: str) -> Condition:
         expression = cel.NewEnv(variables=variables, extensions=extensions).compile(source)
     except RuntimeError as error:
         problem = str(error).partition("\n")[0].rpartition("<input>:")[2]
+        if "undeclared reference" in problem:
+            problem = problem.removesuffix(" (in container '')")
+            problem += f"; a param is `params.NAME`, and the variables are: {', '.join(variables)}"
         message = f"the `when` of {name} does not compile: {problem}"
         raise ConfigError(message, code="invalid_settings") from None
     if (returned := expression.return_type()) not in (kind.BOOL, kind.DYN):

@@ -31,7 +31,7 @@ class Settings(Struct):
     sources: Patterns
     sinks: Patterns
     action: Literal["ask", "deny"] = "ask"
-    expires_in: Annotated[float, Meta(gt=0, le=366 * 86_400)] = 900.0
+    expires_in: Annotated[float, Meta(gt=0, le=366 * 86_400, description="seconds")] = 900.0
 
 
 class Source(Struct):

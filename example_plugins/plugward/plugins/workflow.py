@@ -11,8 +11,6 @@ transitions = [
 ]
 """
 
-from fnmatch import fnmatchcase
-
 from msgspec import Struct, field
 
 from plugward.sdk import (
@@ -22,6 +20,7 @@ from plugward.sdk import (
     PluginApi,
     PolicyContext,
     ToolCall,
+    ToolPatterns,
     UsageError,
     Verdict,
     plugin,
@@ -30,14 +29,14 @@ from plugward.sdk.text import did_you_mean
 
 
 class Gate(Struct):
-    tools: list[str]
+    tools: str | list[str]
     states: list[str]
 
 
 class Transition(Struct):
     source: str = field(name="from")
     to: str
-    tools: list[str] = []
+    tools: str | list[str] = []
 
 
 class Settings(Struct):
@@ -77,16 +76,19 @@ def workflow(api: PluginApi[Settings]) -> None:
         inherit=True,
     )
 
+    gates = [(ToolPatterns(gate.tools), gate.states) for gate in settings.gates]
+    steps = [(ToolPatterns(step.tools), step) for step in settings.transitions]
+
     # One policy, so that a call is gated by the state it found and moves at most one step.
     @api.trusted_tool_policy("gate", description="Allow tools by state, and move the state on")
     def gate(call: ToolCall, ctx: PolicyContext) -> Verdict:
         now = ctx.get(progress)
-        for rule in settings.gates:
-            if _matches(call, rule.tools) and now.state not in rule.states:
-                needed = " or ".join(rule.states) or "no state"
+        for tools, states in gates:
+            if tools.matches(call.tool) and now.state not in states:
+                needed = " or ".join(states) or "no state"
                 return Deny(f"the workflow is in {now.state}, and this tool needs {needed}")
-        for step in settings.transitions:
-            if step.source == now.state and _matches(call, step.tools):
+        for tools, step in steps:
+            if step.source == now.state and tools.matches(call.tool):
                 return Allow(progress.becomes(Progress(step.to, now.title)))
         return None
 
@@ -99,7 +101,3 @@ def workflow(api: PluginApi[Settings]) -> None:
             return Progress(params.to, now.title)
 
         return await progress.update(ctx.session_key, advance)
-
-
-def _matches(call: ToolCall, patterns: list[str]) -> bool:
-    return any(fnmatchcase(call.tool.casefold(), pattern.casefold()) for pattern in patterns)

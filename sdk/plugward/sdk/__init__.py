@@ -25,14 +25,25 @@ from plugward.sdk._errors import (
     StoreError,
     UsageError,
 )
+from plugward.sdk._patterns import ToolPatterns
 from plugward.sdk._plugin import Plugin, hookimpl, plugin
 from plugward.sdk._state import Effect, KeyedState, KeyedValue, SessionExtension, Transaction
 from plugward.sdk._transcripts import Message, SessionInfo, Transcripts
-from plugward.sdk._verdicts import Allow, Ask, Deny, Replace, Rewrite, Verdict
+from plugward.sdk._verdicts import (
+    AfterVerdict,
+    Allow,
+    Ask,
+    Deny,
+    HookVerdict,
+    Replace,
+    Rewrite,
+    Verdict,
+)
 
 __all__ = [
     "UNSET",
     "ActionContext",
+    "AfterVerdict",
     "Allow",
     "Ask",
     "CleanupContext",
@@ -40,6 +51,7 @@ __all__ = [
     "ConfigError",
     "Deny",
     "Effect",
+    "HookVerdict",
     "InvalidValueError",
     "KeyedState",
     "KeyedValue",
@@ -59,6 +71,7 @@ __all__ = [
     "StoreError",
     "ToolCall",
     "ToolContext",
+    "ToolPatterns",
     "Transaction",
     "Transcripts",
     "UsageError",

@@ -164,6 +164,7 @@ class Api:
                 raise PluginError(f"{what} must be an async function")
             _add(self._plugin.services, id, self._callback(fn), "service")
 
+        self._staging.refuse_bare(id)
         return self._staging.decorator(f"the service {id!r}", declare)
 
     def expose(self, facade: object) -> None:
@@ -188,6 +189,7 @@ class Api:
                 (name, arguments, self._callback(fn, off_the_loop(fn)))
             )
 
+        self._staging.refuse_bare(name)
         return self._staging.decorator(f"the hook {name!r}", declare)
 
     @property
@@ -225,6 +227,7 @@ class Api:
     ) -> Decorator:
         plugin, what = self._plugin, f"the {'after-hook' if kind == 'after' else kind} {id!r}"
         self._staging.declares_guard = True
+        self._staging.refuse_bare(id)
 
         def declare(fn: Function) -> None:
             name = signatures.text(id, f"the id of a {kind}")
@@ -249,9 +252,9 @@ class Api:
             if timeout is not None:
                 callback.timeout = check_seconds(timeout, f"the timeout of {what}")
             patterns = signatures.tool_patterns(tools, what)
-            pattern = signatures.compile_patterns(patterns) if patterns else None
+            matcher = signatures.matcher(patterns, what)
             plugin.guards.append(
-                Guard(plugin, kind, name, callback, patterns, pattern, description, priority)
+                Guard(plugin, kind, name, callback, patterns, matcher, description, priority)
             )
 
         return self._staging.decorator(what, declare)

@@ -3,7 +3,6 @@
 import hashlib
 import importlib
 import os
-import re
 import sys
 import types
 import uuid
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from plugward.host._config import PluginConfig
+from plugward.host._plugins.signatures import identifier
 from plugward.sdk import ConfigError, Plugin, PluginError
 from plugward.sdk.text import decode, did_you_mean
 
@@ -22,8 +22,6 @@ ENTRY_POINT_GROUP = "plugward"
 
 # A fixed list, because any package could add a module to the `plugward.plugins` namespace.
 BUNDLED = ("budget", "channels", "memory", "rules", "taint", "workflow")
-
-_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 
 @dataclass(frozen=True)
@@ -73,8 +71,7 @@ def find(config: PluginConfig, modules: list[str]) -> Found:
         id = target.id if isinstance(target, Plugin) else label(config)
         bundled = id in BUNDLED and _is_bundled(id, target)
         found = Found(id, target, "bundled" if bundled else "object")
-    if not isinstance(found.id, str) or not _ID.fullmatch(found.id):
-        raise PluginError(f"the id {found.id!r} must be 1 to 64 letters, digits, '.', '_' or '-'")
+    identifier(found.id, "the id")
     return found
 
 
@@ -102,6 +99,9 @@ def _from_name(id: str) -> Found:
     if id in BUNDLED:
         return Found(id, getattr(importlib.import_module(f"plugward.plugins.{id}"), id), "bundled")
     points = [point for point in _entry_points() if point.name == id]
+    if not points and id.endswith(".py"):
+        message = f"a string is an installed plugin's id; for a file, write Path({id!r})"
+        raise ConfigError(message, code="unknown_plugin")
     if not points:
         raise ConfigError(
             f"no such plugin is installed{did_you_mean(id, installed_plugins())}; install its"

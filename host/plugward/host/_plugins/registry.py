@@ -1,6 +1,5 @@
 """What the loaded plugins declared. A reload builds a new generation and never edits one."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -12,7 +11,7 @@ from plugward.host._config import Mode
 from plugward.host._runtime import Diagnostic
 from plugward.host._state.declared import Extension, Keyed
 from plugward.host._storage.layout import owner_of
-from plugward.sdk import NotFoundError
+from plugward.sdk import NotFoundError, ToolPatterns
 from plugward.sdk.events import Event
 from plugward.sdk.text import did_you_mean
 
@@ -30,7 +29,7 @@ class Guard:
     id: str
     callback: Callback
     tools: tuple[str, ...] | None
-    pattern: re.Pattern[str] | None
+    matcher: ToolPatterns | None
     description: str = ""
     priority: int = 0
 
@@ -184,8 +183,7 @@ class Generation:
         if (chain := self._chains.get(tool)) is None:
             if len(self._chains) >= _MAX_CACHED_CHAINS:
                 self._chains.clear()
-            name = tool.casefold()
-            matching = [g for g in self._guards if g.pattern is None or g.pattern.match(name)]
+            matching = [g for g in self._guards if g.matcher is None or g.matcher.matches(tool)]
             chain = self._chains[tool] = Chain(matching)
         return chain
 

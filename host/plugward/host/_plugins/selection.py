@@ -30,6 +30,10 @@ class Selection:
     ) -> "Selection":
         """What is `None` stays."""
         trusted = None if trust is None else _listed(trust, "trust")
+        if not all(isinstance(id, str) for id in trusted or ()):
+            raise ConfigError('trust holds the ids of plugins; write trust=["my-plugin"]')
+        if not isinstance(settings, Mapping | None):
+            raise ConfigError('settings go by plugin id; write settings={"my-plugin": ...}')
         return Selection(
             self.plugins if plugins is None else _listed(plugins, "plugins"),
             self.trust if trusted is None else trusted,

@@ -1,15 +1,14 @@
 """Checks on what a plugin hands to its `api`, so that mistakes show at load and not under load."""
 
-import fnmatch
 import inspect
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, get_type_hints
 
 from plugward.host._callback import is_async
 from plugward.host._shapes import json_schema
 from plugward.host._values import check_name
-from plugward.sdk import PluginError
+from plugward.sdk import ConfigError, PluginError, ToolPatterns
 
 
 def text(value: object, what: str) -> str:
@@ -38,8 +37,11 @@ def tool_patterns(tools: object, what: str) -> tuple[str, ...] | None:
     return tuple(text(pattern, f"a tool pattern of {what}") for pattern in patterns)
 
 
-def compile_patterns(patterns: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("|".join(fnmatch.translate(pattern.casefold()) for pattern in patterns))
+def matcher(patterns: tuple[str, ...] | None, what: str) -> ToolPatterns | None:
+    try:
+        return ToolPatterns(patterns) if patterns else None
+    except ConfigError as error:
+        raise ConfigError(f"{what}: {error}", code=error.code) from None
 
 
 def check_takes(fn: object, what: str, *arguments: str) -> None:

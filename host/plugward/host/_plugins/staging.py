@@ -1,5 +1,6 @@
 """One plugin's registration while it is under way."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -39,6 +40,13 @@ class Staging:
         except PlugwardError as error:
             self.failure = self.failure or error
             raise
+
+    def refuse_bare(self, id: object) -> None:
+        """A decorator without its brackets gets the function in the place of the id."""
+        if inspect.isfunction(id):
+            with self.declaring():
+                name = id.__name__
+                raise PluginError(f'the decorator of `{name}` needs an id; add ("{name}") to it')
 
     def decorator(self, what: str, declare: Callable[[Function], None]) -> Decorator:
         self.ensure_open()
