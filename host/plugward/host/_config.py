@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
@@ -11,15 +10,13 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from plugward.host._shapes import fit
+from plugward.host._toml import read_toml
 from plugward.sdk import ConfigError, UsageError
-from plugward.sdk.text import decode
 from plugward.stores import is_path
-
-MAX_CONFIG_BYTES = 2**20
 
 Mode = Literal["enforce", "shadow"]
 Grant = Literal["transcripts"]
-_Seconds = Annotated[float, Meta(gt=0, le=86_400)]
+_Seconds = Annotated[float, Meta(gt=0, le=86_400, description="seconds")]
 
 
 @dataclass(frozen=True)
@@ -86,7 +83,10 @@ class _File(Struct):
     plugins: dict[str, _PluginTable] = {}
 
 
-@dataclass(frozen=True)
+FILE_KEYS, PLUGIN_KEYS = _File.__struct_fields__, _PluginTable.__struct_fields__
+
+
+@dataclass(frozen=True, kw_only=True)
 class Config:
     """A config file, with its relative paths resolved."""
 
@@ -116,26 +116,45 @@ class Config:
             for id, table in file.plugins.items()
             if table.enabled
         )
-        timeouts = file.policy_timeout, file.check_timeout
-        return cls(path.absolute(), store, *timeouts, file.records, plugins)
+        return cls(
+            path=path.absolute(),
+            store=store,
+            policy_timeout=file.policy_timeout,
+            check_timeout=file.check_timeout,
+            records=file.records,
+            plugins=plugins,
+        )
 
 
 def _parse(path: Path) -> _File:
+    table = read_toml(path)
     try:
-        with path.open("rb") as stream:
-            data = stream.read(MAX_CONFIG_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot read the config file {path}: {error.strerror}") from None
-    if len(data) > MAX_CONFIG_BYTES:
-        raise ConfigError(f"{path} is over the limit of {MAX_CONFIG_BYTES:,} bytes")
-    try:
-        table = tomllib.loads(decode(data, str(path)))
-        plugins = table.get("plugins")
-        for id, entry in plugins.items() if isinstance(plugins, dict) else ():
-            fit(entry, _PluginTable, f"{path}: [plugins.{id}]")  # for an error that names the id
-        file: _File = fit(table, _File, str(path))
-    except (tomllib.TOMLDecodeError, RecursionError, ConfigError) as error:
-        raise ConfigError(f"{path}: {error}") from None
+        plugins = table.get("plugins", {})
+        if not isinstance(plugins, dict):
+            raise UsageError("`plugins` is not a list; give each plugin a table, [plugins.ID]")
+        for id, entry in plugins.items():
+            _check_plugin(id, entry)
+        file: _File = fit(table, _File, "")
+        _check_path("store", file.store)
     except UsageError as error:
-        raise ConfigError(str(error)) from None
+        raise ConfigError(f"{path}: {error}") from None
     return file
+
+
+def _check_plugin(id: str, entry: object) -> None:
+    """Each table is checked by itself, for an error that names its id."""
+    try:
+        table: _PluginTable = fit(entry, _PluginTable, f"[plugins.{id}]")
+    except UsageError as error:
+        if "the keys are" in str(error):  # no key of ours is near, so it may well be a setting
+            raise UsageError(f"{error}; its own settings go in [plugins.{id}.settings]") from None
+        raise
+    _check_path(f"[plugins.{id}]: source", table.source or "")
+
+
+def _check_path(key: str, path: str) -> None:
+    """Taken as it is, such a store would be a new and empty one, with every budget full again."""
+    if re.search(r"^\$\w|^%\w+%|\$\{\w+\}", path):
+        raise UsageError(f"{key} names an environment variable, and those are not expanded")
+    if re.search(r"[\x00-\x1f]", path.strip()):
+        raise UsageError(f"{key} holds a control character; put a Windows path in 'single quotes'")

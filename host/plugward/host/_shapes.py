@@ -1,5 +1,6 @@
 """Fitting what a person wrote to a declared type, with errors that name the key."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -27,13 +28,48 @@ def fit(data: object, type: Any, what: str, *, folder: Path | None = None) -> An
     try:
         return msgspec.convert(data, type, dec_hook=to_path)
     except msgspec.ValidationError as error:
-        raise InvalidValueError(f"{what}: {error}") from None
+        raise InvalidValueError(_about(what, f"{error}{_advice(str(error), type)}")) from None
+
+
+def _advice(error: str, type: Any) -> str:
+    """What would have fitted, which msgspec does not say: the choices, or the description."""
+    shapes = list(_members(inspect.type_info(type)))
+    _, at, path = error.rpartition(" - at `$")
+    for name in re.findall(r"\.([^.\[`]+)|\[[^\]]*\]", path if at else ""):
+        shapes = [m for shape in shapes for inner in _inside(shape, name) for m in _members(inner)]
+    for shape in shapes:
+        if isinstance(shape, inspect.LiteralType):
+            return f" (the choices are: {', '.join(map(str, shape.values))})"
+        if isinstance(shape, inspect.EnumType):
+            return f" (the choices are: {', '.join(str(choice.value) for choice in shape.cls)})"
+        if isinstance(shape, inspect.Metadata) and "description" in (shape.extra_json_schema or {}):
+            return f" ({(shape.extra_json_schema or {})['description']})"
+    return ""
+
+
+def _members(shape: inspect.Type) -> Iterator[inspect.Type]:
+    yield shape
+    if isinstance(shape, inspect.Metadata):
+        yield from _members(shape.type)
+    for member in shape.types if isinstance(shape, inspect.UnionType) else ():
+        yield from _members(member)
+
+
+def _inside(shape: inspect.Type, name: str) -> list[inspect.Type]:
+    """The type of the field `name`, or without a name that of the items."""
+    if name:
+        return [field.type for field in getattr(shape, "fields", ()) if field.encode_name == name]
+    return [getattr(shape, part) for part in ("item_type", "value_type") if hasattr(shape, part)]
 
 
 def refuse_unknown_keys(data: object, type: Any, what: str) -> None:
     """msgspec would drop a misspelt key in silence, and with it the limit that it sets."""
     if problem := next(_unknown_keys(data, inspect.type_info(type), ""), None):
-        raise InvalidValueError(f"{what}: {problem}")
+        raise InvalidValueError(_about(what, problem))
+
+
+def _about(what: str, problem: str) -> str:
+    return f"{what}: {problem}" if what else problem
 
 
 def _unknown_keys(data: object, shape: inspect.Type, path: str) -> Iterator[str]:

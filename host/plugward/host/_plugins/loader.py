@@ -12,7 +12,7 @@ from typing import get_args
 import msgspec
 
 from plugward.host._callback import Callback, off_the_loop
-from plugward.host._config import Grant, Mode, PluginConfig
+from plugward.host._config import FILE_KEYS, PLUGIN_KEYS, Grant, Mode, PluginConfig
 from plugward.host._plugins import discovery
 from plugward.host._plugins.api import Api
 from plugward.host._plugins.discovery import Found
@@ -175,7 +175,7 @@ class _Loader:
         try:
             return fit(given or {}, wanted, "settings", folder=file.parent if file else None)
         except InvalidValueError as error:
-            raise ConfigError(str(error), code="invalid_settings") from None
+            raise ConfigError(f"{error}{_misplaced(error)}", code="invalid_settings") from None
 
     def _failed(self, id: str, config: PluginConfig, error: BaseException) -> None:
         code = error.code if isinstance(error, PlugwardError) else "plugin_error"
@@ -197,6 +197,15 @@ class _Loader:
         if not all(isinstance(cause, ConfigError) for _, cause in self.failures):
             error.fault = "plugin"
         return error
+
+
+def _misplaced(error: InvalidValueError) -> str:
+    """In TOML, a key that is added at the end of the file lands in the last table."""
+    for keys, place in ((PLUGIN_KEYS, "beside `settings`"), (FILE_KEYS, "at the top of the file")):
+        for key in keys:
+            if f"unknown key {key!r}" in str(error):
+                return f"; the host's own `{key}` goes {place}"
+    return ""
 
 
 def _is_optional_guard(config: PluginConfig) -> bool:
