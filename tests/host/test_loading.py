@@ -297,3 +297,21 @@ async def test_the_fingerprint_follows_what_decides():
     assert (
         len({await fingerprint(1), await fingerprint(2), await fingerprint(1, mode="shadow")}) == 3
     )
+
+
+@pytest.mark.parametrize(
+    ("store", "options", "message"),
+    [
+        ("plugward.toml", {}, "use Host.from_config"),
+        (":memory:", {"plugins": ["quota.py"]}, "write Path('quota.py')"),
+        (":memory:", {"trust": [plugin("veto")(veto)]}, "trust holds the ids"),
+        (":memory:", {"settings": Settings()}, "settings go by plugin id"),
+        (":memory:", {"records": {"durable": True}}, "RecordOptions(durable=True)"),
+    ],
+)
+async def test_an_embedders_slip_says_what_to_write(store, options, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises((ConfigError, LoadError)) as raised:
+        await Host(store, **options).__aenter__()
+    assert message in str(raised.value)
+    assert list(tmp_path.iterdir()) == []

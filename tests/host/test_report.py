@@ -128,6 +128,12 @@ async def test_call_tool_checks_runs_and_reports(store):
         assert [report and report.status for report in reports] == [None, "error", "ok"]
 
 
+async def test_call_tool_does_not_take_a_plain_function_for_a_failed_one():
+    async with Host(":memory:") as host:
+        assert await host.call_tool(KEY, "count", {"a": 1}, run=len) == 1
+        assert (await host.decisions.list())[0].report.status == "ok"
+
+
 async def test_call_tool_raises_while_an_approval_is_pending():
     async with Host(":memory:", plugins=[policy(lambda *_: Ask("Sure?"))]) as host:
         with pytest.raises(ApprovalPending) as pending:

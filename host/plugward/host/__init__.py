@@ -13,11 +13,11 @@ from plugward.host._plugins.discovery import installed_plugins
 from plugward.host._plugins.events import HookResult
 from plugward.host._plugins.hookspecs import hookspec
 from plugward.host._plugins.loader import LoadError
-from plugward.host._plugins.registry import Command, Operation, PluginInfo
+from plugward.host._plugins.registry import Command, ExtensionInfo, GuardInfo, Operation, PluginInfo
 from plugward.host._plugins.services import ServiceHealth, Worker
 from plugward.host._replay import Replayed
 from plugward.host._runtime import Diagnostic
-from plugward.host._sessions.cleanup import CleanupResult
+from plugward.host._sessions.cleanup import CleanupFailure, CleanupResult
 from plugward.host._sessions.copies import SessionCopy
 from plugward.host._sessions.entry import SessionEntry
 from plugward.host._sessions.injections import Injection
@@ -28,12 +28,15 @@ __all__ = [
     "Approval",
     "ApprovalPending",
     "Change",
+    "CleanupFailure",
     "CleanupResult",
     "Command",
     "Config",
     "Decision",
     "DecisionRecord",
     "Diagnostic",
+    "ExtensionInfo",
+    "GuardInfo",
     "HookResult",
     "Host",
     "Injection",

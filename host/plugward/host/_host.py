@@ -1,7 +1,8 @@
 """The `Host`: the one object an embedder holds."""
 
+import inspect
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self, TypeVar, overload
 
@@ -17,7 +18,7 @@ from plugward.host._lifecycle import Lifecycle
 from plugward.host._plugins import operations, services
 from plugward.host._plugins.events import HookResult
 from plugward.host._plugins.operations import Actions
-from plugward.host._plugins.registry import Command, Operation, PluginInfo
+from plugward.host._plugins.registry import Command, Operation, PluginInfo, info_of
 from plugward.host._plugins.selection import Selection
 from plugward.host._plugins.services import ServiceHealth, Worker
 from plugward.host._runtime import Clock, Diagnostic, Runtime
@@ -26,7 +27,7 @@ from plugward.host._sessions.cleanup import CleanupResult, Reason, cleanup
 from plugward.host._telemetry import Telemetry
 from plugward.host._values import check_seconds
 from plugward.sdk import ConfigError, KeyedState, NotFoundError, SessionExtension, UsageError
-from plugward.stores import Store, store_at
+from plugward.stores import SqliteStore, Store, store_at
 
 T = TypeVar("T")
 
@@ -64,6 +65,13 @@ class Host:
         background: bool = True,
     ) -> None:
         self.store = store_at(store)
+        # As a store it would be a host without plugins, which allows everything.
+        if isinstance(self.store, SqliteStore) and self.store.path.suffix == ".toml":
+            raise ConfigError(f"{self.store} is a config file; use Host.from_config, or --config")
+        if not isinstance(records, RecordOptions | None):
+            raise ConfigError(
+                "records must be a RecordOptions, such as RecordOptions(durable=True)"
+            )
         self._runtime = runtime = Runtime(
             self.store,
             policy_timeout=check_seconds(policy_timeout, "policy_timeout"),
@@ -150,7 +158,7 @@ class Host:
         tool: str,
         params: Mapping[str, Any],
         *,
-        run: Callable[[dict[str, Any]], Awaitable[Any]] | None = None,
+        run: Callable[[dict[str, Any]], Any] | None = None,
         call_id: str | None = None,
         principal: str | None = None,
         parent: str | None = None,
@@ -171,7 +179,9 @@ class Host:
             if offered:
                 result = await operations.run_tool(self._runtime, offered, decision)
             elif run:
-                result = await run(decision.params)
+                result = run(decision.params)
+                if inspect.isawaitable(result):  # a plain function has already run by now
+                    result = await result
         except Exception as error:
             await report(self._runtime, generation, decision, None, error, ran=True)
             raise
@@ -188,7 +198,7 @@ class Host:
 
     @property
     def plugins(self) -> list[PluginInfo]:
-        return [PluginInfo.of(plugin) for plugin in self._runtime.generation.plugins.values()]
+        return [info_of(plugin) for plugin in self._runtime.generation.plugins.values()]
 
     @property
     def tools(self) -> list[Operation]:

@@ -4,7 +4,13 @@ This is also the pytest plugin that offers the `plugin_host` fixture. The host's
 test may need are repeated here, so that a plugin's author imports nothing from the host.
 """
 
-import pytest
+try:
+    import pytest
+except ImportError as error:
+    from plugward.sdk import MissingExtraError
+
+    message = "plugward.testing needs pytest; install it with: pip install pytest"
+    raise MissingExtraError(message) from error
 
 pytest.register_assert_rewrite("plugward.testing._stores")
 

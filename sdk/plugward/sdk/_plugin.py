@@ -1,7 +1,7 @@
 """Declaring a plugin."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeVar, overload
 
 import pluggy
@@ -20,6 +20,7 @@ class Plugin:
 
     id: str
     register: Callable[[PluginApi[Any]], None]
+    _: KW_ONLY
     settings: type | None = None
     version: str = "0"
     requires: tuple[str, ...] = ()
@@ -49,4 +50,4 @@ def plugin(
     if callable(id):
         raise TypeError('@plugin needs an id: write @plugin("my-plugin")')
     needs = (requires,) if isinstance(requires, str) else tuple(requires)
-    return lambda register: Plugin(id, register, settings, version, needs)
+    return lambda register: Plugin(id, register, settings=settings, version=version, requires=needs)

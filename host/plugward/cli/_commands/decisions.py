@@ -169,5 +169,5 @@ def _notes(record: DecisionRecord) -> list[str]:
     return notes + [
         f"shadow {step.plugin_id} would {step.verdict}: {step.reason}"
         for step in record.steps
-        if step.shadow and step.verdict in ("deny", "ask", "fault")
+        if step.shadow and step.objected
     ]

@@ -87,7 +87,7 @@ def _call(record: DecisionRecord) -> _Node:
 def _committed(record: DecisionRecord, step: Step) -> bool:
     """A shadow's effects also need that shadow's own consent."""
     return record.outcome == "allow" and not any(
-        other.shadow and other.verdict in ("deny", "ask", "fault")
+        other.shadow and other.objected
         for other in record.steps
         if other.plugin_id == step.plugin_id
     )

@@ -30,13 +30,13 @@ class Approvals:
         self._runtime = runtime
 
     async def pending(
-        self, *, session_key: str | None = None, after: str = "", limit: int | None = None
+        self, *, session_key: str | None = None, after: str | None = None, limit: int | None = None
     ) -> list[Approval]:
         """The approvals that wait for an answer, oldest first, each with its whole call."""
         most = math.inf if limit is None else check_page(limit)
         found: list[Approval] = []
         now, engine = self._runtime.now(), self._runtime.engine
-        start = layout.PENDING + check_name(after, "after", blank=True)
+        start = layout.PENDING + _cursor(after)
         async for page in engine.reader.pages(layout.PENDING, start):
             for key, record in page.items():
                 approval = layout.decode(key, record.value, Approval)
@@ -56,9 +56,9 @@ class Approvals:
             (layout.APPROVALS + id, layout.PENDING + id),
         )
 
-    def stream(self, *, after: str = "") -> AsyncIterator[Approval]:
+    def stream(self, *, after: str | None = None) -> AsyncIterator[Approval]:
         """Every approval after an id, closed ones too, oldest first."""
-        start = layout.APPROVALS + check_name(after, "after", blank=True)
+        start = layout.APPROVALS + _cursor(after)
         pages = self._runtime.engine.reader.pages(layout.APPROVALS, start)
 
         async def fetch() -> list[Approval] | None:
@@ -132,6 +132,10 @@ class Approvals:
                 await anyio.sleep(_RECHECK)
             if approval.status != "pending" or time.monotonic() >= give_up:
                 return approval
+
+
+def _cursor(after: str | None) -> str:
+    return "" if after is None else check_name(after, "after", blank=True)
 
 
 async def _wait_for_signal(store: Store, seen: int | None) -> int:

@@ -75,7 +75,7 @@ class _Filter:
 
     def _shadow_objected(self, record: DecisionRecord) -> bool:
         return any(
-            step.shadow and step.verdict in ("deny", "ask", "fault")
+            step.shadow and step.objected
             for step in record.steps
             if step.plugin_id == self.plugin_id
         )

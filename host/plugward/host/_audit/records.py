@@ -37,6 +37,11 @@ class Step(Struct, omit_defaults=True):
     effects: tuple[Change, ...] = ()
     """What the step proposed. They were committed only if the call was allowed."""
 
+    @property
+    def objected(self) -> bool:
+        """Whether it stopped the call or, as a shadow, would have."""
+        return self.verdict in ("deny", "ask", "fault")
+
 
 class Report(Struct, kw_only=True, omit_defaults=True, tag="report", tag_field="entry"):
     """What came of an allowed call. The tool's result itself is never recorded."""

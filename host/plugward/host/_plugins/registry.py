@@ -122,25 +122,25 @@ class PluginInfo(Struct, frozen=True, kw_only=True):
     commands: list[str]
     services: list[str]
 
-    @classmethod
-    def of(cls, plugin: LoadedPlugin) -> "PluginInfo":
-        return cls(
-            id=plugin.id,
-            version=plugin.version,
-            origin=plugin.origin,
-            trusted=plugin.trusted,
-            mode="shadow" if plugin.shadow else "enforce",
-            grants=sorted(plugin.grants),
-            extensions=[
-                ExtensionInfo(e.namespace, e.description, e.slot_key)
-                for e in plugin.extensions.values()
-            ],
-            guards=[GuardInfo(g.kind, g.id, g.description, g.tools) for g in plugin.guards],
-            tools=list(plugin.tools),
-            actions=list(plugin.actions),
-            commands=list(plugin.commands),
-            services=list(plugin.services),
-        )
+
+def info_of(plugin: LoadedPlugin) -> PluginInfo:
+    return PluginInfo(
+        id=plugin.id,
+        version=plugin.version,
+        origin=plugin.origin,
+        trusted=plugin.trusted,
+        mode="shadow" if plugin.shadow else "enforce",
+        grants=sorted(plugin.grants),
+        extensions=[
+            ExtensionInfo(e.namespace, e.description, e.slot_key)
+            for e in plugin.extensions.values()
+        ],
+        guards=[GuardInfo(g.kind, g.id, g.description, g.tools) for g in plugin.guards],
+        tools=list(plugin.tools),
+        actions=list(plugin.actions),
+        commands=list(plugin.commands),
+        services=list(plugin.services),
+    )
 
 
 class Chain:

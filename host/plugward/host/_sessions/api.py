@@ -19,6 +19,7 @@ from plugward.host._sessions.entry import (
     check_field,
     check_field_name,
     check_session_id,
+    entry_of,
 )
 from plugward.host._sessions.injections import Injection
 from plugward.host._sessions.restore import Restored
@@ -71,20 +72,20 @@ class Sessions:
             if changes:
                 session.fields = _merged(session.fields, changes)
             family.save(now)
-            return SessionEntry.of(key, session)
+            return entry_of(key, session)
 
         return await runtime.engine.write(work, (session_record(key),))
 
     async def get(self, key: str) -> SessionEntry | None:
         session = await self._runtime.engine.view().get(session_record(key), Session)
-        return None if session is None else SessionEntry.of(key, session)
+        return None if session is None else entry_of(key, session)
 
     async def list(
         self, prefix: str = "", *, after: str | None = None, limit: int | None = None
     ) -> builtins.list[SessionEntry]:
         """Sessions in key order. To page, give a `limit` and pass the last key as `after`."""
         page = await transcripts.scan_sessions(self._runtime, prefix, after, limit)
-        return [SessionEntry.of(key, session) for key, session in page]
+        return [entry_of(key, session) for key, session in page]
 
     async def patch_extension(self, key: str, plugin_id: str, namespace: str, value: Any) -> None:
         """Replace a plugin's state in an existing session, and refresh its slot."""

@@ -12,7 +12,7 @@ from msgspec import Raw, Struct
 from plugward.host import _values
 from plugward.host._runtime import as_utc
 from plugward.host._sessions import injections
-from plugward.host._sessions.entry import MAX_FIELDS, SessionEntry, check_field, check_session_id
+from plugward.host._sessions.entry import MAX_FIELDS, check_field, check_session_id, entry_of
 from plugward.host._sessions.injections import Injection
 from plugward.host._state import slots
 from plugward.host._storage import layout
@@ -76,7 +76,7 @@ class SessionCopy(Struct, frozen=True, kw_only=True):
 
 
 def copy_of(key: str, session: Session, queue: list[Injection], notes: str = "") -> SessionCopy:
-    entry = SessionEntry.of(key, session)
+    entry = entry_of(key, session)
     versions = {
         owner: later
         for owner in entry.extensions

@@ -34,24 +34,6 @@ class SessionEntry(Struct, frozen=True, kw_only=True):
     fields: dict[str, Any]
     """The embedder's own data."""
 
-    @classmethod
-    def of(cls, key: str, session: Session) -> "SessionEntry":
-        return cls(
-            key=key,
-            session_id=session.session_id,
-            updated_at=session.updated_at,
-            kind=session.kind,
-            parent=session.parent,
-            extensions={
-                owner: {name: layout.plain(value.json) for name, value in namespaces.items()}
-                for owner, namespaces in session.state.items()
-                if not layout.is_shadow(owner)
-            },
-            slots={name: layout.plain(json) for name, json in session.slots.items()},
-            slot_keys=session.slot_keys,
-            fields={name: layout.plain(json) for name, json in session.fields.items()},
-        )
-
     def to_json(self) -> dict[str, Any]:
         """The entry in OpenClaw's shape, with slots at the top level and no empty maps."""
         optional = {
@@ -66,6 +48,24 @@ class SessionEntry(Struct, frozen=True, kw_only=True):
             **self.slots,
             **{name: value for name, value in optional.items() if value},
         }
+
+
+def entry_of(key: str, session: Session) -> SessionEntry:
+    return SessionEntry(
+        key=key,
+        session_id=session.session_id,
+        updated_at=session.updated_at,
+        kind=session.kind,
+        parent=session.parent,
+        extensions={
+            owner: {name: layout.plain(value.json) for name, value in namespaces.items()}
+            for owner, namespaces in session.state.items()
+            if not layout.is_shadow(owner)
+        },
+        slots={name: layout.plain(json) for name, json in session.slots.items()},
+        slot_keys=session.slot_keys,
+        fields={name: layout.plain(json) for name, json in session.fields.items()},
+    )
 
 
 def check_session_id(session_id: object) -> str:
