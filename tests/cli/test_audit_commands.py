@@ -101,6 +101,14 @@ def test_an_approval_from_question_to_run(run, check, durable_store):
     assert listed(run, "approvals", "--all", "--session", "other") == []
 
 
+def test_a_decisions_id_in_the_place_of_an_approvals_answers_nothing(run, check):
+    held, denied = check("pay"), check("rm")
+    for verb in ("show", "allow", "deny"):
+        assert f"its approval is {held['approval_id']}" in run("approvals", verb, held["id"]).err
+        assert "(deny) which asked nobody" in run("approvals", verb, denied["id"]).err
+    assert listed(run, "approvals") == [held["approval_id"]]
+
+
 def test_text_from_a_call_stays_plain_and_visible(run, check):
     ids = "--call-id", HOSTILE, "--principal", HOSTILE
     params = {"note": HOSTILE, HOSTILE: [HOSTILE]}

@@ -40,7 +40,8 @@ def test_the_exit_status_tells_the_outcome(run):
     results = [run("check", tool, "--session", "s") for tool in ("pay", "pay", "pay", "deploy")]
     assert [result.status for result in results] == [0, 0, 3, 4]
     assert "budget spent" in results[2].out
-    assert run("check", "pay", "--session", " ").status == 3
+    blank = run("check", "pay", '{"a": 1}', "--session", " ")
+    assert (blank.status, "params" in blank.out) == (3, False)
 
 
 def test_json_is_the_decision(run):
@@ -112,8 +113,11 @@ def test_files_as_people_save_them_give_the_same_result(run, encoding, end):
             "64 levels",
         ),
         (b"[" * 100_000, "nested too deeply"),
+        ('{"session": "é", "tool": "pay", "params": {"a": NaN}}'.encode(), "no NaN"),
+        (b'{"session": "s", "tool": "pay", "params": {"a": True}}', "true, false and null"),
+        (b"# a remark", "no comments"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_a_bad_line_is_named_and_the_others_are_judged(run, line, cause):
     good = b'{"session": "s", "tool": "pay"}\n'
@@ -173,6 +177,36 @@ def test_a_bad_config_gets_one_message_and_changes_nothing(run, old, new, parts)
     assert_one_message(result, *parts)
     assert "hunter2" not in result.err
     assert [path.name for path in Path().iterdir()] == ["plugward.toml"]
+
+
+@pytest.mark.parametrize("text", ["[%s]", "[\n%s\n]", '{\n"calls": [\n%s\n]}'])
+def test_a_json_document_is_refused_whole(run, text):
+    Path("calls.json").write_text(text % '{"session": "s", "tool": "pay"}')
+    assert_one_message(run("check", "--file", "calls.json"), "calls.json", "one object a line")
+    assert run("decisions", "list").out == "No decisions.\n"
+
+
+def test_an_empty_call_file_gets_a_warning(run):
+    Path("calls.jsonl").write_text("\n")
+    assert run("check", "--file", "calls.jsonl", "--json") == (
+        0,
+        "",
+        "warning: calls.jsonl holds no calls\n",
+    )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_progress_counts_the_bytes_that_were_read(run, monkeypatch, encoding):
+    monkeypatch.setattr("plugward.cli._output._QUIET_SECONDS", 0)
+    Path("calls.jsonl").write_text(CALLS, encoding=encoding)
+    result = run("check", "--file", "calls.jsonl", "--json")
+    assert (len(decisions(result)), result.err) == (4, "checking: 100%\n")
+
+
+def test_a_store_and_a_config_in_each_others_place_are_named(run):
+    run("check", "pay", "--session", "s")
+    assert_one_message(run("sessions", "list", "--config", "state.db"), "is a store")
+    assert_one_message(run("sessions", "list", "--store", "plugward.toml"), "is a config file")
 
 
 def test_missing_and_misencoded_files_are_named(run):

@@ -44,6 +44,17 @@ def test_init_writes_a_working_config_and_never_overwrites(run):
     assert Path("plugward.toml").read_text() == "# mine"
 
 
+def test_init_keeps_a_url_from_other_users(run):
+    run("init", "--store", "postgresql://ada:hunter2@127.0.0.1/agents")
+    assert Path("plugward.toml").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("words", ["--json doctor", "--config=x doctor", "sessions --store x list"])
+def test_a_shared_option_that_comes_too_early_is_shown_its_place(run, words):
+    result = run(*words.split())
+    assert (result.status, "goes after the command" in result.err) == (2, True)
+
+
 def test_commands_that_only_look_create_no_store(run):
     run("init")
     assert [p["id"] for p in json.loads(run("plugins", "list", "--json").out)] == ["budget"]
@@ -80,6 +91,7 @@ def test_reset_cleanup_and_delete(run, session):
         assert run(*command).status == 0
         assert run("check", "pay", "--session", "s").status == 0
     assert run("cleanup", "delete").status == 2
+    assert "did you mean 'budget'" in run("cleanup", "reset", "--plugin", "budgte").err
     assert run("sessions", "delete", "s").status == 0
     assert run("sessions", "show", "s").err == "error: unknown session key: s\n"
 

@@ -79,6 +79,16 @@ def test_budgets_approvals_and_decisions_carry_on_after_a_copy(run, durable_stor
     assert anyio.run(after, decision_id) == [None, "denied", None, "approval_used"]
 
 
+def test_the_source_of_a_copy_is_the_usual_store_unless_it_is_given(run):
+    anyio.run(fill, "one.db", 3)
+    Path("plugward.toml").write_text('store = "one.db"')
+    assert run("store", "copy", "two.db").status == 0
+    assert run("store", "copy", "three.db", "--store", "two.db").status == 0
+    assert anyio.run(contents, "three.db") == anyio.run(contents, "one.db")
+    assert run("store", "copy", "one.db", "four.db", "--store", "two.db").status == 2
+    assert run("store", "copy", "one.db", "two.db", "four.db").status == 2
+
+
 def test_a_long_copy_shows_progress_on_standard_error(run, monkeypatch):
     monkeypatch.setattr("plugward.cli._output._QUIET_SECONDS", 0)
     anyio.run(fill, "one.db")

@@ -128,10 +128,11 @@ def pause(api):
     @api.session_action("set", description="Pause the session")
     async def act(params: dict[str, str], ctx):
         await reason.set(ctx.session_key, params["why"])
-        return {"named": bool(ctx.by)}
+        return {"by": ctx.by}
 """)
     async with Host.from_config(tmp_path / "plugward.toml") as host:
         await host.sessions.upsert(KEY)
-        done = cli("sessions", "act", KEY, "pause", "set", '{"why": "x"}', "--json", cwd=tmp_path)
-        assert json.loads(done.stdout) == {"named": True}
+        words = "sessions", "act", KEY, "pause", "set", '{"why": "x"}', "--json"
+        assert json.loads(cli(*words, cwd=tmp_path).stdout)["by"]
+        assert json.loads(cli(*words, "--by", "ada", cwd=tmp_path).stdout) == {"by": "ada"}
         assert await host.session_extension("pause", "reason").get(KEY) == "x"

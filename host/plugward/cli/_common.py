@@ -35,6 +35,13 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Write JSON to standard
 class _Group(TyperGroup):
     """A usage error quotes what was typed, which may be a secret in the wrong place."""
 
+    def parse_args(self, ctx: Any, args: list[str]) -> Any:
+        first = args[0].partition("=")[0] if args else ""
+        own = [name for parameter in self.params for name in parameter.opts]
+        if first in ("--config", "--store", "--json") and first not in own:
+            ctx.fail(f"{first} goes after the command, at the end of the line")
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
@@ -105,7 +112,8 @@ def parse_json(text: str, what: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise typer.BadParameter(f"not valid JSON: {error}", param_hint=what) from None
+        example = "quote it for the shell, as in '{\"amount\": 3}'"
+        raise typer.BadParameter(f"not valid JSON ({error}); {example}", param_hint=what) from None
 
 
 def parse_object(text: str, what: str) -> dict[str, Any]:

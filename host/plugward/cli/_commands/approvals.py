@@ -87,8 +87,7 @@ async def show(
 ) -> None:
     """Show an approval. While it is pending, that is the whole call, secrets included."""
     async with host_for(config, store, plugins=False) as host:
-        if (approval := await host.approvals.get(id)) is None:
-            raise NotFoundError(f"there is no approval {id!r}", code="unknown_approval")
+        approval = await _find(host, id)
     if as_json:
         _output.dump(approval)
         return
@@ -131,6 +130,7 @@ async def _answer(
 ) -> None:
     by = operator_name() if by is None else by
     async with host:
+        await _find(host, id)
         approval = await host.approvals.resolve(id, allow=allow, by=by, reason=reason)
     if as_json:
         _output.dump(approval)
@@ -142,11 +142,24 @@ async def _answer(
         _output.note(f"warning: {_repeats(approval)}")
 
 
+async def _find(host: Host, id: str) -> Approval:
+    if (approval := await host.approvals.get(id)) is not None:
+        return approval
+    # The two kinds of id look alike, and are often shown side by side.
+    if (record := await host.decisions.get(id)) is None:
+        hint = "`plugward approvals list` shows the ids"
+    elif record.approval_id:
+        hint = f"that is a decision, and its approval is {record.approval_id}"
+    else:
+        hint = f"that is a decision ({record.outcome}) which asked nobody"
+    raise NotFoundError(f"there is no approval {id!r}; {hint}", code="unknown_approval")
+
+
 async def _select(
     host: Host, status: Status | None, session: str | None
 ) -> AsyncIterator[Approval]:
     if status is Status.pending:  # these have an index of their own
-        after = ""
+        after = None
         while page := await host.approvals.pending(session_key=session, after=after, limit=_PAGE):
             after = page[-1].id
             for approval in page:

@@ -1,5 +1,6 @@
 """`plugward check`: one call, or a file of them."""
 
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
@@ -26,6 +27,12 @@ _STATUS = {"allow": 0, "deny": 3, "pending": 4}
 _NOT_JUDGED = {
     *("invalid_value", "over_limit", "internal_error"),
     *("store_damaged", "store_unavailable", "commit_unknown", "records_full", "busy"),
+}
+_CAUSES = {
+    ("NaN", "Infinity", "-Infinity"): "JSON has no NaN or Infinity",
+    ("#", "//"): "JSON has no comments",
+    ("```",): "remove the Markdown fence",
+    ("True", "False", "None"): "JSON spells these true, false and null",
 }
 
 
@@ -89,7 +96,7 @@ async def check(
         _output.dump(decision)
     else:
         _output.line(f"{decision.outcome}  {_why(decision)}".rstrip())
-        if decision.params != call.params:
+        if decision.outcome != "deny" and decision.params != call.params:
             _output.line(f"params: {_output.brief(decision.params)}")
         _output.line(f"decision: {decision.id}")
     return _STATUS[decision.outcome]
@@ -99,6 +106,7 @@ async def _check_file(path: Path, host: Host, as_json: bool) -> int:
     from plugward._files import open_lines
 
     counts: Counter[str] = Counter()
+    shown = 0
     async with open_lines(path) as lines, host:
         _warn_about(host)
         with (
@@ -106,7 +114,10 @@ async def _check_file(path: Path, host: Host, as_json: bool) -> int:
             _output.Table(["line", "session", "tool", "params", "outcome", "why"]) as table,
         ):
             async for line in lines:
-                advance(len(line.text) + 1)
+                advance(lines.bytes_read - shown)
+                shown = lines.bytes_read
+                if not counts:
+                    _refuse_a_document(path, line.text)
                 try:
                     decision = await _judge(host, line.text, line.problem)
                 except UsageError as error:
@@ -119,11 +130,22 @@ async def _check_file(path: Path, host: Host, as_json: bool) -> int:
                 else:
                     call = decision.session_key, decision.tool, _output.brief(decision.params, 36)
                     table.add(line.number, *call, decision.outcome, _why(decision))
+    if not counts:
+        _output.note(f"warning: {path} holds no calls")
     if not as_json:
         summary = "{allow} allowed, {deny} denied, {pending} pending".format_map(counts)
         _output.line()
         _output.line(summary + (f", {counts['bad']} not judged" if counts["bad"] else ""))
     return 1 if counts["bad"] else 0
+
+
+def _refuse_a_document(path: Path, first_line: str) -> None:
+    """Read by the line, it would give an error for each, and its last call might be charged."""
+    if first_line in ("[", "{") or first_line.replace(" ", "").startswith("[{"):
+        raise UsageError(
+            f"{path} is a JSON array or indented JSON, and a call file has one object a line;"
+            " `jq -c '.[]'` converts an array"
+        )
 
 
 async def _judge(host: Host, text: str, problem: str | None) -> Decision:
@@ -138,11 +160,18 @@ async def _judge(host: Host, text: str, problem: str | None) -> Decision:
     except RecursionError:
         raise UsageError("the line is nested too deeply") from None
     except msgspec.DecodeError as error:
-        raise UsageError(str(error)) from None
+        raise UsageError(f"{error}{_cause(text, str(error))}") from None
     decision = await call.check(host)
     if _not_judged(decision):
         raise UsageError(decision.reason or "")
     return decision
+
+
+def _cause(text: str, error: str) -> str:
+    if not (place := re.search(r"invalid character \(byte (\d+)\)", error)):
+        return ""
+    rest = text.encode()[int(place[1]) :].decode(errors="ignore")
+    return next((f"; {cause}" for starts, cause in _CAUSES.items() if rest.startswith(starts)), "")
 
 
 def _not_judged(decision: Decision) -> bool:

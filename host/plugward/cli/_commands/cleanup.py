@@ -8,6 +8,7 @@ import typer
 from plugward.cli import _output
 from plugward.cli._common import ConfigOption, JsonOption, StoreOption, host_for, synchronous
 from plugward.host import CleanupResult
+from plugward.sdk.text import did_you_mean
 
 
 class _Reason(StrEnum):
@@ -35,6 +36,10 @@ async def cleanup(
         raise typer.BadParameter("say whose state to remove, with --plugin, --session or both")
     async with host_for(config, store) as host:
         result = await host.cleanup(reason.value, plugin_id=plugin, session_key=session)
+        loaded = [info.id for info in host.plugins]
+    # Not an error: the state of a plugin that is gone can be removed too.
+    if plugin is not None and plugin not in loaded and not result.sessions:
+        _output.note(f"warning: no plugin {plugin!r} is loaded{did_you_mean(plugin, loaded)}")
     return conclude(result, f"Sessions changed: {result.sessions}.", as_json)
 
 

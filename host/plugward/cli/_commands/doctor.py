@@ -144,5 +144,6 @@ async def _approvals(host: Host) -> list[_Finding]:
         unknown += approval.outcome == "unknown"
     if unknown:
         message = f"{pending} pending, and {unknown} used with the outcome unknown"
+        message += "; see `plugward approvals list --status unknown`"
         return [_Finding("warn", "approvals", message)]
     return [_Finding("ok", "approvals", f"{pending} pending")]

@@ -24,7 +24,7 @@ async def serve(
         int, typer.Option(min=0, max=65_535, metavar="N", help="The port. 0 picks a free one.")
     ] = 8787,
     bind: Annotated[
-        str, typer.Option("--bind", "--host", metavar="ADDRESS", help="The address to listen on.")
+        str, typer.Option(metavar="ADDRESS", help="The address to listen on.")
     ] = "127.0.0.1",
     max_body: Annotated[
         int, typer.Option(min=1, metavar="BYTES", help="The limit on a request's body.")

@@ -130,14 +130,18 @@ async def act(
     plugin: PluginId,
     action: Annotated[str, typer.Argument(metavar="ACTION")],
     params: Annotated[str, typer.Argument(metavar="PARAMS_JSON")] = "{}",
+    by: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Who acts. Default: your user name.")
+    ] = None,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run a plugin's action on a session."""
     parsed = parse_object(params, "PARAMS_JSON")
+    by = operator_name() if by is None else by
     async with host_for(config, store) as host:
-        result = await host.actions.run(key, plugin, action, parsed, by=operator_name())
+        result = await host.actions.run(key, plugin, action, parsed, by=by)
     if as_json:
         _output.dump(result)
     else:

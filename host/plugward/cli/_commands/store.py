@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -29,11 +30,23 @@ def register(app: typer.Typer) -> None:
 
 @synchronous
 async def copy(
-    source: Annotated[str, typer.Argument(metavar="FROM", help="A path or a postgresql:// URL.")],
-    target: Annotated[str, typer.Argument(metavar="TO", help="The same. It must be new or empty.")],
+    stores: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[FROM] TO",
+            help="Paths or postgresql:// URLs. FROM is the config's store by default, and TO must"
+            " be new or empty.",
+        ),
+    ],
+    config: ConfigOption = None,
+    store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Copy all state and decisions to another store, and verify them. Stop the workers first."""
+    *given, target = stores
+    if len(given) + (store is not None) > 1:
+        raise typer.BadParameter("give one store to copy from, and one to copy to")
+    source = _location(config, given[0] if given else store)
     if ":memory:" in (source, target):
         raise typer.BadParameter("a store in memory does not outlast this command")
     with ExitStack() as phase:
@@ -64,9 +77,7 @@ def backup(
     """Back up a SQLite store to one verified file. Workers can keep running."""
     if not is_path(target) or not target.strip():
         raise typer.BadParameter("name a file; to fill another store, use `plugward store copy`")
-    file = None if store is not None else read_config(config, store)
-    location = file.store if file else store or ""
-    source = store_at(location, create=False)
+    source = store_at(_location(config, store), create=False)
     if not isinstance(source, SqliteStore):
         raise UsageError(f"{source} is not a SQLite file; back up PostgreSQL with pg_dump")
     with _output.progress("backing up", source.path.stat().st_size) as advance:
@@ -75,3 +86,8 @@ def backup(
         _output.dump({"from": str(source), "to": target, "bytes": size, "verified": True})
     else:
         _output.line(f"Backed up {source} to {target} ({size:,} bytes), and verified the backup.")
+
+
+def _location(config: Path | None, store: str | None) -> str:
+    file = read_config(config, None) if store is None else None
+    return file.store if file else store or ""
