@@ -54,6 +54,13 @@ def test_the_examples_run(page, tmp_path):
     assert result.returncode == 0, result.stderr
 
 
+def test_the_readme_prints_what_it_says(tmp_path):
+    script = "".join(text for kind, _, text in blocks(ROOT / "README.md") if kind == "python")
+    command = [sys.executable, "-c", script]
+    runs = [subprocess.check_output(command, cwd=tmp_path, text=True) for _ in range(2)]
+    assert runs == ["5\n", "0\n"]
+
+
 @pytest.mark.parametrize("page", pages_with("toml"))
 def test_the_configs_load(page, tmp_path):
     async def load(config):
