@@ -265,6 +265,13 @@ def test_replay_lists_changes_and_unfaithful_sessions_and_leaves_the_store_as_it
     assert {path: path.read_bytes() for path in Path().iterdir() if path.is_file()} == before
 
 
+def test_replay_says_that_it_does_not_try_a_shadow(run, check):
+    check("pay")
+    result = run("replay", "--against", "plugward.toml")
+    assert result.out == "0 of 1 decisions would change.\n"
+    assert result.err == "warning: budget is a shadow in plugward.toml, so it is not tried\n"
+
+
 @pytest.mark.parametrize(
     ("words", "status", "message"),
     [

@@ -61,6 +61,7 @@ def test_commands_that_only_look_create_no_store(run):
     assert "workflow" in run("plugins", "list").out.splitlines()[-1]
     assert json.loads(run("sessions", "list", "--json").out) == []
     assert findings(run)["store"][0] == "ok"
+    assert "the first check" in run("doctor", "--store", "typo.db").out
     assert "typo.db" in run("sessions", "list", "--store", "typo.db").err
     assert [path.name for path in Path().iterdir()] == ["plugward.toml"]
 

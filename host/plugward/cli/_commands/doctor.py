@@ -55,7 +55,8 @@ async def doctor(
             area = "approvals"
             findings += await _approvals(host)
     except PlugwardError as error:
-        findings.append(_Finding("fail", area, str(error)))
+        hint = "; the first check or `plugward store copy` makes it"
+        findings.append(_Finding("fail", area, f"{error}{hint * (error.code == 'unknown_store')}"))
     healthy = all(finding.status != "fail" for finding in findings)
     if as_json:
         _output.dump({"ok": healthy, "findings": findings})

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from plugward.cli import _output
 from plugward.cli._common import ConfigOption, JsonOption, StoreOption, host_for, synchronous
-from plugward.host import Replayed
+from plugward.host import Config, Replayed
 
 
 class _Summary(Struct):
@@ -45,10 +45,13 @@ async def replay(
 
     No tool runs, and the store is only read.
     """
-    summary = _Summary()
+    summary, candidate = _Summary(), Config.read(against)
+    for plugin in candidate.plugins:
+        if plugin.mode == "shadow":
+            _output.note(f"warning: {plugin.plugin} is a shadow in {against}, so it is not tried")
     async with (
         host_for(config, store, plugins=False) as host,
-        host.decisions.replay(against) as results,
+        host.decisions.replay(candidate) as results,
     ):
         await (_write_json if as_json else _write_table)(results, summary)
 
