@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,10 @@ def act(word):
     os.write(1, b"noise")
     match word:
         case "hang": re.match("(a+)+$", "a" * 99 + "b")  # holds the interpreter's lock
+        case "spin":
+            with open("pipe", "w") as pipe:
+                print("spinning", file=pipe, flush=True)
+                act("hang")
         case "exit": os._exit(0)
         case "crash": os.kill(os.getpid(), signal.SIGKILL)
         case "raise": raise ValueError
@@ -111,7 +116,10 @@ def test_a_rewrite_is_no_permission_either(hook):
     assert reply(hook(event("rewrite"))) == {"hookSpecificOutput": specific}
 
 
-@pytest.mark.parametrize(("command", "why"), [("deny", "not that"), ("ask", "approvals allow")])
+@pytest.mark.parametrize(
+    ("command", "why"),
+    [("deny", "not that"), ("ask", "sure? Ask an operator to run `plugward approvals allow")],
+)
 def test_a_denial_gives_its_reason(hook, command, why):
     specific = reply(hook(event(command), "--wait", "0"))["hookSpecificOutput"]
     assert specific["permissionDecision"] == "deny"
@@ -162,15 +170,59 @@ def test_input_that_never_ends_blocks(project):
     [
         ("plugward.toml", None, "cannot read the config"),
         ("plugward.toml", "[plugins", "plugward.toml"),
+        ("plugward.toml", 'store = ":memory:"', "would keep nothing"),
         ("g.py", "raise SystemExit(0)", "SystemExit"),
         ("plugward.db", "not a database" * 100, "plugward.db"),
         ("state", "a file, where a folder must go", "state"),
     ],
-    ids=["no config", "bad config", "bad plugin", "bad store", "no place for permits"],
+    ids=[
+        "no config",
+        "bad config",
+        "forgetful store",
+        "bad plugin",
+        "bad store",
+        "no place for permits",
+    ],
 )
 def test_a_bad_setup_blocks(hook, project, name, text, why):
     (project / name).unlink() if text is None else (project / name).write_text(text)
     assert_blocked(hook(event()), why)
+
+
+@pytest.mark.parametrize(("name", "status"), [("SIGTERM", 2), ("SIGHUP", 2), ("SIGKILL", -9)])
+def test_a_stopped_hook_blocks_if_it_can_and_leaves_no_plugin_running(project, name, status):
+    os.mkfifo(project / "pipe")
+    (project / "event.json").write_text(json.dumps(event("spin")))
+    command = [*COMMAND, "--deadline", "10" if name == "SIGKILL" else "60"]
+    env = os.environ | {"CLAUDE_PROJECT_DIR": str(project)}
+    with (
+        (project / "event.json").open() as data,
+        subprocess.Popen(command, stdin=data, env=env) as process,
+        (project / "pipe").open() as pipe,
+    ):
+        assert pipe.readline() == "spinning\n"
+        process.send_signal(getattr(signal, name))
+        assert process.wait(60) == status
+        assert pipe.read() == ""  # it ends with the plugin's process
+
+
+@pytest.mark.parametrize("stdout", [">&-", "1<g.py"], ids=["closed", "unwritable"])
+def test_a_denial_that_cannot_be_delivered_blocks(project, stdout):
+    done = subprocess.run(
+        ["sh", "-c", f'PYTHONUNBUFFERED= "$@" {stdout}', "sh", *COMMAND],
+        cwd=project,
+        input=json.dumps(event("deny")).encode(),
+        env=os.environ | {"CLAUDE_PROJECT_DIR": str(project)},
+        capture_output=True,
+    )
+    assert_blocked(done, "could not judge")
+
+
+def test_relative_paths_start_at_the_project_wherever_the_agent_has_gone(hook, project):
+    (project / "elsewhere" / "plugward.toml").write_text("")
+    answer = reply(hook(event("deny"), "--config", "plugward.toml", "--store", "own.db"))
+    assert answer["hookSpecificOutput"]["permissionDecision"] == "deny"
+    assert list(project.rglob("own.db")) == [project / "own.db"]
 
 
 def test_a_wrong_option_blocks(hook):

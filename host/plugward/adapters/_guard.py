@@ -207,9 +207,9 @@ def _still_pending(decision: Decision) -> Failed:
             f"Ask an operator to run `plugward approvals allow {decision.approval_id}`,"
             " and then make exactly the same call again."
         )
-    return Failed(
-        f"The call has not run; it is {decision.reason}. {advice}", decision.code, decision
-    )
+    state = f"The call has not run; it is {decision.reason}"
+    stop = "" if state.endswith((".", "?", "!")) else "."
+    return Failed(f"{state}{stop} {advice}", decision.code, decision)
 
 
 def pause_details(decision: Decision) -> dict[str, Any]:

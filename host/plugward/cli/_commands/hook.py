@@ -1,13 +1,15 @@
 """`plugward hook`: commands for agents that guard their tools by running a program."""
 
 import json
+import math
 import os
+import signal
 import sys
 import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import anyio
 import msgspec
@@ -16,11 +18,13 @@ import typer
 from plugward.cli import _output
 from plugward.cli._common import DEFAULT_CONFIG, StoreOption, new_app
 from plugward.host import Config, Host
+from plugward.sdk import ConfigError, PlugwardError
 
 if TYPE_CHECKING:
     from plugward.adapters._claude_code import Event
 
 _BLOCK = 2  # the one failing status on which Claude Code does not run the tool
+_STOPPING = ("SIGTERM", "SIGHUP")
 
 
 def register(app: typer.Typer) -> None:
@@ -54,17 +58,31 @@ def claude_code(
     give_up = time.monotonic() + deadline
     event = None
     try:
+        for name in filter(partial(hasattr, signal), _STOPPING):
+            signal.signal(getattr(signal, name), _stopped)
         from plugward.adapters._claude_code import MAX_EVENT_BYTES, Event
         from plugward.cli._supervised import in_child, read_input
 
         event = Event.parse(read_input(MAX_EVENT_BYTES + 1, give_up))
-        # The working directory follows the agent's `cd`, to folders whose config is not the user's.
-        config = config or os.environ.get("CLAUDE_PROJECT_DIR", ".") / DEFAULT_CONFIG
-        wait = min(wait, 0.75 * deadline)
-        work = partial(anyio.run, _answer, event, config, store, session, principal, wait)
-        typer.echo(json.dumps(in_child(work, give_up)))
+        # We start wherever the agent's last `cd` went, where a relative path would find another
+        # config, or a fresh store.
+        os.chdir(os.environ.get("CLAUDE_PROJECT_DIR") or ".")
+        config, wait = config or DEFAULT_CONFIG, min(wait, 0.75 * deadline)
+        work = partial(_judge, deadline, event, config, store, session, principal, wait)
+        _reply(in_child(work, give_up))
     except BaseException as error:
         _fail(event, error)
+
+
+def _stopped(number: int, _: object) -> NoReturn:
+    raise PlugwardError(f"it was stopped by {signal.Signals(number).name}")
+
+
+def _judge(deadline: float, *arguments: Any) -> dict[str, Any]:
+    """In the child. Should its parent be killed outright, the alarm ends a plugin that spins."""
+    if sys.platform != "win32":
+        signal.alarm(math.ceil(deadline) + 1)
+    return anyio.run(_answer, *arguments)
 
 
 async def _answer(
@@ -79,11 +97,19 @@ async def _answer(
     from plugward.adapters._guard import Guard
 
     config = Config.read(path)
+    if (store or config.store) == ":memory:":
+        raise ConfigError("each event has its own process, so a store in memory would keep nothing")
     config = replace(config, records=msgspec.structs.replace(config.records, durable=True))
     async with Host.from_config(config, store=store, background=False) as host:
         caller = partial(Event.caller, session_key=session, principal=principal)
-        guard = Guard[Event](host, caller, "the event's session_id is blank", wait=wait)
+        guard = Guard[Event](host, caller, "--session or session_id is blank", wait=wait)
         return await answer(guard, event, Permits(store or config.store))
+
+
+def _reply(answer: dict[str, Any]) -> None:
+    """Raises if it cannot be delivered: silence would count as consent."""
+    sys.stdout.write(json.dumps(answer) + "\n")
+    sys.stdout.flush()
 
 
 def _fail(event: "Event | None", error: BaseException) -> None:
@@ -96,7 +122,7 @@ def _fail(event: "Event | None", error: BaseException) -> None:
             from plugward.adapters._claude_code import blocked
 
             reason = f"The tool ran, but its result is withheld: {why}"
-            typer.echo(json.dumps(blocked(event, reason)))
+            _reply(blocked(event, reason))
             status = 0
     finally:
-        sys.exit(status)
+        os._exit(status)  # Python's own exit turns the status into 120 if a stream fails to flush
