@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from contextlib import closing
+from contextlib import closing, nullcontext
 from datetime import UTC, datetime
 
 import zstandard
@@ -192,3 +192,14 @@ def rich_state():
         "s2": chat(1, "s2"),
     }
     return entries, transcripts
+
+
+def on_each_step(advance, totals=None):
+    """A `progress` that calls `advance(steps)`."""
+
+    def progress(label, total):
+        if totals is not None:
+            totals.append(total)
+        return nullcontext(advance)
+
+    return progress

@@ -177,12 +177,12 @@ async def test_two_hosts_at_once_import_each_message_once(store, source):
 
 
 async def import_and_hang(store, source):
-    def hang(done, total):
+    def hang(steps):
         print("midway")
         sys.stdin.readline()
 
     async with Host(store) as host:
-        await import_openclaw(host, source, progress=hang)
+        await import_openclaw(host, source, progress=files.on_each_step(hang))
 
 
 async def test_a_killed_run_resumes_to_the_same_state(host, durable_store, source, tmp_path):

@@ -230,7 +230,7 @@ async def test_a_long_transcript_keeps_its_order(host, source, out):
     files.legacy(source, {KEY: entry()}, {"s1": events})
     await import_openclaw(host, source)
     steps = []
-    await export_openclaw(host, out, progress=lambda done, total: steps.append(done))
-    assert 0 < steps[0] < steps[-1] == 199
+    await export_openclaw(host, out, progress=files.on_each_step(steps.append))
+    assert 0 < steps[0] < sum(steps) == 199
     assert read_back(out)[1] == {"s1.jsonl": events}
     assert len(await texts(host, KEY)) == 199

@@ -7,7 +7,18 @@ import pytest
 from plugward.host import Host
 from plugward.openclaw import import_openclaw
 from plugward.sdk import Deny
-from tests.openclaw.files import T0, chat, codes, entry, header, rich_state, said, texts, tree
+from tests.openclaw.files import (
+    T0,
+    chat,
+    codes,
+    entry,
+    header,
+    on_each_step,
+    rich_state,
+    said,
+    texts,
+    tree,
+)
 from tests.support import KEY, trusted
 
 pytestmark = pytest.mark.anyio
@@ -200,6 +211,18 @@ async def test_a_message_is_dated_by_itself_then_its_event_then_the_one_before(h
     assert seconds == [10, 20, 3, 4, 60, 60, 60]
 
 
+async def test_a_time_in_another_spelling_is_read_or_named(host, save, source):
+    counts = [str(T0 + 10_000), f"{T0 // 1000 + 20}.0"]
+    read = [*counts, "2026-09-21 14:13:50 UTC", "2026-09-21t14:14z"]
+    unclear = ["09/10/2026 14:15", "yesterday"]
+    events = [said(n) | {"timestamp": time} for n, time in enumerate([*read, *unclear, None], 1)]
+    save({KEY: entry()}, {"s1": events})
+    [notice] = (await import_openclaw(host, source)).notices
+    assert (notice.code, notice.count) == ("unreadable_time", 2)
+    seconds = [(m.timestamp - START).total_seconds() for m in await host.sessions.messages(KEY)]
+    assert seconds == [10, 20, 30, 40, 40, 40, 40]
+
+
 async def test_a_dry_run_foretells_the_real_one_and_commits_nothing(host, save, source):
     save(*rich_state())
     preview = await import_openclaw(host, source, dry_run=True)
@@ -210,10 +233,10 @@ async def test_a_dry_run_foretells_the_real_one_and_commits_nothing(host, save, 
 
 async def test_a_long_transcript_goes_in_batches_with_progress(host, save, source):
     save({KEY: entry()}, {"s1": chat(600)})
-    steps = []
-    await import_openclaw(host, source, progress=lambda *step: steps.append(step))
+    steps, totals = [], []
+    await import_openclaw(host, source, progress=on_each_step(steps.append, totals))
     assert await texts(host, KEY) == [f"text {n}" for n in range(1, 601)]
     assert host.statistics().commits == 4
     assert len(steps) > 3
-    assert steps == sorted(steps)
-    assert steps[-1][0] == steps[-1][1]
+    assert min(steps) >= 0
+    assert [sum(steps)] == totals

@@ -37,10 +37,10 @@ async def test_a_live_log_is_read_and_no_side_file_changes(host, source):
 async def test_a_database_that_wakes_up_midway_stops_the_read(host, source):
     files.current(source, {KEY: entry()}, {"s1": chat(400)})
 
-    def write(done, total):
+    def write(steps):
         files.current(source, {}, {"s1": chat(450)})
 
-    report = await import_openclaw(host, source, progress=write)
+    report = await import_openclaw(host, source, progress=files.on_each_step(write))
     assert codes(report.refused) == ["source_changed"]
     await import_openclaw(host, source)
     assert await texts(host, KEY) == [f"text {n}" for n in range(1, 451)]

@@ -67,9 +67,17 @@ def flagged(event: Object, name: str, value: bool) -> Object:
 
 
 def time_of(event: Object) -> datetime | None:
-    exact = as_object(event.get(OURS)).get("timestamp")
-    sent = as_object(event.get("message")).get("timestamp")
-    return _json.time_of(exact, sent, event.get("timestamp"))
+    return _json.time_of(*_stated_times(event))
+
+
+def states_time(event: Object) -> bool:
+    return any(_stated_times(event))
+
+
+def _stated_times(event: Object) -> list[object]:
+    """The most exact comes first."""
+    holders = event.get(OURS), event.get("message"), event
+    return [as_object(holder).get("timestamp") for holder in holders]
 
 
 def marks(event: Object, session_id: str, position: int) -> tuple[str, ...]:

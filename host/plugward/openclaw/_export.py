@@ -14,7 +14,7 @@ from anyio import to_thread
 from plugward.host import Host, SessionCopy
 from plugward.openclaw import _entries, _events, _json, _keys, _legacy, _sqlite
 from plugward.openclaw._json import Object, as_text
-from plugward.openclaw._reports import ExportReport, Notice, Progress
+from plugward.openclaw._reports import Advance, ExportReport, Notice, Progress, unshown
 from plugward.openclaw._staging import Staging
 from plugward.sdk import NotFoundError, UsageError
 
@@ -38,8 +38,9 @@ async def export_openclaw(
     staging = Staging(Path(folder))
     try:
         await to_thread.run_sync(staging.open)
-        export = _Export(host, staging, progress)
-        await export.run()
+        with (progress or unshown)("Exporting messages", None) as advance:
+            export = _Export(host, staging, advance)
+            await export.run()
         report = export.report
         report.files_written, report.files_unchanged = await to_thread.run_sync(
             staging.publish, force
@@ -65,9 +66,10 @@ class _Segment:
 
 
 class _Export:
-    def __init__(self, host: Host, staging: Staging, progress: Progress | None) -> None:
+    def __init__(self, host: Host, staging: Staging, advance: Advance) -> None:
         self.report = ExportReport()
-        self._sessions, self._staging, self._progress = host.sessions, staging, progress
+        self._sessions, self._staging, self._advance = host.sessions, staging, advance
+        self._shown = 0
         self._drafts = map(str, itertools.count())
         self._taken: set[str] = set()
 
@@ -123,8 +125,8 @@ class _Export:
             if segment.lines:
                 text, segment.lines = "\n".join(segment.lines) + "\n", []
                 await to_thread.run_sync(self._staging.append, segment.draft, text)
-        if self._progress is not None:
-            self._progress(self.report.messages, 0)
+        self._advance(self.report.messages - self._shown)
+        self._shown = self.report.messages
 
     def _name_files(self, copy: SessionCopy, entry: Object, segments: list[_Segment]) -> None:
         """Names come from session ids and `sessionFile` only where those are safe and unique."""

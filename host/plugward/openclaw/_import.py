@@ -33,19 +33,20 @@ async def import_openclaw(
     The caller vouches for the folder: its owner flags are believed. Another run adds what is new,
     and leaves alone what has changed here. No plugin need be loaded.
     """
-    run = Importer(host, dry_run, restore_deleted, progress)
+    run = Importer(host, dry_run, restore_deleted)
     stack = ExitStack()
     try:
         sessions = await to_thread.run_sync(_find, Path(folder), run, stack)
         entries = {key: found.entry for key, found in sessions.items()}
-        run.total = sum(_ENTRY_SIZE + _size(found) for found in sessions.values())
+        total = sum(_ENTRY_SIZE + _size(found) for found in sessions.values())
         restored: set[str] = set()
-        for key in sorted(sessions, key=lambda key: len(list(_keys.ancestors(key, entries)))):
-            if await _import_session(host, run, sessions[key], entries, restored):
-                restored.add(key)
-            else:
-                run.advance(_size(sessions[key]))
-            run.advance(_ENTRY_SIZE)
+        with run.showing(progress, total):
+            for key in sorted(sessions, key=lambda key: len(list(_keys.ancestors(key, entries)))):
+                if await _import_session(host, run, sessions[key], entries, restored):
+                    restored.add(key)
+                else:
+                    run.advance(_size(sessions[key]))
+                run.advance(_ENTRY_SIZE)
     finally:
         with anyio.CancelScope(shield=True):
             await to_thread.run_sync(stack.close)  # it may have a large copy to remove

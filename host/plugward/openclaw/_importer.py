@@ -3,13 +3,21 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import partial
 
 from plugward._files import Line
 from plugward.host import Host, SessionCopy, SourceEvent
 from plugward.openclaw import _events, _json
 from plugward.openclaw._events import Unreadable
 from plugward.openclaw._json import OURS, Object
-from plugward.openclaw._reports import ImportedSession, ImportReport, Notice, Progress
+from plugward.openclaw._reports import (
+    Advance,
+    ImportedSession,
+    ImportReport,
+    Notice,
+    Progress,
+    unshown,
+)
 from plugward.openclaw._sources import Lines, Transcript
 from plugward.sdk import MissingExtraError, UsageError
 
@@ -17,6 +25,9 @@ MAX_NOTICES = 1000
 
 _BATCH_EVENTS = 250
 _BATCH_CHARACTERS = 2**20
+_MISDATED = (
+    "the message's time is neither ISO 8601 nor a count since 1970, so it takes the time before it"
+)
 _LEFT_ALONE = {
     "deleted": "it was deleted here after an earlier import; --restore-deleted brings it back",
     "reset": "it was reset here after an earlier import",
@@ -58,6 +69,8 @@ class Translator:
         """Whether a line was lost since the last user message. It may have been a stranger's."""
         self.time = undated
         """That of the last dated event, which an undated one takes."""
+        self.misdated = False
+        """Whether the last line states a time that cannot be read."""
 
     def translate(self, line: Line) -> tuple[list[SourceEvent], str | None]:
         """The line's events. If it has a problem, they are only to be kept for an export."""
@@ -73,7 +86,9 @@ class Translator:
                 marks = _events.marks(event, self._session_id, self._position)
                 marks = tuple(f"{mark}-{number}" for mark in marks) if number else marks
                 event = self._judged(event)
-                self.time = _events.time_of(event) or self.time
+                stated = _events.time_of(event)
+                self.misdated = stated is None and _events.states_time(event)
+                self.time = stated or self.time
                 try:
                     events.append(_events.incoming(event, self._session_id, marks, self.time))
                 except Unreadable:
@@ -99,12 +114,16 @@ class Translator:
 
 
 class Importer:
-    def __init__(self, host: Host, dry_run: bool, revive: bool, progress: Progress | None) -> None:
+    def __init__(self, host: Host, dry_run: bool, revive: bool) -> None:
         self.report = ImportReport(dry_run=dry_run)
-        self.total = 0
-        self._sessions, self._revive, self._progress = host.sessions, revive, progress
-        self._done = 0
+        self._sessions, self._revive = host.sessions, revive
+        self.advance: Advance = lambda steps: None
         self._notices: dict[tuple[str, str], Notice] = {}
+
+    @contextmanager
+    def showing(self, progress: Progress | None, total: int) -> Iterator[None]:
+        with (progress or unshown)("Importing", total or None) as self.advance:
+            yield
 
     def note(self, notice: Notice) -> None:
         notice.source, notice.message = _json.mended([notice.source, notice.message])
@@ -153,36 +172,27 @@ class Importer:
     ) -> None:
         """Add the events that are new, a commit for each batch."""
         batch: list[tuple[SourceEvent, bool]] = []
-        start, read, pending = self._done, 0, 0
+        read = shown = pending = 0
         try:
             async for line in lines:
                 events, problem = translator.translate(line)
+                note = partial(Notice, source=source.name, line=line.number)
                 if problem:
                     self.report.skipped_lines += 1
-                    self.note(
-                        Notice(
-                            code="skipped_line",
-                            source=source.name,
-                            message=problem,
-                            line=line.number,
-                        )
-                    )
+                    self.note(note(code="skipped_line", message=problem))
+                elif translator.misdated and any(event.message for event in events):
+                    self.note(note(code="unreadable_time", message=_MISDATED))
                 batch += ((event, not problem) for event in events)
                 read += source.line_size or len(line.text) + 1
                 pending += len(line.text)
                 if len(batch) >= _BATCH_EVENTS or pending >= _BATCH_CHARACTERS:
                     await self._commit(session, batch)
                     batch, pending = [], 0
-                    self.advance(start + min(read, source.size) - self._done)
+                    self.advance(steps := min(read, source.size) - shown)
+                    shown += steps
             await self._commit(session, batch)
         finally:
-            self._done = start + source.size
-        self.advance(0)
-
-    def advance(self, steps: int) -> None:
-        self._done += steps
-        if self._progress is not None:
-            self._progress(self._done, self.total)
+            self.advance(source.size - shown)
 
     async def _commit(
         self, session: ImportedSession, batch: list[tuple[SourceEvent, bool]]

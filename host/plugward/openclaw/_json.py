@@ -17,6 +17,7 @@ OURS = "__plugward"
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
+_COUNT = re.compile(r"\s*\d{9,13}(?:\.\d+)?\s*")  # eight digits are a day of ISO 8601
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -80,8 +81,10 @@ def time_of(*candidates: object) -> datetime | None:
     """The first valid time: epoch seconds or milliseconds, or ISO 8601 (UTC if it has no zone)."""
     for value in candidates:
         with suppress(ValueError, OverflowError):
+            if isinstance(value, str) and _COUNT.fullmatch(value):
+                value = float(value)
             if isinstance(value, str):
-                moment = datetime.fromisoformat(value.strip())
+                moment = datetime.fromisoformat(value.strip().upper().removesuffix("UTC").rstrip())
                 moment = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
             elif isinstance(value, int | float) and not isinstance(value, bool):
                 moment = EPOCH + timedelta(milliseconds=value * 1000 if value < 1e11 else value)

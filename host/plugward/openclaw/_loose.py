@@ -43,14 +43,14 @@ async def import_transcripts(
     """
     if not _keys.AGENT_ID.fullmatch(agent := agent.strip().lower()):
         raise UsageError(f"{agent!r} is not an agent id: up to 64 letters, digits, _ and -")
-    run = Importer(host, dry_run, restore_deleted, progress)
+    run = Importer(host, dry_run, restore_deleted)
     paths = [files] if isinstance(files, str | os.PathLike) else files
     sources = await to_thread.run_sync(_find, run, [Path(path) for path in paths])
-    run.total = sum(source.size for source in sources)
-    for source in sources:
-        with run.reading(source.name):
-            async with source.open() as lines:
-                await _import_file(host, run, source, _Replay(lines), agent, owner)
+    with run.showing(progress, sum(source.size for source in sources)):
+        for source in sources:
+            with run.reading(source.name):
+                async with source.open() as lines:
+                    await _import_file(host, run, source, _Replay(lines), agent, owner)
     return run.report
 
 

@@ -1,12 +1,18 @@
 """What an import or an export has done."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Literal
 
 from msgspec import Struct
 
-Progress = Callable[[int, int], None]
-"""Called with how much is done, and how much there is or 0 if that is not known."""
+Advance = Callable[[int], None]
+Progress = Callable[[str, int | None], AbstractContextManager[Advance]]
+"""Called with a label and the total, if that is known, like `CommandContext.progress`."""
+
+
+def unshown(label: str, total: int | None) -> AbstractContextManager[Advance]:
+    return nullcontext(lambda steps: None)
 
 
 class Notice(Struct, kw_only=True):

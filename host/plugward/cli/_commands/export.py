@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from plugward.cli import _output
-from plugward.cli._commands.import_ import counted, progress_bar, warn
+from plugward.cli._commands.import_ import counted, warn
 from plugward.cli._common import (
     ConfigOption,
     JsonOption,
@@ -35,8 +35,7 @@ async def openclaw(
     from plugward.openclaw import export_openclaw
 
     async with host_for(config, store, plugins=False) as host:
-        with progress_bar("Exporting messages") as progress:
-            report = await export_openclaw(host, folder, force=force, progress=progress)
+        report = await export_openclaw(host, folder, force=force, progress=_output.progress)
     if as_json:
         _output.dump(report)
         return

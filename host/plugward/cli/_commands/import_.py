@@ -1,8 +1,6 @@
 """`plugward import`."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -55,10 +53,13 @@ async def openclaw(
     from plugward.openclaw import import_openclaw
 
     async with _host(config, store, dry_run) as host:
-        with progress_bar("Importing") as progress:
-            report = await import_openclaw(
-                host, folder, dry_run=dry_run, restore_deleted=restore_deleted, progress=progress
-            )
+        report = await import_openclaw(
+            host,
+            folder,
+            dry_run=dry_run,
+            restore_deleted=restore_deleted,
+            progress=_output.progress,
+        )
     return _conclude(report, as_json)
 
 
@@ -82,33 +83,16 @@ async def transcript(
     from plugward.openclaw import import_transcripts
 
     async with _host(config, store, dry_run) as host:
-        with progress_bar("Importing") as progress:
-            report = await import_transcripts(
-                host,
-                files,
-                agent=agent,
-                owner=owner,
-                dry_run=dry_run,
-                restore_deleted=restore_deleted,
-                progress=progress,
-            )
+        report = await import_transcripts(
+            host,
+            files,
+            agent=agent,
+            owner=owner,
+            dry_run=dry_run,
+            restore_deleted=restore_deleted,
+            progress=_output.progress,
+        )
     return _conclude(report, as_json)
-
-
-@contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
-    """For work that learns its total only once it is under way."""
-    advance: Callable[[int], None] | None = None
-    shown = 0
-
-    def update(done: int, total: int) -> None:
-        nonlocal advance, shown
-        advance = advance or stack.enter_context(_output.progress(label, total or None))
-        advance(done - shown)
-        shown = done
-
-    with ExitStack() as stack:
-        yield update
 
 
 def counted(count: int, noun: str) -> str:
