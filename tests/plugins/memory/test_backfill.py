@@ -291,7 +291,7 @@ async def test_progress_adds_up(rig):
 async def test_the_batch_limit_stops_a_drain_and_keeps_its_work(rig, monkeypatch):
     monkeypatch.setattr(_memory, "_MAX_BATCHES", 2)
     await rig.say_all([(f"Day {n} note", at("01-01") + timedelta(n)) for n in range(3)])
-    with pytest.raises(UsageError, match="exceeded the 2-batch safety limit"):
+    with pytest.raises(UsageError, match="at most 2 batches"):
         await rig.apply(limit_days=1)
     assert days(await rig.apply()) == [("2026-01-03", 1)]
 
@@ -299,12 +299,12 @@ async def test_the_batch_limit_stops_a_drain_and_keeps_its_work(rig, monkeypatch
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"from_": "1.2.2026"}, "--from must use YYYY-MM-DD."),
-        ({"to": "20260101"}, "--to must use YYYY-MM-DD."),
-        ({"to": "2026-02-30"}, "--to must be a valid calendar day."),
-        ({"from_": date(2026, 2, 1), "to": " 2026-01-01 "}, "--from must not be after --to."),
-        ({"limit_days": 0}, "--limit-days must be a positive integer."),
-        ({"limit_days": 1.5}, "--limit-days must be a positive integer."),
+        ({"from_": "1.2.2026"}, "--from must be written as YYYY-MM-DD, not '1.2.2026'"),
+        ({"to": "20260101"}, "--to must be written as YYYY-MM-DD, not '20260101'"),
+        ({"to": "2026-02-30"}, "--to names a day that does not exist: 2026-02-30"),
+        ({"from_": date(2026, 2, 1), "to": " 2026-01-01 "}, "--from must not be after --to"),
+        ({"limit_days": 0}, "--limit-days must be a positive integer"),
+        ({"limit_days": 1.5}, "--limit-days must be a positive integer"),
         *[({"timezone": zone}, "unknown time zone") for zone in ("Mars/Olympus", "", "America")],
         ({"agent": "a:b"}, "the agent id 'a:b' must be"),
         ({"agent": " "}, "the agent id ' ' must be"),
@@ -317,6 +317,15 @@ async def test_a_bad_option_is_refused_before_anything_changes(rig, options, mes
         await rig.apply(**options)
     assert str(refusal.value).startswith(message)
     assert await rig.records() == {}
+
+
+@pytest.mark.parametrize("option", [{"from_": "2026-06-01"}, {"limit_days": 1}, {"apply": True}])
+async def test_a_rollback_that_seems_to_be_partial_is_refused(rig, option):
+    await rig.say("A durable note")
+    await rig.apply()
+    with pytest.raises(UsageError, match="--rollback cannot be combined with"):
+        await rig.rollback(**option)
+    assert await rig.found("durable") == ["A durable note"]
 
 
 async def test_a_missing_archive_file_is_an_error(rig, tmp_path):
@@ -336,7 +345,7 @@ async def test_the_lines_of_an_archive_file_are_counted_by_kind(rig, tmp_path, e
 
 async def test_without_settings_the_plugin_loads_and_asks_for_a_workspace():
     async with Host(":memory:", plugins=["memory"]) as host:
-        with pytest.raises(ConfigError, match="requires a resolvable workspace directory"):
+        with pytest.raises(ConfigError, match="set `workspace`"):
             await host.facade("memory").session_backfill(rem=True, apply=True)
 
 

@@ -108,7 +108,7 @@ def test_a_run_without_candidates_says_why(run, tmp_path):
     for file in files:
         file.write_text('{"message": {}}\n')
     out = run("session-backfill", "--agent", "bob", "--archive-files", *files)
-    assert "No new hash-untracked trusted session candidates." in out
+    assert "No new candidates." in out
     assert "No session has a key that starts with agent:bob:" in out
     assert "Skipped 2 foreign_file: in archive files, which are never trusted" in out
 
@@ -116,7 +116,7 @@ def test_a_run_without_candidates_says_why(run, tmp_path):
 def test_refusals_exit_with_1(run):
     for other in (["--apply"], ["--rem"], ["--to", "2026-01-01"], ["--archive-files", "x"]):
         error = run("session-backfill", "--rollback", *other, status=1)
-        assert "--rollback cannot be combined with input, range, --rem, or --apply" in error
+        assert f"--rollback cannot be combined with {other[0]}:" in error
     assert "unknown time zone" in run("session-backfill", "--timezone", "Nowhere", status=1)
     assert "unexpected argument 'apply'" in run("session-backfill", "apply", status=1)
 

@@ -139,9 +139,9 @@ async def test_a_deleted_diary_comes_back_but_a_deleted_block_stays_away(rig):
     [
         (
             lambda path: path.symlink_to(path.with_name("x")),
-            "Refusing to write symlinked DREAMS.md",
+            "DREAMS.md is a symlink",
         ),
-        (lambda path: path.mkdir(), "Refusing to write non-file DREAMS.md"),
+        (lambda path: path.mkdir(), "DREAMS.md is not a file"),
         (lambda path: path.write_bytes(b"Dreams\nCaf\xe9\n"), "line 2: not valid UTF-8"),
         (lambda path: path.with_name(".plugward-memory").touch(), "cannot be used"),
     ],

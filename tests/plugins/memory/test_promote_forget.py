@@ -1,5 +1,7 @@
 """Into `MEMORY.md`, and out of everything."""
 
+import unicodedata
+
 import pytest
 
 from plugward.sdk import ConfigError, NotFoundError
@@ -182,3 +184,26 @@ async def test_a_misspelt_key_is_an_error(rig):
     await rig.say(FACT)
     with pytest.raises(NotFoundError, match="no session 'agent:main:mian'"):
         await rig.memory.forget("agent:main:mian")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda line: line.replace("the blue", "the\u00a0blue"),
+        lambda line: line.replace("- ", "-   "),
+        lambda line: unicodedata.normalize("NFD", line),
+    ],
+    ids=["no-break space", "list indent", "decomposed accents"],
+)
+async def test_a_line_that_an_editor_only_respaced_is_still_forgotten(rig, long_term, saved):
+    await rig.say(f"{FACT} of the café")
+    await rig.apply()
+    await recall_often(rig)
+    await rig.memory.promote(apply=True)
+    for file in (rig.diary, long_term):
+        before = file.read_text("utf-8")
+        lines = [saved(line) if FACT in line else line for line in before.splitlines(keepends=True)]
+        assert "".join(lines) != before
+        file.write_text("".join(lines), "utf-8")
+    await rig.memory.forget(KEY)
+    assert b"flowerpot" not in rig.bytes_on_disk()

@@ -162,3 +162,9 @@ async def test_searches_at_once_build_one_index(rig):
     expected = await rig.found("7")
     shutil.rmtree(rig.workspace)
     assert await gather(*[partial(rig.found, "7")] * 6) == [expected] * 6
+
+
+async def test_pasted_terminal_output_is_found_without_its_colour_codes(rig):
+    await rig.say("It printed \x1b[1;31mError\x1b[0m twice")
+    await rig.apply()
+    assert await rig.found("error") == ["It printed Error twice"]

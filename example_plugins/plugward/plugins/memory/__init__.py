@@ -38,7 +38,6 @@ __all__ = [
     "Memory",
     "PromoteResult",
     "RebuildResult",
-    "Settings",
     "memory",
 ]
 

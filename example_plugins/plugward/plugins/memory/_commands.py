@@ -58,11 +58,6 @@ def register(api: PluginApi[Settings], memory: Memory) -> None:
     ) -> BackfillResult:
         if files and not archive_files:
             raise UsageError(f"unexpected argument {str(files[0])!r}; see --help")
-        if rollback and (apply or rem or archive_files or (from_, to, limit_days) != (None,) * 3):
-            raise UsageError(
-                "Memory session-backfill --rollback cannot be combined with input, range, --rem,"
-                " or --apply options."
-            )
         result = await memory.session_backfill(
             agent=agent,
             apply=apply,
@@ -149,7 +144,7 @@ def _show_backfill(ctx: CommandContext, result: BackfillResult) -> None:
         f" candidates={result.candidate_count} staged={result.staged_entries}"
     )
     if not result.candidate_count:
-        ctx.print("No new hash-untracked trusted session candidates.")
+        ctx.print("No new candidates.")
     if not result.session_count:
         ctx.print(f"No session has a key that starts with agent:{result.agent_id}:")
     for reason, count in result.skipped.items():

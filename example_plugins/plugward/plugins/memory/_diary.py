@@ -10,7 +10,7 @@ from datetime import date
 from typing import NamedTuple
 
 from plugward.plugins.memory._results import Day
-from plugward.plugins.memory._text import digest, inert
+from plugward.plugins.memory._text import checksum, inert
 
 START = "<!-- openclaw:dreaming:diary:start -->"
 END = "<!-- openclaw:dreaming:diary:end -->"
@@ -102,8 +102,8 @@ def _body(lines: Sequence[str], at: int, stamp: Stamp) -> list[int]:
         if not line:
             blanks.append(number)
             continue
-        if (checksum := _sum(line)) in sums:
-            sums.remove(checksum)
+        if (own := _sum(line)) in sums:
+            sums.remove(own)
             found += [*blanks, number]
         blanks = []
     return found
@@ -187,4 +187,4 @@ def _marker(day: date) -> str:
 
 
 def _sum(line: str) -> str:
-    return digest(line.strip(), length=8)
+    return checksum(line, 8)

@@ -15,6 +15,7 @@ from plugward.plugins.memory._options import (
     Scope,
     Settings,
     check_count,
+    check_modes,
     zone_named,
 )
 from plugward.plugins.memory._promotion import Gates
@@ -32,7 +33,6 @@ from plugward.plugins.memory._results import (
 from plugward.plugins.memory._run import Progress, Run
 from plugward.plugins.memory._workspace import Workspace
 from plugward.sdk import ConfigError, PluginApi, UsageError
-from plugward.sdk.text import did_you_mean
 
 MAX_HITS = 50
 _MAX_BATCHES = 10_000
@@ -55,8 +55,7 @@ class Memory:
         result = await self._backfill(options, progress, _MAX_BATCHES)
         if result.applied and result.remaining_count:
             raise UsageError(
-                f"Memory session-backfill exceeded the {_MAX_BATCHES}-batch safety limit."
-                " What it staged is kept; run it again to go on.",
+                f"one run stages at most {_MAX_BATCHES:,} batches; they are kept, so run it again",
                 code="over_limit",
             )
         return result
@@ -71,7 +70,7 @@ class Memory:
 
     async def search(self, query: str, *, agent: str | None = None, limit: int = 10) -> list[Hit]:
         """The best passages first. A hit on a passage's own words counts towards its promotion."""
-        run, limit = self._run("search", agent), _at_most(limit, MAX_HITS)
+        run, limit = self._run(agent), _at_most(limit, MAX_HITS)
         return await _recall.search(run.ledger, run.mirror, query, limit, self._today())
 
     async def promote(
@@ -84,9 +83,9 @@ class Memory:
         min_queries: int = 3,
     ) -> PromoteResult:
         """Preview the entries that are due for `MEMORY.md` or, with `apply`, append them."""
-        run, limit = self._run("promote", agent), _at_most(limit, _MAX_PROMOTIONS)
+        run, limit = self._run(agent), _at_most(limit, _MAX_PROMOTIONS)
         if not 0 <= min_score <= 1:
-            raise UsageError("--min-score must be from 0 to 1.")
+            raise UsageError("--min-score must be from 0 to 1")
         gates = Gates(min_score, check_count(min_queries, "--min-queries"))
         if run.ledger.agent != self._settings.agent and _AGENT not in str(self._settings.workspace):
             raise ConfigError(
@@ -112,7 +111,7 @@ class Memory:
 
     async def forget(self, session_key: str, *, progress: Progress | None = None) -> ForgetResult:
         """Remove a session from the store, the index and the files, and from later backfills."""
-        run = self._run("forget", agent_of(session_key), progress)
+        run = self._run(agent_of(session_key), progress)
         removal, changes = await run.remove(session_key)
         return ForgetResult(
             agent_id=run.ledger.agent,
@@ -127,7 +126,7 @@ class Memory:
         self, *, agent: str | None = None, progress: Progress | None = None
     ) -> RebuildResult:
         """Make this machine's index and diary anew from the store."""
-        run = self._run("rebuild", agent, progress)
+        run = self._run(agent, progress)
         async with run.exclusive():
             with run.progress("Indexing", None) as advance:
                 changes, size = await run.mirror.rebuild(advance)
@@ -148,11 +147,8 @@ class Memory:
     async def _backfill(
         self, options: BackfillOptions, progress: Progress | None, max_batches: int
     ) -> BackfillResult:
-        for name in options.keys() - (known := BackfillOptions.__optional_keys__):
-            raise UsageError(f"unexpected parameter: {name}{did_you_mean(name, known)}")
-        run = self._run("session-backfill", options.get("agent"), progress)
-        if options.get("rem") and options.get("apply"):
-            raise UsageError("Memory session-backfill --rem cannot be combined with --apply.")
+        run = self._run(options.get("agent"), progress)
+        check_modes(options)
         if options.get("rollback"):
             removal, changes = await run.remove(None)
             result = run.result()
@@ -169,11 +165,10 @@ class Memory:
         result.skipped = dict((Counter(result.skipped) + foreign).most_common())
         return result
 
-    def _run(self, command: str, agent: str | None, progress: Progress | None = None) -> Run:
+    def _run(self, agent: str | None, progress: Progress | None = None) -> Run:
         if self._settings.workspace is None:
             raise ConfigError(
-                f"Memory {command} requires a resolvable workspace directory."
-                " Set `workspace` in the plugin's settings.",
+                "the memory plugin needs a folder for its files; set `workspace` in its settings",
                 code="no_workspace",
             )
         ledger = self._ledger(agent)
@@ -190,5 +185,5 @@ class Memory:
 
 def _at_most(limit: int, most: int) -> int:
     if check_count(limit, "--limit") > most:
-        raise UsageError(f"--limit must be at most {most}.", code="over_limit")
+        raise UsageError(f"--limit must be at most {most}", code="over_limit")
     return limit

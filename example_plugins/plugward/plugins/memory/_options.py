@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from plugward.plugins.memory._agents import check_agent
 from plugward.sdk import UsageError
+from plugward.sdk.text import did_you_mean
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -55,15 +56,29 @@ class Scope(Struct, frozen=True):
         first = _day(options.get("from_"), "--from") or date.min
         last = _day(options.get("to"), "--to") or date.max
         if first > last:
-            raise UsageError("--from must not be after --to.")
+            raise UsageError("--from must not be after --to")
         limit, zone = options.get("limit_days"), options.get("timezone")
         limit = 92 if limit is None else check_count(limit, "--limit-days")
         return cls(zone_named(settings.timezone if zone is None else zone), first, last, limit)
 
 
+def check_modes(options: BackfillOptions) -> None:
+    for name in options.keys() - (known := BackfillOptions.__optional_keys__):
+        raise UsageError(f"unexpected parameter: {name}{did_you_mean(name, known)}")
+    if options.get("rem") and options.get("apply"):  # OpenClaw's contract fixes these words
+        raise UsageError("Memory session-backfill --rem cannot be combined with --apply.")
+    if options.get("rollback"):
+        for name in ("apply", "rem", "from_", "to", "limit_days", "archive_files"):
+            if options.get(name):
+                flag = name.rstrip("_").replace("_", "-")
+                raise UsageError(
+                    f"--rollback cannot be combined with --{flag}: it undoes the whole backfill"
+                )
+
+
 def check_count(count: int, name: str) -> int:
     if type(count) is not int or count < 1:
-        raise UsageError(f"{name} must be a positive integer.")
+        raise UsageError(f"{name} must be a positive integer")
     return count
 
 
@@ -79,8 +94,8 @@ def _day(value: date | str | None, name: str) -> date | None:
     if value is None:
         return None
     if not re.fullmatch(r"\d{4}-\d\d-\d\d", text := str(value).strip(), re.ASCII):
-        raise UsageError(f"{name} must use YYYY-MM-DD.")
+        raise UsageError(f"{name} must be written as YYYY-MM-DD, not {text!r}")
     try:
         return date.fromisoformat(text)
     except ValueError:
-        raise UsageError(f"{name} must be a valid calendar day.") from None
+        raise UsageError(f"{name} names a day that does not exist: {text}") from None

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from plugward.plugins.memory._records import Entry, Recall
 from plugward.plugins.memory._terms import content_words
-from plugward.plugins.memory._text import cut, digest, inert
+from plugward.plugins.memory._text import checksum, cut, digest, inert
 from plugward.sdk.text import visible
 
 _BACKFILL_SCORE = 0.58
@@ -94,4 +94,4 @@ def without(lines: list[str], graves: Mapping[str, int]) -> tuple[list[str], int
 
 
 def _sum(line: str) -> str:
-    return digest(line.strip(), length=16)
+    return checksum(line, 16)

@@ -29,6 +29,7 @@ _METADATA = re.compile(
 )
 _DELIVERY_HINT = re.compile(r"^Delivery: [^\n]{0,300}`message` tool[^\n]*", re.MULTILINE)
 _STAMP = re.compile(r"\A\s*\[[A-Za-z]{3} \d{4}-\d\d-\d\d \d\d:\d\d[^\]\n]{0,40}\]")
+_COLOURS = re.compile(r"\x1b\[[0-?]{0,64}[@-~]")  # or pasted terminal output would read "32mError"
 _CONTROLS = re.compile("[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\u202a-\u202e\u2066-\u2069\ufeff]")
 
 _NO_REPLY = r'NO_REPLY\Z|\{ ?"action" ?: ?"NO_REPLY" ?\}\Z'
@@ -56,7 +57,7 @@ def clean(text: str, role: Role) -> str:
         for wrapping in (_RECALLED, _METADATA, _DELIVERY_HINT):
             text = wrapping.sub("\n", text)
         text = _STAMP.sub("", text)
-    return " ".join(_CONTROLS.sub("", text).split())
+    return " ".join(_CONTROLS.sub("", _COLOURS.sub("", text)).split())
 
 
 def objection(text: str, role: Role) -> str | None:
@@ -119,6 +120,11 @@ def claim_of(text: str) -> str:
 
 def digest(*parts: object, length: int = 32) -> str:
     return hashlib.sha256("\n".join(map(str, parts)).encode()).hexdigest()[:length]
+
+
+def checksum(line: str, length: int) -> str:
+    """Of a line's words. A change of only their spacing or normal form is no edit."""
+    return digest(" ".join(unicodedata.normalize("NFC", line).split()), length=length)
 
 
 def inert(text: str) -> str:

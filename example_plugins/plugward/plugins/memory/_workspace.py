@@ -93,7 +93,7 @@ class Workspace:
     def _prepare(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         if self.index.parent.is_symlink():
-            raise WorkspaceError(f"Refusing to write symlinked {_PRIVATE}")
+            raise WorkspaceError(f"{self.index.parent} is a symlink, which is never followed")
         self.index.parent.mkdir(mode=0o700, exist_ok=True)
 
     def _locate(self, name: str) -> Path:
@@ -155,8 +155,8 @@ def _load(path: Path) -> _Text | None:
     except FileNotFoundError:
         return None
     if not stat.S_ISREG(status.st_mode):
-        kind = "symlinked" if stat.S_ISLNK(status.st_mode) else "non-file"
-        raise WorkspaceError(f"Refusing to write {kind} {path.name}")
+        kind = "a symlink, which is never followed" if path.is_symlink() else "not a file"
+        raise WorkspaceError(f"{path} is {kind}")
     if status.st_size > _LARGEST_FILE:
         message = f"{path} is over the limit of 64 MiB; move its older part to another file"
         raise WorkspaceError(message, code="over_limit")
