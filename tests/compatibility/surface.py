@@ -4,11 +4,14 @@ After adding to the surface, run `python -m tests.compatibility.surface`. It onl
 """
 
 import dataclasses
+import dis
 import importlib
 import inspect
 import pkgutil
+import re
 import typing
 from pathlib import Path
+from types import SimpleNamespace
 
 import anyio
 import msgspec
@@ -16,6 +19,7 @@ import typer
 
 from plugward.cli import _commands, _common
 from plugward.host import Host, _config, installed_plugins
+from tests.support import ROOT
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 MODULES = [
@@ -23,6 +27,11 @@ MODULES = [
     *("plugins.memory", "plugins.channels", "adapters"),
 ]
 ADAPTERS = ["pydantic_ai", "langchain", "openai_agents", "adk", "mcp"]
+_CODE = re.compile(
+    r'(?:\bcode(?:: str)? ?= ?|\bFault\(|Ruling\("deny", |Diagnostic\([\w.]+, '
+    # Other words stand in these places too, and only the codes have an underscore.
+    r'|(?:\breturn cls\(|"(?:deny|pending)", )(?="[a-z]+_))"([a-z_]+)"'
+)
 _SIMPLE = (str, int, float, bool, type(None))
 
 
@@ -30,11 +39,14 @@ def python(*modules):
     for name in modules:
         module = importlib.import_module(f"plugward.{name}")
         for member in module.__all__:
-            yield from _member(f"python {module.__name__}:{member}", getattr(module, member))
+            path, value = f"python {module.__name__}:{member}", getattr(module, member)
+            # A repeated name has its members pinned where it is at home.
+            repeated = name == "testing" and value.__module__.startswith("plugward.host")
+            yield from [path] if repeated else _member(path, value)
     if "host" in modules:
         host = Host(":memory:")
         for part in ("sessions", "approvals", "decisions", "actions"):
-            yield from _members(f"python plugward.host:Host.{part}", type(getattr(host, part)))
+            yield from _methods(f"python plugward.host:Host.{part}", type(getattr(host, part)))
 
 
 def _member(path, value):
@@ -50,16 +62,39 @@ def _member(path, value):
 
 
 def _members(path, cls):
-    ours = [base for base in cls.__mro__ if base.__module__.startswith("plugward")]
     if issubclass(cls, msgspec.Struct):
         yield from (f"{path}.{name}" for name in cls.__struct_encode_fields__)
+        if cls.__module__.startswith(("plugward.sdk", "plugward.stores")):  # users build these
+            yield from (f"{path}({name}) at {n}" for n, name in enumerate(cls.__match_args__))
     elif dataclasses.is_dataclass(cls):
-        yield from (f"{path}.{field.name}" for field in dataclasses.fields(cls))
-    if inspect.isfunction(cls.__init__) and any("__init__" in vars(base) for base in ours):
+        yield from (f"{path}.{f.name}" for f in dataclasses.fields(cls) if f.name[0] != "_")
+    if inspect.isfunction(cls.__init__) and any("__init__" in vars(base) for base in _ours(cls)):
         yield from _parameters(path, cls.__init__)
-    for name in {name for base in ours for name in vars(base) if not name.startswith("_")}:
+        stored = (i.argval for i in dis.get_instructions(cls.__init__) if i.opname == "STORE_ATTR")
+        yield from (f"{path}.{name}" for name in stored if name[0] != "_")
+    yield from _methods(path, cls)
+
+
+def _ours(cls):
+    return [base for base in cls.__mro__ if base.__module__.startswith("plugward")]
+
+
+def _methods(path, cls):
+    for name in {name for base in _ours(cls) for name in vars(base) if name[0] != "_"}:
         member = getattr(cls, name)
-        yield from _member(f"{path}.{name}", getattr(member, "__func__", member))
+        if forms := _overloads(cls, name):
+            yield from (line for form in forms for line in _member(f"{path}.{name}", form))
+        else:
+            yield from _member(f"{path}.{name}", getattr(member, "__func__", member))
+
+
+def _overloads(cls, name):
+    """A protocol's overloads have no implementation, and are found by their owner's name."""
+    owner = next(base for base in cls.__mro__ if name in vars(base))
+    qualified = f"{owner.__qualname__}.{name}"
+    return typing.get_overloads(
+        SimpleNamespace(__module__=owner.__module__, __qualname__=qualified)
+    )
 
 
 def _parameters(path, function):
@@ -94,6 +129,8 @@ async def _bundled_commands():
 def _command(path, command):
     yield path
     yield from (f"{path} {o}" for p in command.params for o in p.opts if o.startswith("-"))
+    arguments = [p for p in command.params if not p.opts[0].startswith("-")]
+    yield from (f"{path} <argument {index + 1}>" for index in range(len(arguments)))
     for name, subcommand in getattr(command, "commands", {}).items():
         yield from _command(f"{path} {name}", subcommand)
 
@@ -127,8 +164,15 @@ def routes():
         yield from (f"route json {name}.{field}" for field in schema.get("properties", ()))
 
 
+def error_codes():
+    roots = [ROOT / "host", ROOT / "sdk", ROOT / "example_plugins"]
+    sources = [path.read_text("utf-8") for root in roots for path in root.rglob("*.py")]
+    return {code for source in sources for code in _CODE.findall(source)}
+
+
 def without_adapters():
-    return {*python(*MODULES), *commands(), *config(), *routes()}
+    codes = (f"code {code}" for code in error_codes())
+    return {*python(*MODULES), *commands(), *config(), *routes(), *codes}
 
 
 def pinned():

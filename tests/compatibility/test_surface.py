@@ -1,7 +1,5 @@
 """A program written against a release keeps working in every later one."""
 
-import re
-
 import pytest
 
 from tests.adapters import drivers
@@ -31,10 +29,7 @@ def test_an_adapter(name):
 
 
 def test_every_error_code_is_in_the_manual():
-    spelled = re.compile(r'(?:\bcode ?= ?|\bFault\(|Ruling\("deny", )"([a-z_]+)"')
-    roots = [ROOT / "host", ROOT / "sdk", ROOT / "example_plugins"]
-    sources = [path.read_text("utf-8") for root in roots for path in root.rglob("*.py")]
     manual = "".join(path.read_text("utf-8") for path in (ROOT / "docs").rglob("*.md"))
-    codes = {code for source in sources for code in spelled.findall(source)}
+    codes = surface.error_codes()
     assert len(codes) > 40
     assert sorted(code for code in codes if f"`{code}`" not in manual) == []
