@@ -143,6 +143,15 @@ def test_an_approver_sees_the_params_exactly_and_whole(page, server):
     ]
 
 
+@pytest.mark.parametrize("width", [375, 1120])
+def test_no_line_of_a_string_can_pass_for_a_param(page, server, width):
+    server.check("pay", {"memo": "long " * 60 + '\n  "amount": 1', "amount": 900})
+    page.set_viewport_size({"width": width, "height": 800})
+    sign_in(page, server)
+    string, key = page.locator("article .string").first, page.locator("article .key").first
+    assert string.bounding_box()["x"] > key.bounding_box()["x"] + 10
+
+
 def test_the_console_hides_nothing_that_the_terminal_spells_out(page, server):
     # The browser may know characters that this Python takes for unassigned.
     known = (chr(n) for n in range(sys.maxunicode + 1) if unicodedata.category(chr(n)) != "Cn")
@@ -205,7 +214,7 @@ def test_the_timeline_filters_grows_and_explains(page, server):
     page.get_by_role("link", name="Decisions").click()
     rows = page.locator(".row")
     expect(rows).to_have_count(50)
-    expect(page.locator("figcaption")).to_contain_text("50 allowed0 held2 denied")
+    expect(page.locator("figcaption")).to_contain_text("50 allowed0 pending2 denied")
     button(page, "Show more").click()
     expect(rows).to_have_count(52)
 

@@ -9,7 +9,7 @@ export const RANGES = {
   week: { label: "Last 7 days", step: 10_800, buckets: 56 },
 };
 
-const OUTCOMES = { allow: "allowed", pending: "held", deny: "denied" };
+const OUTCOMES = { allow: "allowed", pending: "pending", deny: "denied" };
 const HEIGHT = 100;
 
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);

@@ -22,14 +22,13 @@ export async function sessionsView({ query }) {
 }
 
 function sessionRow(entry) {
-  const slots = Object.entries(entry.slots).map(([name, value]) =>
-    h("span.line", h("span.muted", name), " ", h("code", ui.preview(value))),
-  );
+  const slot = (name) =>
+    h("span.line", h("span.muted", name), " ", h("code", ui.preview(entry.slots[name])));
   return h(
     "a.row.session",
     { href: ui.sessionHref(entry.key) },
-    h("b.line", entry.key),
-    h("span.stack", slots),
+    h("b", entry.key), // never cut: keys mostly differ at their end
+    h("span.stack", Object.keys(entry.slots).sort().map(slot)),
     h("span.muted.when", ui.moment(entry.updated_at)),
   );
 }

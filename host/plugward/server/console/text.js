@@ -49,14 +49,16 @@ export function jsonView(value) {
   const budget = { spans: MOST_SPANS };
   let plain = "";
 
-  function token(kind, text, end) {
+  function token(kind, text, end, indent = "") {
     if (budget.spans-- <= 0) {
       plain += visible(text) + end;
     } else {
       const breaks = kind === "string" && text.includes("\n");
       // The lines of a string stay in a block of their own, so that none can pass for a param.
       const element = span(kind, marked(text, { breaks, budget }));
-      view.append(plain, breaks ? span("tall", element, end) : element);
+      const block = breaks ? span("tall", element, end) : element;
+      if (breaks) block.style.setProperty("--indent", `${indent.length}ch`);
+      view.append(plain, block);
       plain = breaks ? "" : end;
     }
   }
@@ -64,7 +66,7 @@ export function jsonView(value) {
   const quoted = (text) => `"${text.replace(/["\\]/g, "\\$&")}"`;
 
   function write(item, indent, end) {
-    if (typeof item === "string") return token("string", quoted(item), end);
+    if (typeof item === "string") return token("string", quoted(item), end, indent);
     if (!isContainer(item)) return token("scalar", String(item), end);
     const isList = Array.isArray(item);
     const entries = Object.entries(item);
