@@ -32,6 +32,7 @@ _CODE = re.compile(
     # Other words stand in these places too, and only the codes have an underscore.
     r'|(?:\breturn cls\(|"(?:deny|pending)", )(?="[a-z]+_))"([a-z_]+)"'
 )
+_FACADES = ("Memory", "Registry")  # only their plugins build them
 _SIMPLE = (str, int, float, bool, type(None))
 
 
@@ -62,17 +63,27 @@ def _member(path, value):
 
 
 def _members(path, cls):
+    if re.fullmatch(r"plugward\.adapters\.[a-z]\w*", cls.__module__):
+        # The rest of an adapter is what its framework asks for, and must change with it.
+        yield from _constructor(path, cls)
+        yield from (f"{path}.{name}" for name in ["awrap_tool_call"] if name in vars(cls))
+        return
     if issubclass(cls, msgspec.Struct):
         yield from (f"{path}.{name}" for name in cls.__struct_encode_fields__)
         if cls.__module__.startswith(("plugward.sdk", "plugward.stores")):  # users build these
             yield from (f"{path}({name}) at {n}" for n, name in enumerate(cls.__match_args__))
     elif dataclasses.is_dataclass(cls):
         yield from (f"{path}.{f.name}" for f in dataclasses.fields(cls) if f.name[0] != "_")
-    if inspect.isfunction(cls.__init__) and any("__init__" in vars(base) for base in _ours(cls)):
+    yield from _constructor(path, cls)
+    yield from _methods(path, cls)
+
+
+def _constructor(path, cls):
+    built = cls.__name__ not in _FACADES and any("__init__" in vars(base) for base in _ours(cls))
+    if built and inspect.isfunction(cls.__init__):
         yield from _parameters(path, cls.__init__)
         stored = (i.argval for i in dis.get_instructions(cls.__init__) if i.opname == "STORE_ATTR")
         yield from (f"{path}.{name}" for name in stored if name[0] != "_")
-    yield from _methods(path, cls)
 
 
 def _ours(cls):
