@@ -95,7 +95,10 @@ def connect(path: Path) -> sqlite3.Connection:
     )
     try:
         _check_format(path, connection)
+        # A statement of many rows journals each page that it changes, by default in a temporary
+        # file. That journal only serves to undo the statement, and recovery never reads it.
         connection.executescript("""
+            PRAGMA temp_store = MEMORY;
             PRAGMA synchronous = FULL;
             PRAGMA fullfsync = ON;
             PRAGMA secure_delete = ON;
