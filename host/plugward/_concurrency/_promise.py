@@ -2,8 +2,9 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -40,7 +41,7 @@ class Promise(ABC, Generic[T]):
         await self._sleep()
         if self._error is not None:
             raise self._error
-        return cast(T, self._value)
+        return self._value  # type: ignore[return-value]
 
     @property
     @abstractmethod
@@ -54,7 +55,7 @@ class Promise(ABC, Generic[T]):
     def _wake(self) -> None: ...
 
     @abstractmethod
-    async def _sleep(self) -> None: ...
+    def _sleep(self) -> Awaitable[None]: ...
 
 
 class _AsyncioPromise(Promise[T]):
@@ -76,8 +77,8 @@ class _AsyncioPromise(Promise[T]):
         if not self._future.done():
             self._future.set_result(None)
 
-    async def _sleep(self) -> None:
-        await self._future
+    def _sleep(self) -> Awaitable[None]:
+        return self._future
 
 
 class _TrioPromise(Promise[T]):
@@ -110,8 +111,13 @@ class _TrioPromise(Promise[T]):
             raise
 
 
+def promise_factory() -> Callable[[], Promise[Any]]:
+    """For a maker of many promises, which need not ask for the backend each time."""
+    return _AsyncioPromise if on_asyncio() else _TrioPromise
+
+
 def new_promise() -> Promise[T]:
-    return _AsyncioPromise() if on_asyncio() else _TrioPromise()
+    return promise_factory()()
 
 
 class Bell:

@@ -67,17 +67,23 @@ class Callback:
         self._threads = threading.Semaphore(MAX_THREADS)
 
     async def run(self, *args: object, deadline: float | None = None) -> Any:
-        started = time.monotonic()
         if self.place == "inline":
-            try:
-                value = self.fn(*args)
-            except KeyboardInterrupt:
-                raise
-            except BaseException as error:
-                raise Fault.of(error) from None
-        else:
-            left = self.timeout if deadline is None else min(self.timeout, deadline - started)
-            value = await self._run_apart(args, max(left, 0))
+            return self.run_inline(args)
+        started = time.monotonic()
+        left = self.timeout if deadline is None else min(self.timeout, deadline - started)
+        value = await self._run_apart(args, max(left, 0))
+        if time.monotonic() - started > self.timeout:
+            raise Fault.overrun(self.timeout)
+        return value
+
+    def run_inline(self, args: tuple[object, ...]) -> Any:
+        started = time.monotonic()
+        try:
+            value = self.fn(*args)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            raise Fault.of(error) from None
         if time.monotonic() - started > self.timeout:
             raise Fault.overrun(self.timeout)
         return value

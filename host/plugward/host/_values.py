@@ -55,6 +55,8 @@ def round_trip(
 
 
 def _may_exceed(data: bytes, limits: Limits) -> bool:
+    if len(data) <= 2 * limits.depth:  # each level takes two brackets
+        return False
     containers = data.count(b"[") + data.count(b"{")
     if containers > limits.depth or len(data) > limits.characters:
         return True

@@ -132,7 +132,7 @@ class Scrubber:
 
     def _change(self, change: Change) -> Change:
         value = None if change.unset else self.value(change.value)
-        if self._redactor.is_secret(change.namespace, value):
+        if not self._clean and self._redactor.is_secret(change.namespace, value):
             value = REDACTED
         return Change(change.namespace, value, change.key and self.text(change.key), change.unset)
 

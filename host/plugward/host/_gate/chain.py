@@ -34,6 +34,7 @@ class Evaluation:
         self.steps: list[Step] = []
         self.faults: list[tuple[Step, Fault]] = []
         self.stages: dict[str, Stage] = {}
+        self.has_effects = False
 
     async def run(self, guard: Guard, judge: Judge, *extra: object) -> Step:
         """Call one guard and let `judge` read its verdict. Any failure becomes a fault step."""
@@ -45,9 +46,11 @@ class Evaluation:
         call, started = self.request.call(self.params), time.monotonic()
         token = tracked.set(True)
         try:
-            verdict = await guard.callback.run(
-                call, *extra, Context(stage), deadline=draft.deadline
-            )
+            callback, arguments = guard.callback, (call, *extra, Context(stage))
+            if callback.place == "inline":
+                verdict = callback.run_inline(arguments)
+            else:
+                verdict = await callback.run(*arguments, deadline=draft.deadline)
             if stage.error is not None:
                 raise stage.error
             if verdict is not None:
@@ -67,23 +70,22 @@ class Evaluation:
             draft.deadline += elapsed  # a slow shadow must not run the real gate out of time
         return step
 
-    async def stage(self, guard: Guard, step: Step, effects: Sequence[object]) -> None:
-        valid = [effect for effect in effects if isinstance(effect, Effect)]
-        if len(valid) != len(effects):
-            stray = next(effect for effect in effects if not isinstance(effect, Effect))
-            raise Fault.bad_verdict(stray, "an effect made with `becomes`")
-        staged = await self.stages[guard.plugin.id].stage(valid)
-        step.effects = tuple(
-            Change(state.namespace, value and value.json, key or None, unset=value is None)
-            for (state, key), value in staged.items()
-        )
+    async def stage(self, guard: Guard, step: Step, effects: Sequence[Effect]) -> None:
+        for effect in effects:
+            if not isinstance(effect, Effect):
+                raise Fault.bad_verdict(effect, "an effect made with `becomes`")
+        staged = await self.stages[guard.plugin.id].stage(effects)
+        for (state, key), value in staged.items():
+            step.effects += (Change(state.namespace, value and value.json, key or None, not value),)
+            self.has_effects = True
 
     def json_values(self) -> list[bytes | Raw]:
         """All the JSON that goes into this evaluation's record."""
         values: list[bytes | Raw] = [self.request.params]
         if self.params is not self.request.params:
             values.append(self.params)
-        values += [labelled(c) for step in self.steps for c in step.effects if not c.unset]
+        if self.has_effects:
+            values += [labelled(c) for step in self.steps for c in step.effects if not c.unset]
         return values
 
     def scrub(self, scrubber: Scrubber) -> None:

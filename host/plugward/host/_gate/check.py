@@ -14,10 +14,10 @@ from msgspec import Raw
 from plugward.host._audit.records import Step
 from plugward.host._gate.chain import Judgement
 from plugward.host._gate.consent import consult
-from plugward.host._gate.decision import Decision, Ruling
+from plugward.host._gate.decision import ALLOW, Decision, Ruling
 from plugward.host._gate.recording import record_of, record_with_steps
 from plugward.host._gate.request import Request
-from plugward.host._plugins.registry import Generation
+from plugward.host._plugins.registry import Chain, Generation
 from plugward.host._runtime import Runtime
 from plugward.host._state.family import Family
 from plugward.host._storage import layout
@@ -55,49 +55,64 @@ class Gate:
         id = ""
         try:
             request = Request.of(session_key, tool, params, call_id, principal, parent)
-            if time.monotonic() > self._pause_at:
-                # A tight loop of checks must not starve the flush.
-                await anyio.lowlevel.checkpoint()
-                self._pause_at = time.monotonic() + _LONGEST_STRETCH
+            generation = generation or self._runtime.generation
+            chain = generation.chain(request.tool)
+            if not chain.likely_writes and time.monotonic() > self._pause_at:
+                await self._pause()
             id = self._runtime.new_id(self._runtime.now())
-            return await self._decide(id, request, generation or self._runtime.generation, watch)
+            decision, judgement = await self._runtime.engine.transact(
+                partial(self._decide, id, request, generation, chain, watch),
+                (layout.SESSIONS + request.session_key,),
+                quick=chain.quick,
+                likely_writes=chain.likely_writes,
+                relay=True,
+            )
         except Exception as error:
             request = request or Request.salvage(session_key, tool, call_id, principal)
-            return self._refuse(id, request, error)
+            decision = self._refuse(id, request, error)
+            await self._pause()
+        else:
+            for step, _ in judgement.faults:
+                log_fault(id, step)
+        return decision
+
+    async def _pause(self) -> None:
+        """A tight loop of checks that never wait for a commit must not starve the flush."""
+        await anyio.lowlevel.checkpoint()
+        self._pause_at = time.monotonic() + _LONGEST_STRETCH
 
     async def _decide(
-        self, id: str, request: Request, generation: Generation, watch: Watch | None
-    ) -> Decision:
-        runtime, chain = self._runtime, generation.chain(request.tool)
-
-        async def work(draft: Draft) -> tuple[Decision, Judgement]:
-            now = runtime.now()
-            family = await Family.ensure(
-                runtime, draft, request.session_key, now, parent=request.parent
-            )
-            family.require_root()
-            judgement = Judgement(request, family, now)
-            if watch is not None:
-                watch.evaluating(judgement.steps)
-            ruling = await judgement.judge(chain.guards) or await consult(judgement, id)
-            if ruling.outcome == "allow":
-                await judgement.commit()
-            decision = _decision(id, request, ruling, judgement)
-            record = record_with_steps(runtime, decision, ruling, judgement, generation.fingerprint)
-            draft.log.append((id, layout.encode(record)))
-            draft.durable = runtime.records.durable
-            chain.likely_writes = bool(draft.writes)
-            return decision, judgement
-
-        decision, judgement = await runtime.engine.transact(
-            work,
-            (layout.SESSIONS + request.session_key,),
-            quick=chain.quick,
-            likely_writes=chain.likely_writes,
+        self,
+        id: str,
+        request: Request,
+        generation: Generation,
+        chain: Chain,
+        watch: Watch | None,
+        draft: Draft,
+    ) -> tuple[Decision, Judgement]:
+        """One attempt. Its effects, its use of an approval and its record all go into the draft."""
+        runtime = self._runtime
+        now = runtime.now()
+        family = await Family.ensure(
+            runtime, draft, request.session_key, now, parent=request.parent
         )
-        for step, _ in judgement.faults:
-            log_fault(id, step)
-        return decision
+        family.require_root()
+        judgement = Judgement(request, family, now)
+        if watch is not None:
+            watch.evaluating(judgement.steps)
+        ruling = await judgement.judge(chain.guards)
+        if ruling is None:
+            ruling = (
+                await consult(judgement, id) if judgement.asks or family.session.asked else ALLOW
+            )
+        if ruling.outcome == "allow" and judgement.has_effects:
+            await judgement.commit()
+        decision = _decision(id, request, ruling, judgement)
+        record = record_with_steps(runtime, decision, ruling, judgement, generation.fingerprint)
+        draft.log.append((id, layout.encode(record)))
+        draft.durable = runtime.records.durable
+        chain.likely_writes = bool(draft.writes)
+        return decision, judgement
 
     def _refuse(self, id: str, request: Request, error: Exception) -> Decision:
         """Deny a call that could not be judged, or whose judgement could not be committed."""

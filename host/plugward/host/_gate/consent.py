@@ -15,8 +15,6 @@ EXPIRED = "the approval for this call expired"
 
 async def consult(judgement: Judgement, decision_id: str) -> Ruling:
     request, family, now = judgement.request, judgement.family, judgement.now
-    if not judgement.asks and not family.session.asked:
-        return ALLOW
     draft = family.draft
     ticket = ledger.ticket_for(
         family.session, request.tool, judgement.params, request.call_id, request.principal

@@ -5,36 +5,33 @@ from datetime import datetime
 from plugward.host._audit.records import DecisionRecord
 from plugward.host._audit.redaction import Scrubber
 from plugward.host._gate.chain import Judgement
-from plugward.host._gate.decision import Decision, Ruling
+from plugward.host._gate.decision import ALLOW, Decision, Ruling
 from plugward.host._runtime import Runtime
 
 
 def record_of(
     decision: Decision, ruling: Ruling, now: datetime, fingerprint: str, scrubber: Scrubber
 ) -> DecisionRecord:
-    params = scrubber.value(decision._params)
-    return DecisionRecord(
+    record = DecisionRecord(
         id=decision.id,
         at=now,
         outcome=ruling.outcome,
         session_key=decision.session_key,
         tool=decision.tool,
-        params=params,
+        params=scrubber.value(decision._params),
         fingerprint=fingerprint,
         session_id=decision.session_id,
         root_session_id=decision.root_session_id,
         call_id=decision.call_id,
         principal=decision.principal,
-        code=ruling.code,
-        reason=ruling.reason and scrubber.text(ruling.reason),
-        plugin_id=ruling.plugin_id,
-        policy_id=ruling.policy_id,
-        fault=ruling.fault,
-        approval_id=ruling.approval_id,
-        approver=ruling.approver,
-        redacted=scrubber.redacted,
-        cut=scrubber.cut,
     )
+    if ruling is not ALLOW:
+        record.code, record.reason = ruling.code, ruling.reason and scrubber.text(ruling.reason)
+        record.plugin_id, record.policy_id = ruling.plugin_id, ruling.policy_id
+        record.approval_id, record.approver = ruling.approval_id, ruling.approver
+        record.fault = ruling.fault
+    record.redacted, record.cut = scrubber.redacted, scrubber.cut
+    return record
 
 
 def record_with_steps(
@@ -53,6 +50,7 @@ def record_with_steps(
     if root.updated_at != record.at:
         record.state_at = root.updated_at
     record.edited = family.session.edited or root.edited
-    if not record.edited and any(stage.read_edited for stage in judgement.stages.values()):
-        record.edited = "a plugin"
+    for stage in judgement.stages.values():
+        if stage.read_edited:
+            record.edited = record.edited or "a plugin"
     return record

@@ -33,7 +33,7 @@ async def scan(
     own = {k: v for k, v in draft.writes.items() if k.startswith(start) and k > cursor}
     deleted = sum(value is None for value in own.values())
     page = await reader.scan(start, cursor, check_page(limit) + deleted)
-    draft.steps += 1
+    draft.needs_confirming = True
     for key, record in page.items():
         draft.saw(key, record)
     merged = {key: record.value for key, record in page.items()} | own

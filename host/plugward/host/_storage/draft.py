@@ -9,6 +9,8 @@ from plugward.stores import ABSENT, Conflict, Record
 
 T = TypeVar("T")
 
+_UNCOMMITTED = -1  # in place of the revision of a value that was assumed
+
 
 class Source(Protocol):
     async def read(self, keys: Collection[str], deadline: float) -> Mapping[str, Record | None]:
@@ -19,15 +21,16 @@ class Draft:
     """Remembers the revision of everything read, absences included, and sees its own writes."""
 
     __slots__ = (
+        "_assumed",
         "_source",
         "_values",
         "deadline",
         "durable",
         "events",
         "log",
+        "needs_confirming",
         "reads",
         "signal",
-        "steps",
         "trim_log",
         "writes",
     )
@@ -37,8 +40,9 @@ class Draft:
         self._values: dict[str, bytes | None] = {}
         self.deadline = deadline
         self.reads: dict[str, int] = {}
-        self.steps = 0
-        """How many trips the reads took. After more than one, they may not be of one moment."""
+        self._assumed: Mapping[str, bytes | None] | None = None
+        self.needs_confirming = False
+        """Whether the reads may not be of one moment, as after more than one trip."""
         self.writes: dict[str, bytes | None] = {}
         self.log: list[tuple[str, bytes]] = []
         self.events: list[Event] = []
@@ -50,7 +54,7 @@ class Draft:
     async def load(self, keys: Iterable[str]) -> None:
         if missing := [key for key in keys if key not in self._values]:
             found = await self._source.read(missing, self.deadline)
-            self.steps += 1
+            self.needs_confirming = bool(self.reads)
             for key in missing:
                 self.saw(key, found.get(key))
 
@@ -58,7 +62,7 @@ class Draft:
         """Depend on a key's revision, even if this draft has already overwritten it."""
         if key not in self.reads:
             found = await self._source.read((key,), self.deadline)
-            self.steps += 1
+            self.needs_confirming = bool(self.reads)
             self.saw(key, found.get(key))
 
     async def get(self, key: str, type: type[T]) -> T | None:
@@ -81,9 +85,23 @@ class Draft:
             raise Conflict([key])
         self._values.setdefault(key, record.value if record else None)
 
+    def assume(self, values: Mapping[str, bytes | None]) -> None:
+        """Start from values that other work is about to commit. They have no revision yet."""
+        self._assumed = values
+        self._values.update(values)
+        self.reads.update(dict.fromkeys(values, _UNCOMMITTED))
+        self.needs_confirming = bool(values)
+
     def changed_since(self, earlier: "Draft") -> list[str]:
-        """The keys that `earlier` saw at another revision. Load them first."""
-        return [key for key, seen in earlier.reads.items() if self.reads.get(key) != seen]
+        """The keys that are not as `earlier` saw or assumed them. Load them first."""
+        assumed = earlier._assumed or {}
+        return [
+            key
+            for key, seen in earlier.reads.items()
+            if (
+                self._values[key] != assumed[key] if key in assumed else self.reads.get(key) != seen
+            )
+        ]
 
     def adopt(self, other: "Draft") -> None:
         """Take on the changes that `other` wants."""

@@ -1,12 +1,12 @@
 """Where work runs, and when it runs again."""
 
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Set
 from typing import TypeVar
 
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.reader import Reader, not_running, store_error
-from plugward.host._storage.turns import Turns
+from plugward.host._storage.turns import Turn, Turns
 from plugward.host._storage.writer import Writer, back_off, busy
 from plugward.sdk import PlugwardError, StoreError
 from plugward.sdk.events import Event
@@ -17,6 +17,7 @@ Work = Callable[[Draft], Awaitable[T]]
 
 _COURTESY = 1.0  # seconds that quick work waits behind slow work, so as not to starve it
 _MAX_PRELOAD = 64
+_NO_KEYS: Set[str] = frozenset()
 
 
 class Engine:
@@ -74,10 +75,12 @@ class Engine:
     async def write(self, work: Work[T], keys: Collection[str], deadline: float | None = None) -> T:
         """Run quick work inside the writer."""
         deadline = deadline or self.deadline()
-        if contended := self._turns.contended(keys):
+        if self._turns.queues and (contended := self._turns.contended(keys)):
             now = time.monotonic()
-            if await self._turns.take(contended, now + min(_COURTESY, (deadline - now) / 2)):
-                self._turns.release(contended)
+            if turn := await self._turns.take(
+                contended, now + min(_COURTESY, (deadline - now) / 2)
+            ):
+                turn.end()
         return await self.writer.submit(work, keys, deadline)
 
     async def transact(
@@ -87,37 +90,59 @@ class Engine:
         *,
         quick: bool = False,
         likely_writes: bool = False,
+        relay: bool = False,
     ) -> T:
-        """Run work that may or may not write. If it does not, it never waits for the writer."""
+        """Run work that may or may not write. If it does not, it never waits for the writer.
+
+        With `relay`, queued work starts from the uncommitted writes of the work before it. A scan
+        would not see those, so such work must not scan.
+        """
         deadline = self.deadline()
-        if quick and likely_writes and self.writer.is_writing(keys):
+        if likely_writes and quick and self.writer.is_writing(keys):
             return await self.write(work, keys, deadline)  # a first try would only be overtaken
-        wanted = self._turns.contended(keys) if likely_writes and not quick else set()
-        held: set[str] = set()
+        wanted = self._turns.contended(keys) if likely_writes and not quick else _NO_KEYS
+        turn: Turn | None = None
         conflicts = 0
         try:
             while True:
-                if wanted != held:
-                    self._turns.release(held)
-                    held = set()
-                    if not await self._turns.take(wanted, deadline):
-                        raise busy()
-                    held = wanted
-                draft, contended = Draft(self.reader, deadline), bool(held or conflicts)
+                draft = Draft(self.reader, deadline)
+                if wanted and (turn is None or turn.held != wanted):
+                    turn = await self._line_up(turn, wanted, deadline)
+                    if relay:
+                        draft.assume(turn.take_baton())
                 try:
-                    result = await self._evaluate(work, draft, keys, contended)
-                    return await self._conclude(work, draft, result, quick, held)
+                    result = await self._evaluate(work, draft, keys, bool(turn or conflicts))
+                    if draft.writes or draft.durable:
+                        return await self._commit(work, draft, result, quick, turn)
+                    if draft.needs_confirming:
+                        await self._confirm(draft)
+                    if draft.log and not self.writer.record_nowait(draft.log):
+                        await self.writer.record(draft.log, draft.deadline)
+                    return result
                 except Conflict as conflict:
-                    wanted = held if quick else held | conflict.keys
+                    more = _NO_KEYS if quick else conflict.keys - wanted
+                if turn is not None:
+                    turn.drop_baton()
+                    relay = False  # keep the next turn until the commit, so as not to starve
                 if len(draft.reads) <= _MAX_PRELOAD:
                     keys = list(draft.reads)  # next time, one trip and so one moment
-                if wanted == held:
+                if more:
+                    wanted = wanted | more
+                else:
                     conflicts += 1
                     await back_off(conflicts)
                 if time.monotonic() > deadline:
                     raise busy()
         finally:
-            self._turns.release(held)
+            if turn is not None:
+                turn.end()
+
+    async def _line_up(self, earlier: Turn | None, keys: Set[str], deadline: float) -> Turn:
+        if earlier is not None:
+            earlier.end()
+        if turn := await self._turns.take(keys, deadline):
+            return turn
+        raise busy()
 
     async def _evaluate(
         self, work: Work[T], draft: Draft, keys: Collection[str], contended: bool
@@ -131,22 +156,17 @@ class Engine:
         except Conflict:
             raise
         except Exception:
-            await self._confirm(draft)  # the error may come from reads that never held together
+            if draft.needs_confirming:  # the error may come from reads that never held together
+                await self._confirm(draft)
             raise
         else:
             if not contended or time.monotonic() < draft.deadline:
                 return result
         raise busy()  # contention used up the time, so blame neither a policy nor the store
 
-    async def _conclude(
-        self, work: Work[T], draft: Draft, result: T, quick: bool, held: set[str]
+    async def _commit(
+        self, work: Work[T], draft: Draft, result: T, quick: bool, turn: Turn | None
     ) -> T:
-        if not draft.writes and not draft.durable:
-            await self._confirm(draft)
-            if draft.log:
-                await self.writer.record(draft.log, draft.deadline)
-            return result
-
         async def commit(current: Draft) -> T:
             if changed := current.changed_since(draft):
                 if quick:
@@ -157,14 +177,15 @@ class Engine:
 
         if quick:
             return await self.write(commit, list(draft.reads), draft.deadline)
-        if others_turn := self._turns.contended(draft.writes) - held:
+        if others_turn := self._turns.contended(draft.writes) - (turn.held if turn else _NO_KEYS):
             raise Conflict(others_turn)
+        if turn is not None:
+            turn.pass_baton(draft.writes)
         return await self.writer.submit(commit, list(draft.reads), draft.deadline)
 
     async def _confirm(self, draft: Draft) -> None:
         """Make sure that reads from several trips were all true at one moment."""
-        if draft.steps > 1:
-            current = Draft(self.reader, draft.deadline)
-            await current.load(draft.reads)
-            if changed := current.changed_since(draft):
-                raise Conflict(changed)
+        current = Draft(self.reader, draft.deadline)
+        await current.load(draft.reads)
+        if changed := current.changed_since(draft):
+            raise Conflict(changed)

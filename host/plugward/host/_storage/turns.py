@@ -1,4 +1,8 @@
-"""A fair queue for each contended record, within this process."""
+"""A fair queue for each contended record, within this process.
+
+Optimistic work that has lost a race lines up here, or n racers would cost n² attempts. This is only
+about throughput. Correctness rests on the check of each draft's reads at its commit.
+"""
 
 import time
 from collections.abc import Iterable
@@ -6,53 +10,90 @@ from collections.abc import Iterable
 import anyio
 
 
+class Baton:
+    """The latest value of a record that a run of holders has sent to the writer."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, bytes | None] = {}
+        self.dropped = False
+        """Whether one of them failed, so that the values will never be stored."""
+
+
 class _Queue:
     def __init__(self) -> None:
         self.lock = anyio.Lock(fast_acquire=True)
         self.members = 0
+        self.baton = Baton()
 
 
 class Turns:
-    """Optimistic work that has lost a race lines up here, or n racers would cost n² attempts.
-
-    This is only about throughput. Correctness rests on the revision check of each commit.
-    """
-
     def __init__(self) -> None:
-        self._queues: dict[str, _Queue] = {}
+        self.queues: dict[str, _Queue] = {}
 
     def contended(self, keys: Iterable[str]) -> set[str]:
-        return self._queues.keys() & keys if self._queues else set()
+        return self.queues.keys() & keys if self.queues else set()
 
-    async def take(self, keys: Iterable[str], deadline: float) -> bool:
+    async def take(self, keys: Iterable[str], deadline: float) -> "Turn | None":
         """Get the turn on all the keys, or on none. Taking them in order avoids deadlock."""
-        taken: list[str] = []
+        turn = Turn(self)
         try:
             with anyio.move_on_after(deadline - time.monotonic()):
                 for key in sorted(keys):
-                    await self._take(key)
-                    taken.append(key)
-                taken = []
-                return True
-            return False
-        finally:
-            self.release(taken)
+                    await turn.join(key)
+                return turn
+        except BaseException:
+            turn.end()
+            raise
+        turn.end()
+        return None
 
-    def release(self, keys: Iterable[str]) -> None:
-        for key in keys:
-            self._queues[key].lock.release()
-            self._leave(key)
 
-    async def _take(self, key: str) -> None:
+class Turn:
+    """One piece of work's hold on some queues."""
+
+    def __init__(self, turns: Turns) -> None:
+        self._queues = turns.queues
+        self._joined: list[str] = []
+        self._baton: Baton | None = None
+        self.held: set[str] = set()
+
+    async def join(self, key: str) -> None:
         queue = self._queues[key] = self._queues.get(key) or _Queue()
         queue.members += 1
-        try:
-            await queue.lock.acquire()
-        except BaseException:
-            self._leave(key)
-            raise
+        self._joined.append(key)
+        await queue.lock.acquire()
+        self.held.add(key)
 
-    def _leave(self, key: str) -> None:
-        self._queues[key].members -= 1
-        if not self._queues[key].members:
-            del self._queues[key]
+    def take_baton(self) -> dict[str, bytes | None]:
+        """What the holder before wrote. To start from there spares waiting for its commit."""
+        if len(self.held) != 1:
+            return {}
+        [queue] = (self._queues[key] for key in self.held)
+        if queue.baton.dropped:
+            queue.baton = Baton()
+        self._baton = queue.baton
+        return self._baton.values
+
+    def pass_baton(self, writes: dict[str, bytes | None]) -> None:
+        """Let the next in line start on these writes, if this turn took the baton."""
+        if self._baton is not None and self.held <= writes.keys():
+            self._baton.values = {key: writes[key] for key in self.held}
+            self._release()
+
+    def drop_baton(self) -> None:
+        if self._baton is not None:
+            self._baton.dropped, self._baton = True, None
+
+    def end(self) -> None:
+        for key in self.held:  # it was not passed on, and the record may have changed since
+            self._queues[key].baton = Baton()
+        self._release()
+        while self._joined:
+            key = self._joined.pop()
+            self._queues[key].members -= 1
+            if not self._queues[key].members:
+                del self._queues[key]
+
+    def _release(self) -> None:
+        while self.held:
+            self._queues[self.held.pop()].lock.release()

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import anyio
 
-from plugward._concurrency import Bell, Promise, Task, new_promise
+from plugward._concurrency import Bell, Promise, Task, promise_factory
 from plugward.host._storage.batch import Job, Snapshot
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.reader import Reader, not_running, store_error
@@ -52,6 +52,7 @@ class Writer:
         self, reader: Reader, max_buffer: int, on_commit: Callable[[list[Event]], None]
     ) -> None:
         self._reader, self._max_buffer, self._on_commit = reader, max_buffer, on_commit
+        self._eager_flush = min(_EAGER_FLUSH, max_buffer)
         self._queue: deque[Job] = deque()
         self._in_flight: list[Job] = []
         self._buffer: list[tuple[str, bytes]] = []
@@ -62,6 +63,7 @@ class Writer:
         self._conflicts_in_a_row = 0
         self._failing = False
         self._closing = False
+        self._new_promise = promise_factory()
         self._work, self._clock = Bell(), Bell()
         self._batch_ended: anyio.Event | None = None
         self.commits = self.conflicts = 0
@@ -107,11 +109,13 @@ class Writer:
                 raise StoreError(message, code="records_full")
 
     def record_nowait(self, entries: list[tuple[str, bytes]]) -> bool:
-        if len(self._buffer) >= self._max_buffer or self._closing:
+        before = len(self._buffer)
+        if before >= self._max_buffer or self._closing:
             return False
         self._buffer += entries
-        self._clock.ring()
-        if len(self._buffer) >= min(_EAGER_FLUSH, self._max_buffer) and not self._failing:
+        if not before:
+            self._clock.ring()
+        if before < self._eager_flush <= len(self._buffer) and not self._failing:
             self._work.ring()
         return True
 
@@ -134,7 +138,7 @@ class Writer:
     async def _enqueue(
         self, work: Callable[[Draft], Awaitable[T]], keys: Collection[str], deadline: float
     ) -> T:
-        promise: Promise[T] = new_promise()
+        promise: Promise[T] = self._new_promise()
         job = Job(work, keys, deadline, promise)
         self._queue.append(job)
         self._work.ring()
@@ -202,6 +206,8 @@ class Writer:
             self._recent.committed(snapshot.records, batch.expect)
             self.commits += 1
         del self._buffer[:flushing]
+        if len(self._buffer) >= self._eager_flush:
+            self._work.ring()
         for job in jobs:
             job.promise.settle(job.value, job.error)
         if snapshot.events:
