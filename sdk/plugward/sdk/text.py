@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
+from itertools import groupby
 
 from plugward.sdk._errors import UsageError
 
@@ -99,7 +100,6 @@ _SHAPES = (
     (("eyj",), r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
     ((":aa",), r"(?<!\d)\d{6,12}:AA[\w-]{30,}"),
 )
-_SEPARATORS = "_-. "
 _VALUE = "|".join(
     (
         r"""b?"((?:[^"\\\n]|\\.)+)"?""",
@@ -122,7 +122,8 @@ class Secrets:
     def __init__(self, names: Iterable[str] = SECRET_NAMES, patterns: Iterable[str] = ()) -> None:
         self._names = tuple(filter(None, map(_squeeze, names)))
         self._custom = [re.compile(pattern) for pattern in patterns]
-        self._hints = tuple(hint for hints, _ in _SHAPES for hint in hints)
+        self._find_hint = _finder(hint for hints, _ in _SHAPES for hint in hints)
+        self._find_name = _finder(self._names)
         spelled = "|".join("[_. -]?".join(map(re.escape, name)) for name in self._names)
         named = rf"""(?:{spelled})(?:\\*["'])?[ \t]*(?:=>|[=:])[ \t]*|--(?:{spelled}) +"""
         self._assignment = f"(?i)(?:{named})(?:{_VALUE})"
@@ -132,10 +133,8 @@ class Secrets:
 
     def may_occur_in(self, text: str) -> bool:
         """A quick test, for plain text or JSON, that is never wrong when it says no."""
-        return (
-            bool(self._custom)
-            or any(map(text.lower().__contains__, self._hints))
-            or self._mentions_name(text)
+        return bool(
+            self._custom or self._find_hint(text.lower()) or self._find_name(_squeeze(text))
         )
 
     def mask(self, text: str, cover: Callable[[str], str] = lambda _: "[redacted]") -> str:
@@ -154,13 +153,17 @@ class Secrets:
         for hints, shape in _SHAPES:
             if any(hint in lowered for hint in hints):
                 text = re.sub(shape, replace, text)
-        return re.sub(self._assignment, replace, text) if self._mentions_name(text) else text
-
-    def _mentions_name(self, text: str) -> bool:
-        return any(map(_squeeze(text).__contains__, self._names))
+        return re.sub(self._assignment, replace, text) if self._find_name(_squeeze(text)) else text
 
 
 def _squeeze(text: str) -> str:
-    for separator in _SEPARATORS:
-        text = text.replace(separator, "")
-    return text.lower()
+    return text.replace("_", "").replace("-", "").replace(".", "").replace(" ", "").lower()
+
+
+def _finder(words: Iterable[str]) -> Callable[[str], object]:
+    """A search for any of the words. Grouping them by first letter spares `re` most tries."""
+    groups = (
+        f"{re.escape(first)}(?:{'|'.join(re.escape(word[1:]) for word in group)})"
+        for first, group in groupby(sorted(words), key=lambda word: word[0])
+    )
+    return re.compile("|".join(groups) or "(?!)").search
