@@ -1,13 +1,17 @@
 """Where work runs, and when it runs again."""
 
+import random
 import time
 from collections.abc import Awaitable, Callable, Collection, Set
 from typing import TypeVar
 
+import anyio
+
+from plugward._concurrency import GilValve
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.reader import Reader, not_running, store_error
 from plugward.host._storage.turns import Turn, Turns
-from plugward.host._storage.writer import Writer, back_off, busy
+from plugward.host._storage.writer import Writer, busy
 from plugward.sdk import PlugwardError, StoreError
 from plugward.sdk.events import Event
 from plugward.stores import Conflict, Store
@@ -47,14 +51,14 @@ class Engine:
             raise
         except Exception as error:
             raise store_error(error) from error
-        self.reader.open = True
-        self._writer = Writer(self.reader, self._max_buffer, on_commit)
+        valve = self.reader.valve = GilValve()
+        self._writer = Writer(self.reader, valve, self._max_buffer, on_commit)
 
     async def stop(self) -> None:
         try:
             await self.writer.close()
         finally:
-            self._writer, self.reader.open = None, False
+            self._writer = self.reader.valve = None
             await self.reader.store.close()
 
     async def flush(self) -> None:
@@ -130,7 +134,7 @@ class Engine:
                     wanted = wanted | more
                 else:
                     conflicts += 1
-                    await back_off(conflicts)
+                    await _back_off(conflicts)
                 if time.monotonic() > deadline:
                     raise busy()
         finally:
@@ -189,3 +193,8 @@ class Engine:
         await current.load(draft.reads)
         if changed := current.changed_since(draft):
             raise Conflict(changed)
+
+
+async def _back_off(conflicts: int) -> None:
+    """Break the lockstep of processes that keep colliding. A long wait would starve the loser."""
+    await anyio.sleep(random.uniform(0, min(conflicts - 1, 10) * 0.0005))

@@ -7,6 +7,7 @@ from typing import TypeVar
 import anyio
 import anyio.lowlevel
 
+from plugward._concurrency import GilValve
 from plugward.host._storage.paging import Pager
 from plugward.host._values import check_page
 from plugward.sdk import StoreError, UsageError
@@ -34,11 +35,12 @@ class Reader:
     def __init__(self, store: Store, timeout: float) -> None:
         self.store = store
         self.timeout = timeout
-        self.open = False
+        self.valve: GilValve | None = None
+        """Set while the store is open."""
 
     async def read(self, keys: Collection[str], deadline: float) -> dict[str, Record]:
         try:
-            found = self.store.read_nowait(keys) if self.open else None
+            found = self.store.read_nowait(keys) if self.valve else None
         except Exception as error:
             raise store_error(error) from error.__cause__
         if found is None:
@@ -69,11 +71,14 @@ class Reader:
     async def ask(
         self, question: Callable[[Store], Awaitable[T]], deadline: float | None = None
     ) -> T:
-        if not self.open:
+        if (valve := self.valve) is None:
             raise not_running()
         with anyio.move_on_after(self.timeout if deadline is None else deadline - time.monotonic()):
+            wait = valve.begin()
             try:
                 return await question(self.store)
             except Exception as error:
                 raise store_error(error) from error.__cause__
+            finally:
+                valve.end(wait)
         raise StoreError("the store did not answer in time; try again")

@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import random
 import secrets
 import time
 from collections import deque
@@ -11,11 +10,12 @@ from typing import TypeVar
 
 import anyio
 
-from plugward._concurrency import Bell, Promise, Task, promise_factory
+from plugward._concurrency import Bell, GilValve, Promise, Task, promise_factory
 from plugward.host._storage.batch import Job, Snapshot
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.reader import Reader, not_running, store_error
 from plugward.host._storage.recent import Recent
+from plugward.host._storage.rivalry import Rivalry
 from plugward.sdk import StoreError
 from plugward.sdk.events import Event
 from plugward.stores import Conflict
@@ -28,17 +28,13 @@ MAX_QUEUE = 4096
 MAX_BATCH = 256
 _EAGER_FLUSH = 512  # buffered records that are worth a commit without waiting for the tick
 _TICK = 0.04
+_BUSY_PAUSE = 0.001
 _SETTLE_GRACE = 2.0  # how long past its deadline a caller waits to learn a commit's outcome
 _LAST_FLUSH = 2.0
 
 
 def busy() -> StoreError:
     return StoreError("the state stayed contended or locked for too long; try again", code="busy")
-
-
-async def back_off(conflicts: int) -> None:
-    """Break the lockstep of processes that keep colliding. A long wait would starve the loser."""
-    await anyio.sleep(random.uniform(0, min(conflicts - 1, 10) * 0.0005))
 
 
 async def _nothing(draft: Draft) -> None:
@@ -49,9 +45,14 @@ class Writer:
     """Owned by the host, so that a caller's cancellation never strands a batch."""
 
     def __init__(
-        self, reader: Reader, max_buffer: int, on_commit: Callable[[list[Event]], None]
+        self,
+        reader: Reader,
+        valve: GilValve,
+        max_buffer: int,
+        on_commit: Callable[[list[Event]], None],
     ) -> None:
         self._reader, self._max_buffer, self._on_commit = reader, max_buffer, on_commit
+        self._valve = valve
         self._eager_flush = min(_EAGER_FLUSH, max_buffer)
         self._queue: deque[Job] = deque()
         self._in_flight: list[Job] = []
@@ -60,7 +61,7 @@ class Writer:
         self._recent = Recent()
         # A random start keeps revisions from repeating across hosts, with no shared counter.
         self._revisions = itertools.count(1 + secrets.randbits(62))
-        self._conflicts_in_a_row = 0
+        self._rivalry = Rivalry()
         self._failing = False
         self._closing = False
         self._new_promise = promise_factory()
@@ -70,6 +71,7 @@ class Writer:
         self._tasks = [
             Task(self._write_forever, name="plugward writer"),
             Task(self._keep_time, name="plugward writer's clock"),
+            valve.task,
         ]
 
     @property
@@ -169,40 +171,49 @@ class Writer:
                     job.promise.fail(busy())
                 elif job.wanted:
                     self._in_flight.append(job)
-            await self._settle_batch()
+            pause = await self._settle_batch()
+            self._in_flight = []
             if self._batch_ended is not None:
                 self._batch_ended.set()
                 self._batch_ended = None
+            if pause:
+                await anyio.sleep(pause)
 
-    async def _settle_batch(self) -> None:
-        """Commit the jobs in flight. Each ends up settled, or back at the head of the queue."""
+    async def _settle_batch(self) -> float:
+        """Commit the jobs in flight, and say how long to pause before the next batch.
+
+        Each job ends up settled, or back at the head of the queue.
+        """
+        pause, started = 0.0, time.monotonic()
         while True:
             try:
-                await self._commit(self._in_flight)
-                self._conflicts_in_a_row, self._failing = 0, False
+                written = await self._commit(self._in_flight)
             except Conflict as conflict:
                 self.conflicts += 1
-                self._conflicts_in_a_row += 1
                 self._requeue(conflict.keys)
-                if self._in_flight:
-                    continue  # a hot record must not hold up the jobs that never touched it
-                await back_off(self._conflicts_in_a_row)
+                pause = self._rivalry.lost(conflict.keys, time.monotonic() - started)
+                if not self._in_flight:  # a hot record must not hold up jobs that never touched it
+                    return pause
             except Exception as error:
-                await self._give_up(store_error(error))
-            self._in_flight = []
-            return
+                return self._give_up(store_error(error))
+            else:
+                self._failing = False
+                return pause or self._rivalry.won(written, time.monotonic() - started)
 
-    async def _commit(self, jobs: list[Job]) -> None:
+    async def _commit(self, jobs: list[Job]) -> Collection[str]:
         snapshot = Snapshot(self._reader, self._recent.records, next(self._revisions))
         batch, flushing = snapshot.batch, len(self._buffer)
         batch.log += self._buffer
         await snapshot.apply(jobs)
         if batch.writes or batch.log or batch.trim_log or snapshot.needs_checking:
+            wait = self._valve.begin()
             try:
                 await self._reader.store.commit(batch)
             except Exception:
                 self._recent.forget()
                 raise
+            finally:
+                self._valve.end(wait)
             self._recent.committed(snapshot.records, batch.expect)
             self.commits += 1
         del self._buffer[:flushing]
@@ -212,6 +223,7 @@ class Writer:
             job.promise.settle(job.value, job.error)
         if snapshot.events:
             self._on_commit(snapshot.events)
+        return batch.writes
 
     def _requeue(self, changed: frozenset[str] | None = None) -> None:
         """Put back the jobs that read a changed key, or all of them if none did."""
@@ -220,11 +232,10 @@ class Writer:
         self._queue.extendleft(job for job in reversed(jobs) if job in hit or not hit)
         self._in_flight = [job for job in jobs if hit and job not in hit]
 
-    async def _give_up(self, error: StoreError) -> None:
+    def _give_up(self, error: StoreError) -> float:
         if error.code == "busy":
             self._requeue()
-            await anyio.sleep(0.001)
-            return
+            return _BUSY_PAUSE
         if not self._failing:
             logger.error("cannot write to the store: %s", error)
         self._failing = True
@@ -232,6 +243,7 @@ class Writer:
             failure = StoreError(str(error), code=error.code)
             failure.__cause__ = error.__cause__
             job.promise.fail(failure)
+        return 0
 
     async def _keep_time(self) -> None:
         """Flush the buffer and enforce deadlines: one timer, instead of one for each call."""
