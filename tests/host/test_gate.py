@@ -166,6 +166,33 @@ async def test_a_policy_cannot_use_the_awaited_verbs(store, verb):
         assert (await host.sessions.get(KEY)).extensions == {}
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda api, count, keyed: count.set(KEY, 1),
+        lambda api, count, keyed: count.update(KEY, abs),
+        lambda api, count, keyed: count.unset(KEY),
+        lambda api, count, keyed: keyed.set("k", 1),
+        lambda api, count, keyed: keyed.update("k", abs),
+        lambda api, count, keyed: keyed.unset("k"),
+        lambda api, count, keyed: api.inject(KEY, "text"),
+        lambda api, count, keyed: api.transaction(print),
+    ],
+)
+async def test_a_write_that_a_policy_never_awaits_denies_rather_than_goes_uncounted(write):
+    @trusted("plug")
+    def register(api):
+        count = api.session_extension("count", int, description="Count")
+        keyed = api.keyed_state("keyed", int)
+
+        @api.trusted_tool_policy("careless", description="Forgets to await")
+        def careless(call, ctx):
+            write(api, count, keyed)
+
+    async with Host(":memory:", plugins=[register]) as host:
+        assert (await host.check(KEY, "t", {})).code == "untracked_access"
+
+
 async def test_a_context_offers_nothing_but_reads():
     names = []
     async with Host(":memory:", plugins=[policy(lambda _, ctx: names.extend(dir(ctx)))]) as host:

@@ -20,7 +20,7 @@ from plugward.host._runtime import Diagnostic, Runtime
 from plugward.host._sessions import injections
 from plugward.host._sessions.transcripts import GrantedTranscripts, require_grant
 from plugward.host._state.declared import Extension, Keyed
-from plugward.host._state.handles import ExtensionHandle, KeyedHandle, refuse_if_tracked
+from plugward.host._state.handles import ExtensionHandle, KeyedHandle, untracked
 from plugward.host._state.slots import check_slot_key
 from plugward.host._state.transaction import run_transaction
 from plugward.host._values import check_seconds
@@ -107,6 +107,7 @@ class Api:
             _add(self._plugin.keyed, name, state, "keyed state")
         return KeyedHandle(self._runtime, state)
 
+    @untracked
     async def transaction(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
         return await run_transaction(self._runtime, self._plugin.owner, work)
 
@@ -196,6 +197,7 @@ class Api:
     def transcripts(self) -> GrantedTranscripts:
         return GrantedTranscripts(self._runtime, self._plugin)
 
+    @untracked
     async def inject(
         self,
         session_key: str,
@@ -206,7 +208,6 @@ class Api:
         placement: injections.Placement = "prepend",
         metadata: Mapping[str, Any] | None = None,
     ) -> str:
-        refuse_if_tracked("inject")
         injection = injections.prepare(
             self._runtime, self.id, text, idempotency_key, expires_in, placement, metadata
         )

@@ -1,8 +1,9 @@
 """The handles that `session_extension` and `keyed_state` return."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextvars import ContextVar
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 from msgspec import UNSET
 
@@ -16,17 +17,28 @@ from plugward.host._storage.paging import flatten
 from plugward.host._storage.reader import PAGE
 from plugward.sdk import Effect, KeyedValue, PluginError
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
 tracked: ContextVar[bool] = ContextVar("plugward_tracked", default=False)
 """True inside a policy, hook or transaction, whose reads and writes the host must see."""
 
 
-def refuse_if_tracked(verb: str) -> None:
-    if tracked.get():
-        raise PluginError(
-            f"`{verb}` cannot be used inside a policy, hook or transaction, which may run again;"
-            " read through its context, and change state with effects or the transaction",
-            code="untracked_access",
-        )
+def untracked(verb: Callable[P, R]) -> Callable[P, R]:
+    """Refuse `verb` where `tracked` is set, at the call: a sync policy would never await it."""
+
+    @wraps(verb)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> R:
+        if tracked.get():
+            raise PluginError(
+                f"`{verb.__name__}` cannot be used inside a policy, hook or transaction, which may"
+                " run again; read through its context, and change state with effects or the"
+                " transaction",
+                code="untracked_access",
+            )
+        return verb(*args, **kwargs)
+
+    return checked
 
 
 class ExtensionHandle:
@@ -37,22 +49,23 @@ class ExtensionHandle:
     def __repr__(self) -> str:
         return f"<session extension {self.namespace!r}>"
 
+    @untracked
     async def get(self, key: str) -> Any:
-        refuse_if_tracked("get")
         session_record(key)
         extension = self._extension()
         family = await Family.find(self._runtime, self._runtime.engine.view(), key)
         return extension.value_of(family.stored(extension) if family else None)
 
+    @untracked
     async def set(self, key: str, value: Any) -> None:
-        refuse_if_tracked("set")
         await set_extension(self._runtime, self._extension(), key, value, edited="a plugin")
 
+    @untracked
     async def unset(self, key: str) -> None:
         await self.set(key, UNSET)
 
-    async def update(self, key: str, fn: Callable[[Any], Any]) -> Any:
-        refuse_if_tracked("update")
+    @untracked
+    def update(self, key: str, fn: Callable[[Any], Any]) -> Coroutine[Any, Any, Any]:
         runtime, extension = self._runtime, self._extension()
 
         async def work(draft: Draft) -> Any:
@@ -61,7 +74,7 @@ class ExtensionHandle:
             family.put(extension, value, runtime.now(), edited="a plugin")
             return copy
 
-        return await runtime.engine.write(work, (session_record(key),))
+        return runtime.engine.write(work, (session_record(key),))
 
     def becomes(self, value: Any) -> Effect:
         return Effect(self, None, value)
@@ -79,24 +92,25 @@ class KeyedHandle:
     def __repr__(self) -> str:
         return f"<keyed state {self.namespace!r}>"
 
+    @untracked
     async def get(self, key: str) -> Any:
-        refuse_if_tracked("get")
         state = self._declared
         return state.value_of(await self._runtime.engine.view().get(state.store_key(key), Value))
 
+    @untracked
     async def set(self, key: str, value: Any) -> None:
-        refuse_if_tracked("set")
         state, encoded = self._declared, self._declared.encode(value)
         await self._runtime.engine.write(
             lambda draft: keyed.put(draft, state, key, encoded, edited=True),
             (state.store_key(key),),
         )
 
+    @untracked
     async def unset(self, key: str) -> None:
         await self.set(key, UNSET)
 
-    async def update(self, key: str, fn: Callable[[Any], Any]) -> Any:
-        refuse_if_tracked("update")
+    @untracked
+    def update(self, key: str, fn: Callable[[Any], Any]) -> Coroutine[Any, Any, Any]:
         state, store_key = self._declared, self._declared.store_key(key)
 
         async def work(draft: Draft) -> Any:
@@ -104,15 +118,16 @@ class KeyedHandle:
             await keyed.put(draft, state, key, value, edited=True)
             return copy
 
-        return await self._runtime.engine.write(work, (store_key,))
+        return self._runtime.engine.write(work, (store_key,))
 
+    @untracked
     async def scan(
         self, prefix: str = "", *, after: str | None = None, limit: int = 100
     ) -> list[tuple[str, Any]]:
-        refuse_if_tracked("scan")
         engine = self._runtime.engine
         return await keyed.scan(engine.reader, engine.view(), self._declared, prefix, after, limit)
 
+    @untracked
     def items(self, prefix: str = "") -> AsyncIterator[tuple[str, Any]]:
         after: str | None = None
 

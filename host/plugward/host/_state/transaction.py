@@ -10,7 +10,7 @@ from plugward.host._runtime import Runtime
 from plugward.host._state import keyed
 from plugward.host._state.declared import Keyed
 from plugward.host._state.family import Family, session_record
-from plugward.host._state.handles import declaration, refuse_if_tracked, tracked
+from plugward.host._state.handles import declaration, tracked
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.layout import Value
 from plugward.sdk import PluginError, Transaction, UsageError
@@ -23,8 +23,6 @@ MAX_RECORDS = 20_000
 async def run_transaction(
     runtime: Runtime, owner: str, work: Callable[[Transaction], Awaitable[T]]
 ) -> T:
-    refuse_if_tracked("transaction")
-
     async def attempt(draft: Draft) -> T:
         transaction = _Transaction(runtime, owner, draft)
         token = tracked.set(True)
