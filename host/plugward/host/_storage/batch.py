@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import anyio.lowlevel
+from msgspec import Struct
 
 from plugward._concurrency import Promise
 from plugward.host._storage.draft import Draft, Source
@@ -15,8 +15,7 @@ from plugward.stores import ABSENT, Batch, Record
 _LONGEST_STRETCH = 0.005  # seconds of jobs between two turns of the event loop
 
 
-@dataclass(slots=True, eq=False)
-class Job:
+class Job(Struct, eq=False):
     """`work` may run several times, and awaits nothing but its draft."""
 
     work: Callable[[Draft], Awaitable[Any]]
@@ -24,14 +23,15 @@ class Job:
     """What the work is known to read, so that one trip serves the whole batch."""
     deadline: float
     promise: Promise[Any]
-    draft: Draft | None = None
+    reads: dict[str, int] | None = None
+    """What it read when it was last applied."""
     value: Any = None
     error: BaseException | None = None
 
     @property
     def wanted(self) -> bool:
         """A job that was cancelled before it was first applied has no effect."""
-        return not self.promise.settled and (self.draft is not None or not self.promise.abandoned)
+        return not self.promise.settled and (self.reads is not None or not self.promise.abandoned)
 
 
 class Snapshot:
@@ -66,7 +66,8 @@ class Snapshot:
         for job in jobs:
             if not job.wanted:
                 continue
-            job.draft = draft = Draft(self, job.deadline)
+            draft = Draft(self, job.deadline)
+            job.reads = draft.reads
             try:
                 for key in job.keys:
                     draft.saw(key, self.records[key])

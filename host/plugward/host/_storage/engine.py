@@ -2,8 +2,8 @@
 
 import random
 import time
-from collections.abc import Awaitable, Callable, Collection, Set
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Set
+from typing import Any, TypeVar
 
 import anyio
 
@@ -76,16 +76,14 @@ class Engine:
         """A draft to read from. It is never committed."""
         return Draft(self.reader, self.deadline())
 
-    async def write(self, work: Work[T], keys: Collection[str], deadline: float | None = None) -> T:
+    def write(
+        self, work: Work[T], keys: Collection[str], deadline: float | None = None
+    ) -> Coroutine[Any, Any, T]:
         """Run quick work inside the writer."""
         deadline = deadline or self.deadline()
-        if self._turns.queues and (contended := self._turns.contended(keys)):
-            now = time.monotonic()
-            if turn := await self._turns.take(
-                contended, now + min(_COURTESY, (deadline - now) / 2)
-            ):
-                turn.end()
-        return await self.writer.submit(work, keys, deadline)
+        if self._turns.queues:
+            return self._write_in_turn(work, keys, deadline)
+        return self.writer.submit(work, keys, deadline)
 
     async def transact(
         self,
@@ -140,6 +138,14 @@ class Engine:
         finally:
             if turn is not None:
                 turn.end()
+
+    async def _write_in_turn(self, work: Work[T], keys: Collection[str], deadline: float) -> T:
+        if contended := self._turns.contended(keys):
+            now = time.monotonic()
+            patience = min(_COURTESY, (deadline - now) / 2)
+            if turn := await self._turns.take(contended, now + patience):
+                turn.end()
+        return await self.writer.submit(work, keys, deadline)
 
     async def _line_up(self, earlier: Turn | None, keys: Set[str], deadline: float) -> Turn:
         if earlier is not None:

@@ -94,12 +94,22 @@ class Writer:
                 raise busy()
         if self._closing:
             raise not_running()
-        return await self._enqueue(work, keys, deadline)
+        promise: Promise[T] = self._new_promise()
+        self._enqueue(job := Job(work, keys, deadline, promise))
+        for key in keys:
+            self._last_job_on[key] = job
+        try:
+            return await promise.wait()
+        finally:
+            for key in keys:
+                if self._last_job_on.get(key) is job:
+                    del self._last_job_on[key]
 
     async def flush(self, deadline: float) -> None:
         """Return once everything that was queued or buffered before now is committed."""
         if self._buffer or self.queued:
-            await self._enqueue(_nothing, (), deadline)
+            self._enqueue(job := Job(_nothing, (), deadline, self._new_promise()))
+            await job.promise.wait()
 
     async def record(self, entries: list[tuple[str, bytes]], deadline: float) -> None:
         """Buffer log entries for the next commit, waiting for room if need be."""
@@ -137,22 +147,11 @@ class Writer:
         for task in self._tasks:
             await task.join(_SETTLE_GRACE)
 
-    async def _enqueue(
-        self, work: Callable[[Draft], Awaitable[T]], keys: Collection[str], deadline: float
-    ) -> T:
-        promise: Promise[T] = self._new_promise()
-        job = Job(work, keys, deadline, promise)
+    def _enqueue(self, job: Job) -> None:
         self._queue.append(job)
-        self._work.ring()
-        self._clock.ring()
-        for key in keys:
-            self._last_job_on[key] = job
-        try:
-            return await promise.wait()
-        finally:
-            for key in keys:
-                if self._last_job_on.get(key) is job:
-                    del self._last_job_on[key]
+        if len(self._queue) == 1:
+            self._work.ring()
+            self._clock.ring()
 
     async def _wait_for_room(self, deadline: float) -> bool:
         ended = self._batch_ended = self._batch_ended or anyio.Event()
@@ -228,7 +227,7 @@ class Writer:
     def _requeue(self, changed: frozenset[str] | None = None) -> None:
         """Put back the jobs that read a changed key, or all of them if none did."""
         jobs = self._in_flight
-        hit = {job for job in jobs if changed and job.draft and changed & job.draft.reads.keys()}
+        hit = {job for job in jobs if changed and not changed.isdisjoint(job.reads or ())}
         self._queue.extendleft(job for job in reversed(jobs) if job in hit or not hit)
         self._in_flight = [job for job in jobs if hit and job not in hit]
 
