@@ -6,6 +6,7 @@ import os
 import pkgutil
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -20,7 +21,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     _output.prepare_streams()
     logging.basicConfig(level=logging.WARNING, handlers=[_output.BriefLog()])
     try:
-        _dispatch(words)
+        with _output.reserved() if "--json" in words else nullcontext():
+            _dispatch(words)
     except PlugwardError as error:
         _output.error(str(error))
         sys.exit(1)

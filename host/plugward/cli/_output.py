@@ -6,9 +6,10 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
+from contextvars import ContextVar
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, Self, TextIO
 
 import msgspec
 import typer
@@ -24,6 +25,8 @@ _SAMPLE_ROWS = 200
 _WIDEST_COLUMN = 48
 _QUIET_SECONDS = 0.5  # work that ends sooner shows no progress
 
+_stdout: ContextVar[TextIO | None] = ContextVar("plugward_stdout", default=None)
+
 
 def prepare_streams() -> None:
     for stream in (sys.stdout, sys.stderr):
@@ -31,8 +34,28 @@ def prepare_streams() -> None:
             stream.reconfigure(errors="backslashreplace")
 
 
+@contextmanager
+def reserved() -> Iterator[None]:
+    """Keep standard output for this module. What a plugin prints goes to standard error."""
+    token = _stdout.set(sys.stdout)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        _stdout.reset(token)
+
+
+def write(text: str) -> None:
+    """Write text that is already safe, with no line end and no flush."""
+    (_stdout.get() or sys.stdout).write(text)
+
+
+def _echo(text: str) -> None:
+    typer.echo(text, file=_stdout.get())
+
+
 def line(text: str = "") -> None:
-    typer.echo(visible(text))
+    _echo(visible(text))
 
 
 def note(text: str) -> None:
@@ -46,7 +69,7 @@ def error(message: str) -> None:
 
 def dump(value: object, *, compact: bool = False) -> None:
     """Write JSON. It is all ASCII, so that direction marks and C1 controls arrive escaped."""
-    typer.echo(json.dumps(_plain(value), indent=None if compact else 2))
+    _echo(json.dumps(_plain(value), indent=None if compact else 2))
 
 
 def brief(value: object, length: int = 0) -> str:
@@ -104,7 +127,7 @@ class Table:
                 self._styled(cell, row) + " " * (width - cell_len(cell))
                 for cell, width in zip(row, self._widths, strict=True)
             )
-            typer.echo("  ".join(cells).rstrip())
+            _echo("  ".join(cells).rstrip())
 
     def _styled(self, cell: str, row: list[str]) -> str:
         if row is self._header:
@@ -123,10 +146,10 @@ class JsonList:
 
     def __exit__(self, error_type: object, *_: object) -> None:
         if error_type is None:  # output that was cut short must not parse
-            typer.echo("[]" if self._separator == "[\n" else "\n]")
+            _echo("[]" if self._separator == "[\n" else "\n]")
 
     def add(self, item: object) -> None:
-        sys.stdout.write(self._separator + json.dumps(_plain(item)))
+        write(self._separator + json.dumps(_plain(item)))
         self._separator = ",\n"
 
 

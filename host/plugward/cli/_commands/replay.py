@@ -1,6 +1,5 @@
 """`plugward replay`."""
 
-import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Annotated
@@ -57,7 +56,7 @@ async def replay(
 
 
 async def _write_json(results: AsyncIterator[Replayed], summary: _Summary) -> None:
-    sys.stdout.write('{"results": ')
+    _output.write('{"results": ')
     with _output.progress("replaying") as advance, _output.JsonList() as output:
         async for result in results:
             advance(1)
