@@ -147,4 +147,4 @@ async def test_memory_and_imports_are_whole(host):
     assert (await memory.session_backfill()).candidate_count == 0
     imported = "agent:other:main"
     assert (await host.sessions.dump(imported)).session_id == "s1"
-    assert len([event async for event in await host.sessions.events(imported)]) == 3
+    assert len([event async for event in host.sessions.events(imported)]) == 3

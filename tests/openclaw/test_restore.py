@@ -80,7 +80,7 @@ async def test_an_event_is_added_unless_one_of_its_marks_is_known(host):
     await host.sessions.restore(COPY)
     assert await append(KEY, [event("a", "1", "2"), event("b", "2")]) == [True, False]
     assert await append(KEY, [event("c", "3", "1"), event("d")]) == [False, True]
-    assert [e.message.text async for e in await host.sessions.events(KEY)] == ["a", "d"]
+    assert [e.message.text async for e in host.sessions.events(KEY)] == ["a", "d"]
     with pytest.raises(UsageError, match="at most 1,000"):
         await append(KEY, [event("x")] * 1001)
     with pytest.raises(InvalidValueError, match="content"):

@@ -100,7 +100,7 @@ class _Export:
         segments: list[_Segment] = []
         latest: dict[str, _Segment] = {}
         buffered = 0
-        async for stored in await self._sessions.events(copy.key):
+        async for stored in self._sessions.events(copy.key):
             segment = latest.get(stored.session_id)
             event = _events.outgoing(stored, segment.last_id if segment else None)
             if segment is None or _events.is_header(event):

@@ -114,9 +114,9 @@ class Translator:
 
 
 class Importer:
-    def __init__(self, host: Host, dry_run: bool, revive: bool) -> None:
+    def __init__(self, host: Host, dry_run: bool, restore_deleted: bool) -> None:
         self.report = ImportReport(dry_run=dry_run)
-        self._sessions, self._revive = host.sessions, revive
+        self._sessions, self._restore_deleted = host.sessions, restore_deleted
         self.advance: Advance = lambda steps: None
         self._notices: dict[tuple[str, str], Notice] = {}
 
@@ -153,7 +153,7 @@ class Importer:
     async def restore(self, copy: SessionCopy) -> ImportedSession | None:
         """`None` if the key no longer names this conversation, so that its events stay out too."""
         result = await self._sessions.restore(
-            copy, revive=self._revive, dry_run=self.report.dry_run
+            copy, restore_deleted=self._restore_deleted, dry_run=self.report.dry_run
         )
         match result.outcome:
             case "created" | "updated" | "unchanged" as outcome:

@@ -166,14 +166,15 @@ class Sessions:
         return await restore.dump(self._runtime, key)
 
     async def restore(
-        self, copy: SessionCopy, *, revive: bool = False, dry_run: bool = False
+        self, copy: SessionCopy, *, restore_deleted: bool = False, dry_run: bool = False
     ) -> Restored:
         """Create the session, or take over what changed in the copy since it was last restored.
 
         Whatever was changed here meanwhile stays, and is named in the result. So does a delete,
-        unless `revive` is set. State is stored as it is, without a check against its plugin's type.
+        unless `restore_deleted` is set. State is stored as it is, without a check against its
+        plugin's type.
         """
-        return await restore.restore(self._runtime, copy, revive, dry_run)
+        return await restore.restore(self._runtime, copy, restore_deleted, dry_run)
 
     async def append_events(
         self, key: str, events: Sequence[SourceEvent], *, dry_run: bool = False
@@ -181,9 +182,9 @@ class Sessions:
         """Add up to 1,000 events in one commit, and say of each whether it was new."""
         return await sources.append(self._runtime, key, events, dry_run)
 
-    async def events(self, key: str) -> AsyncIterator[SourceEvent]:
-        """The whole transcript as it is now, with imported events that are not messages."""
-        return await sources.read(self._runtime, key)
+    def events(self, key: str) -> AsyncIterator[SourceEvent]:
+        """The whole transcript as of the first step, with imported events that are no messages."""
+        return sources.read(self._runtime, key)
 
     async def _end(
         self, key: str, why: CleanupContext, finish: Callable[[Draft, Session], None]

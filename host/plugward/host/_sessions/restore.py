@@ -50,7 +50,9 @@ async def dump(runtime: Runtime, key: str) -> SessionCopy:
     return copies.copy_of(key, session, queue, notes or "")
 
 
-async def restore(runtime: Runtime, given: SessionCopy, revive: bool, dry_run: bool) -> Restored:
+async def restore(
+    runtime: Runtime, given: SessionCopy, restore_deleted: bool, dry_run: bool
+) -> Restored:
     copy, problems = given.checked()
     if problems:
         raise InvalidValueError(problems[0])
@@ -60,7 +62,7 @@ async def restore(runtime: Runtime, given: SessionCopy, revive: bool, dry_run: b
         session = await draft.get(layout.SESSIONS + key, Session)
         receipt = await draft.get(layout.RECEIPTS + key, Receipt)
         if receipt is not None and (session is None or session.uid != receipt.uid):
-            if not revive:
+            if not restore_deleted:
                 return Restored("deleted")
             receipt = None
         base = None if receipt is None else dict(receipt.parts)

@@ -125,8 +125,19 @@ async def _add(draft: Draft, key: str, session: Session, events: list[SourceEven
     draft.put(root + "count", number)
 
 
-async def read(runtime: Runtime, key: str) -> AsyncIterator[SourceEvent]:
+def read(runtime: Runtime, key: str) -> AsyncIterator[SourceEvent]:
     """Imported events and the session's own messages, merged in the order of their arrival."""
+    events: AsyncIterator[SourceEvent] | None = None
+
+    async def fetch() -> SourceEvent | None:
+        nonlocal events
+        events = events or await _merged(runtime, key)
+        return await anext(events, None)
+
+    return Pager(fetch)
+
+
+async def _merged(runtime: Runtime, key: str) -> AsyncIterator[SourceEvent]:
     draft, reader = runtime.engine.view(), runtime.engine.reader
     if (session := await draft.get(session_record(key), Session)) is None:
         raise unknown_session(key)
