@@ -315,3 +315,36 @@ def test_the_demo_and_every_command_that_it_suggests(run):
     results = [run(*(ids[words[0]] if w == "ID" else w for w in words)) for words in commands]
     assert [result.status for result in results] == [0] * 7
     assert "1 of 8 decisions would change." in results[5].out
+
+
+def test_an_operator_settles_an_unknown_outcome(run, check):
+    id = check("pay", "--call-id", "c1")["approval_id"]
+    run("approvals", "allow", id)
+    assert "was not used" in run("approvals", "settle", id, "ok").err
+    assert check("pay", "--call-id", "c1")["outcome"] == "allow"
+    assert listed(run, "approvals", "--status", "unknown") == [id]
+    assert run("approvals", "settle", id, "fine").status == 2
+
+    settled = json.loads(run("approvals", "settle", id, "not_run", "--by", "ops", "--json").out)
+    assert (settled["outcome"], settled["settled_by"]) == ("not_run", "ops")
+    assert listed(run, "approvals", "--status", "unknown") == []
+    assert "outcome unknown" not in run("doctor").out
+    assert "has the outcome not_run" in run("approvals", "settle", id, "ok").err
+    assert check("pay", "--call-id", "c1")["code"] == "approval_used"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("check", "read", "--session", "s"),
+        ("plugins", "list"),
+        ("replay", "--against", "plugward.toml"),
+    ],
+    ids=lambda words: words[0],
+)
+def test_what_a_plugin_prints_stays_out_of_the_json(run, check, words):
+    check("read")
+    Path("till.py").write_text(TILL + "\nprint('chatter')\n")
+    result = run(*words, "--json")
+    assert json.loads(result.out)
+    assert "chatter" in result.err

@@ -39,10 +39,16 @@ class Status(StrEnum):
     void = "void"
 
 
+class Outcome(StrEnum):
+    ok = "ok"
+    error = "error"
+    not_run = "not_run"
+
+
 def register(app: typer.Typer) -> None:
     group = new_app("Answer the calls that wait for a person.")
     group.command("list")(list_approvals)
-    for command in (show, allow, deny):
+    for command in (show, allow, deny, settle):
         group.command()(command)
     app.add_typer(group, name="approvals")
 
@@ -125,6 +131,26 @@ async def deny(
     await _answer(host_for(config, store, plugins=False), id, False, by, reason, as_json)
 
 
+@synchronous
+async def settle(
+    id: Id,
+    outcome: Annotated[Outcome, typer.Argument(help="What came of the call.")],
+    by: By = None,
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Record what came of a call whose outcome is unknown. The grant stays used."""
+    by = operator_name() if by is None else by
+    async with host_for(config, store, plugins=False) as host:
+        await _find(host, id)
+        approval = await host.approvals.settle(id, outcome=outcome.value, by=by)
+    if as_json:
+        _output.dump(approval)
+    else:
+        _output.line(f"Settled: {approval.tool} in {approval.session_key} is {_status(approval)}.")
+
+
 async def _answer(
     host: Host, id: str, allow: bool, by: str | None, reason: str | None, as_json: bool
 ) -> None:
@@ -203,3 +229,4 @@ def _facts(approval: Approval) -> Iterator[tuple[str, str | None]]:
         yield "answered", f"{_output.when(approval.resolved_at)}, by {approval.by}"
     yield "reason", approval.reason
     yield "used", approval.used_by and f"in decision {approval.used_by}"
+    yield "settled by", approval.settled_by

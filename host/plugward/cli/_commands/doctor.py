@@ -145,6 +145,6 @@ async def _approvals(host: Host) -> list[_Finding]:
         unknown += approval.outcome == "unknown"
     if unknown:
         message = f"{pending} pending, and {unknown} used with the outcome unknown"
-        message += "; see `plugward approvals list --status unknown`"
+        message += "; see `plugward approvals list --status unknown`, and `settle` them"
         return [_Finding("warn", "approvals", message)]
     return [_Finding("ok", "approvals", f"{pending} pending")]

@@ -5,12 +5,14 @@ import time
 from collections.abc import AsyncIterator
 from datetime import datetime
 from functools import partial
+from typing import get_args
 
 import anyio
 from msgspec import Raw, Struct
 
 from plugward.host._approvals import ledger
 from plugward.host._approvals.rules import Approval, Status, status_at
+from plugward.host._audit.records import RunStatus
 from plugward.host._runtime import Runtime
 from plugward.host._storage import layout
 from plugward.host._storage.draft import Draft
@@ -105,6 +107,29 @@ class Approvals:
             draft.events.append(
                 ApprovalResolved(id, approval.session_key, approval.tool, allow, by)
             )
+            return approval
+
+        return await self._runtime.engine.write(work, (layout.APPROVALS + id,))
+
+    async def settle(self, id: str, *, outcome: RunStatus, by: str) -> Approval:
+        """Say what came of a used approval that was never reported. No after-hook runs."""
+        check_name(id, "the approval id")
+        by = check_name(by, "the operator's name (`by`)")
+        if outcome not in get_args(RunStatus):
+            raise UsageError(f"outcome must be ok, error or not_run, not {outcome!r}")
+
+        async def work(draft: Draft) -> Approval:
+            if (entry := await ledger.find(draft, id)) is None:
+                raise _unknown(id)
+            approval = entry.approval
+            if approval.outcome != "unknown":
+                state = (
+                    f"has the outcome {approval.outcome}" if approval.outcome else "was not used"
+                )
+                message = f"the approval {id} {state}, so there is nothing to settle"
+                raise UsageError(message, code="nothing_to_settle")
+            approval.outcome, approval.settled_by = outcome, by
+            ledger.move_to(draft, entry, "used")
             return approval
 
         return await self._runtime.engine.write(work, (layout.APPROVALS + id,))

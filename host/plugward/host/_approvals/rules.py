@@ -45,6 +45,8 @@ class Approval(Struct, kw_only=True):
     """The decision that used it."""
     outcome: Literal["unknown", "ok", "error", "not_run"] | None = None
     """Once used: `unknown` until the call is reported."""
+    settled_by: str | None = None
+    """Who gave the outcome, if no report did."""
 
 
 def status_at(approval: Approval, now: datetime) -> Status:
