@@ -12,6 +12,7 @@ import anyio.lowlevel
 from msgspec import Raw
 
 from plugward.host._audit.records import Step
+from plugward.host._callback import Fault
 from plugward.host._gate.chain import Judgement
 from plugward.host._gate.consent import consult
 from plugward.host._gate.decision import ALLOW, Decision, Ruling
@@ -60,7 +61,7 @@ class Gate:
             if not chain.likely_writes and time.monotonic() > self._pause_at:
                 await self._pause()
             id = self._runtime.new_id(self._runtime.now())
-            decision, judgement = await self._runtime.engine.transact(
+            decision, faults = await self._runtime.engine.transact(
                 partial(self._decide, id, request, generation, chain, watch),
                 (layout.SESSIONS + request.session_key,),
                 quick=chain.quick,
@@ -72,7 +73,7 @@ class Gate:
             decision = self._refuse(id, request, error)
             await self._pause()
         else:
-            for step, _ in judgement.faults:
+            for step, _ in faults:
                 log_fault(id, step)
         return decision
 
@@ -89,7 +90,7 @@ class Gate:
         chain: Chain,
         watch: Watch | None,
         draft: Draft,
-    ) -> tuple[Decision, Judgement]:
+    ) -> tuple[Decision, list[tuple[Step, Fault]]]:
         """One attempt. Its effects, its use of an approval and its record all go into the draft."""
         runtime = self._runtime
         now = runtime.now()
@@ -112,7 +113,7 @@ class Gate:
         draft.log.append((id, layout.encode(record)))
         draft.durable = runtime.records.durable
         chain.likely_writes = bool(draft.writes)
-        return decision, judgement
+        return decision, judgement.faults
 
     def _refuse(self, id: str, request: Request, error: Exception) -> Decision:
         """Deny a call that could not be judged, or whose judgement could not be committed."""
