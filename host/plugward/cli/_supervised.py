@@ -36,9 +36,10 @@ def read_input(limit: int, give_up: float) -> bytes:
 
 def in_child(work: Callable[[], T], give_up: float) -> T:
     """Return what `work` does, or raise a `PlugwardError`. What it prints is dropped."""
-    # Forking spares the imports, and is safe only on Linux.
-    start = multiprocessing.get_context("fork") if sys.platform == "linux" else None
-    context = start or multiprocessing.get_context("spawn")
+    if sys.platform == "linux":  # forking spares the imports, and is safe only here
+        context = multiprocessing.get_context("fork")
+    else:
+        context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
     child = context.Process(target=_run, args=(work, sender))
     child.start()
