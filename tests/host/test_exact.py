@@ -9,6 +9,7 @@ from plugward.host import Host
 from plugward.sdk import Allow, Ask, Deny
 from tests.support import KEY, budget, extension, gather, policy, trusted
 from tests.support.processes import race, wait_for_the_others
+from tests.support.stores import Meddled
 
 pytestmark = pytest.mark.anyio
 
@@ -178,6 +179,20 @@ async def test_endless_contention_ends_in_a_retryable_denial(store):
         decision = await host.check(KEY, "pay", {})
         assert (decision.outcome, decision.code) == ("deny", "busy")
         assert (await host.sessions.get(KEY)).extensions == {}
+
+
+async def test_contention_that_leaves_the_commit_no_time_is_not_blamed_on_the_store(store):
+    rival, slow = Host(store), Meddled(store)
+
+    async def overtaken_once(call, ctx):
+        if await rival.sessions.get(KEY):
+            slow.before_read = anyio.sleep_forever
+        await rival.sessions.upsert(KEY)
+
+    plugins = [quota(5, "sync"), policy(overtaken_once)]
+    async with rival, Host(slow, plugins=plugins, check_timeout=0.5, background=False) as host:
+        assert (await host.check(KEY, "pay", {})).code == "busy"
+        slow.before_read = None
 
 
 async def test_parallel_sub_agents_share_their_parents_budget(store):

@@ -112,8 +112,11 @@ class Engine:
                     turn = await self._line_up(turn, wanted, deadline)
                     if relay:
                         draft.assume(turn.take_baton())
+                contended = bool(turn or conflicts)
                 try:
-                    result = await self._evaluate(work, draft, keys, bool(turn or conflicts))
+                    result = await self._evaluate(work, draft, keys)
+                    if contended and time.monotonic() >= deadline:
+                        raise busy()  # contention used up the time, so do not blame a policy
                     if draft.writes or draft.durable:
                         return await self._commit(work, draft, result, quick, turn)
                     if draft.needs_confirming:
@@ -121,6 +124,11 @@ class Engine:
                     if draft.log and not self.writer.record_nowait(draft.log):
                         await self.writer.record(draft.log, draft.deadline)
                     return result
+                except StoreError as error:
+                    out_of_time = contended and time.monotonic() >= deadline
+                    if out_of_time and error.code == "store_unavailable":
+                        raise busy() from None  # nor the store, whichever read was cut short
+                    raise
                 except Conflict as conflict:
                     more = _NO_KEYS if quick else conflict.keys - wanted
                 if turn is not None:
@@ -154,25 +162,16 @@ class Engine:
             return turn
         raise busy()
 
-    async def _evaluate(
-        self, work: Work[T], draft: Draft, keys: Collection[str], contended: bool
-    ) -> T:
+    async def _evaluate(self, work: Work[T], draft: Draft, keys: Collection[str]) -> T:
         try:
             await draft.load(keys)
-            result = await work(draft)
-        except StoreError:
-            if not contended or time.monotonic() < draft.deadline:
-                raise
-        except Conflict:
+            return await work(draft)
+        except (StoreError, Conflict):
             raise
         except Exception:
             if draft.needs_confirming:  # the error may come from reads that never held together
                 await self._confirm(draft)
             raise
-        else:
-            if not contended or time.monotonic() < draft.deadline:
-                return result
-        raise busy()  # contention used up the time, so blame neither a policy nor the store
 
     async def _commit(
         self, work: Work[T], draft: Draft, result: T, quick: bool, turn: Turn | None
