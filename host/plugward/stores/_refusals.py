@@ -1,4 +1,4 @@
-"""Why a durable store is not opened, in the same words for each kind."""
+"""Why a durable store is not opened or used, in the same words for each kind."""
 
 from plugward.sdk import NotFoundError, StoreError
 from plugward.stores._protocol import FORMAT_VERSION
@@ -9,6 +9,10 @@ COPY_MARK = "unfinished-copy"
 
 def no_store(store: object) -> NotFoundError:
     return NotFoundError(f"there is no store at {store}", code="unknown_store")
+
+
+def inherited(store: object) -> StoreError:
+    return StoreError(f"the store {store} was opened before this process was forked; open it again")
 
 
 def too_new(store: object, version: int) -> StoreError:

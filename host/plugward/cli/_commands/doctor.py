@@ -96,8 +96,11 @@ async def _store(host: Host) -> list[_Finding]:
     while page := await host.sessions.list(after=after, limit=1000):  # decodes, so finds damage
         after, count = page[-1].key, count + len(page)
     findings = [_Finding("ok", "store", f"{host.store}, sessions: {count:,}")]
-    if isinstance(host.store, SqliteStore) and _others_can_read(host.store.path):
-        findings.append(_Finding("warn", "store", "other users can read it; run chmod 600 on it"))
+    if isinstance(host.store, SqliteStore):
+        hazards = host.store.hazards
+        if _others_can_read(host.store.path):
+            hazards.append("other users can read it; run chmod 600 on it")
+        findings += (_Finding("warn", "store", hazard) for hazard in hazards)
     return findings
 
 

@@ -1,5 +1,6 @@
 """The `Store` itself: each method is a query, handed to a thread."""
 
+import os
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -8,6 +9,7 @@ import psycopg
 
 from plugward._concurrency import WorkerThread
 from plugward.sdk import StoreError
+from plugward.stores import _refusals
 from plugward.stores._postgres import schema
 from plugward.stores._postgres.address import Address
 from plugward.stores._postgres.commits import Committer
@@ -37,7 +39,7 @@ class PostgresStore(Store):
         return str(self._address)
 
     async def open(self) -> None:
-        if self._open is not None:
+        if self._open is not None and not self._open.inherited:
             raise StoreError(f"the store {self} is already open; give each host its own")
         thread = WorkerThread("plugward-postgres-commit")
         try:
@@ -49,7 +51,7 @@ class PostgresStore(Store):
 
     async def close(self) -> None:
         parts, self._open = self._open, None
-        if parts is not None:
+        if parts is not None and not parts.inherited:
             try:
                 await parts.thread.run(parts.close)
             finally:
@@ -94,6 +96,8 @@ class PostgresStore(Store):
     def _parts(self) -> "_Parts":
         if self._open is None:
             raise StoreError(f"the store {self} is not open")
+        if self._open.inherited:
+            raise _refusals.inherited(self)
         return self._open
 
     async def _ask(self, question: Callable[[Connection], T]) -> T:
@@ -119,6 +123,12 @@ class _Parts:
         self.committer = Committer(self.link)
         self.readers = Readers(_READERS, partial(_fetch, self.link))
         self.signals = Signals(address)
+        self._pid = os.getpid()
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this process is a fork, which has none of the threads and shares the sockets."""
+        return self._pid != os.getpid()
 
     def close(self) -> None:
         self.readers.close()

@@ -12,6 +12,10 @@ from plugward.sdk import StoreError
 from plugward.stores import _refusals
 from plugward.stores._protocol import FORMAT_VERSION
 
+OPEN_PATIENCE = 10.0
+"""Seconds to wait for a lock while opening, which happens off the event loop."""
+
+_KEPT_WAL_BYTES = 16 * 2**20
 _APPLICATION_ID = int.from_bytes(b"Plug")
 _SCHEMA = f"""
     PRAGMA application_id = {_APPLICATION_ID};
@@ -25,12 +29,20 @@ _SCHEMA = f"""
 """
 
 
+def wal_of(path: Path) -> Path:
+    return path.with_name(path.name + "-wal")
+
+
+def index_of(path: Path) -> Path:
+    return path.with_name(path.name + "-shm")
+
+
 def create_if_missing(path: Path) -> None:
     """Build the store beside `path` and link it into place.
 
     No process ever sees a store half made, so a file that is empty is known to be damaged.
     """
-    journal = path.with_name(path.name + "-wal")
+    journal = wal_of(path)
     orphaned = journal.exists()
     if path.exists():
         return
@@ -83,12 +95,10 @@ def _flush_folder(folder: Path) -> None:
 
 def connect(path: Path) -> sqlite3.Connection:
     """Open a store that is ours and not too new. The connection never waits for a lock."""
-    if path.is_dir():
-        raise StoreError(f"the store {path} is a folder; name a file, such as {path / 'state.db'}")
     connection = sqlite3.connect(
         f"{path.as_uri()}?mode=rw",
         uri=True,
-        timeout=10,  # only while opening, which happens off the event loop
+        timeout=OPEN_PATIENCE,
         isolation_level=None,
         check_same_thread=False,
         cached_statements=256,
@@ -97,7 +107,8 @@ def connect(path: Path) -> sqlite3.Connection:
         _check_format(path, connection)
         # A statement of many rows journals each page that it changes, by default in a temporary
         # file. That journal only serves to undo the statement, and recovery never reads it.
-        connection.executescript("""
+        connection.executescript(f"""
+            PRAGMA journal_size_limit = {_KEPT_WAL_BYTES};
             PRAGMA temp_store = MEMORY;
             PRAGMA synchronous = FULL;
             PRAGMA fullfsync = ON;
@@ -108,6 +119,28 @@ def connect(path: Path) -> sqlite3.Connection:
         connection.close()
         raise
     return connection
+
+
+def uses_wal(connection: sqlite3.Connection) -> bool:
+    return connection.execute("PRAGMA journal_mode").fetchall() == [("wal",)]
+
+
+def switch_to_wal(path: Path, connection: sqlite3.Connection) -> None:
+    connection.execute(f"PRAGMA busy_timeout = {OPEN_PATIENCE * 1000:.0f}")
+    if connection.execute("PRAGMA journal_mode = WAL").fetchall() != [("wal",)]:
+        raise StoreError(f"the store {path} cannot use WAL mode; put it on a local disk")
+
+
+def has_wal_reset_bug(version: tuple[int, int, int]) -> bool:
+    """It was fixed in 3.51.3, and in two earlier branches."""
+    fixed_at = {(3, 44): 6, (3, 50): 7}.get(version[:2])
+    return version < (3, 51, 3) if fixed_at is None else version[2] < fixed_at
+
+
+def check_integrity(path: Path, connection: sqlite3.Connection) -> None:
+    [(verdict,)] = connection.execute("PRAGMA integrity_check(1)")
+    if verdict != "ok":
+        raise damaged(path, " ".join(verdict.split()))
 
 
 def _check_format(path: Path, connection: sqlite3.Connection) -> None:
@@ -135,7 +168,8 @@ def damaged(path: Path, cause: object) -> StoreError:
 
 
 def is_busy(error: Exception) -> bool:
-    return _primary_code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+    busy = sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED
+    return isinstance(error, BlockingIOError) or _primary_code(error) in busy
 
 
 def explain(path: Path, error: Exception) -> StoreError:

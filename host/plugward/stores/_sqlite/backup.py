@@ -8,7 +8,8 @@ from pathlib import Path
 
 from plugward.sdk import StoreError, UsageError
 from plugward.stores import _refusals
-from plugward.stores import _sqlite_file as file
+from plugward.stores._sqlite import file
+from plugward.stores._sqlite.handle import Handle
 
 _PAGES_A_STEP = 1024
 
@@ -28,19 +29,22 @@ def back_up(
     if not source.exists():
         raise _refusals.no_store(source)
     # SQLite would replay a journal that another database left there.
-    for taken in (path, path.with_name(path.name + "-wal")):
+    for taken in (path, file.wal_of(path)):
         if taken.exists():
             raise UsageError(f"{taken} exists; name a new file", code="target_not_empty")
     try:
-        reader = file.connect(source)
-    except sqlite3.Error as error:
+        handle = Handle(source)
+    except (OSError, sqlite3.Error) as error:
         raise file.explain(source, error) from error
     try:
-        with closing(reader), file.drafted(path) as draft, closing(sqlite3.connect(draft)) as copy:
+        with (
+            closing(handle),
+            handle.long_read() as reader,
+            file.drafted(path) as draft,
+            closing(sqlite3.connect(draft)) as copy,
+        ):
             _copy_pages(reader, copy, progress)
-            [(verdict,)] = copy.execute("PRAGMA integrity_check(1)")
-            if verdict != "ok":
-                raise file.damaged(source, " ".join(verdict.split()))
+            file.check_integrity(source, copy)
         return path.stat().st_size
     except (OSError, sqlite3.Error) as error:
         if (explained := file.explain(source, error)).code != "store_unavailable":
@@ -53,7 +57,7 @@ def _copy_pages(
     reader: sqlite3.Connection, copy: sqlite3.Connection, progress: Callable[[int], object]
 ) -> None:
     # Without a snapshot held throughout, every commit of a worker would start the backup again.
-    reader.executescript("PRAGMA busy_timeout = 10000; BEGIN; SELECT max(key) FROM records;")
+    reader.executescript("BEGIN; SELECT max(key) FROM records;")
     [(page_size,)] = reader.execute("PRAGMA page_size")
     reported = 0
 

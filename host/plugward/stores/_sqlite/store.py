@@ -1,11 +1,12 @@
 """The SQLite store: reads on the event loop, commits on a thread of their own."""
 
 import os
-import random
 import sqlite3
+import sys
 import time
 from collections.abc import Collection, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,12 @@ import msgspec
 
 from plugward._concurrency import WorkerThread
 from plugward.sdk import StoreError
-from plugward.stores import _sqlite_file as file
+from plugward.stores import _refusals
 from plugward.stores._protocol import Batch, Conflict, LogEntry, Record, Store, prefix_end
+from plugward.stores._sqlite import file
+from plugward.stores._sqlite.handle import Handle
+from plugward.stores._sqlite.locks import WriteLock
 
-_LOCK_PATIENCE = 0.25  # seconds; then the caller hears `busy` and decides whether to go on
 _READ_PATIENCE = 5.0
 _ROWS_A_STATEMENT = 64
 _LAST_POSITION = 2**63 - 1
@@ -44,26 +47,45 @@ class SqliteStore(Store):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().resolve()
-        self._open: _Connections | None = None
+        self._open: Handle | None = None
+        self._thread: WorkerThread
 
     def __str__(self) -> str:
         return str(self.path)
 
+    @property
+    def hazards(self) -> list[str]:
+        """What this system leaves the store open to, each as a sentence for the operator."""
+        found = []
+        if file.has_wal_reset_bug(sqlite3.sqlite_version_info) and not WriteLock.EXISTS:
+            found.append(
+                f"SQLite {sqlite3.sqlite_version} can lose commits when several processes write;"
+                " use a Python with SQLite 3.51.3 or newer"
+            )
+        if sys.platform not in ("linux", "win32"):
+            found.append(
+                "on this system a worker loses its locks if any of its code opens the store's"
+                " files; keep them out of the folders that tools read"
+            )
+        return found
+
     async def open(self) -> None:
-        if self._open is not None:
+        if self._open is not None and not self._open.inherited:
             raise StoreError(f"the store {self} is already open; give each host its own")
         try:
-            self._open = await anyio.to_thread.run_sync(_Connections, self.path)
+            self._open = await anyio.to_thread.run_sync(_open_or_create, self.path)
         except (OSError, sqlite3.Error) as error:
             raise file.explain(self.path, error) from error
+        self._thread = WorkerThread("plugward-sqlite")
 
     async def close(self) -> None:
-        connections, self._open = self._open, None
-        if connections is not None:
+        handle, self._open = self._open, None
+        if handle is not None and not handle.inherited:
+            thread = self._thread
             try:
-                await connections.thread.run(connections.close)
+                await thread.run(handle.close)
             finally:
-                connections.thread.close()
+                thread.close()
 
     def read_nowait(self, keys: Collection[str]) -> dict[str, Record] | None:
         rows = self._select_nowait(*_read_query(keys))
@@ -79,10 +101,14 @@ class SqliteStore(Store):
         return _records(await self._select(query, (max(after, prefix), upper, limit)))
 
     async def commit(self, batch: Batch) -> None:
-        connections = self._connections()
+        handle = self._handle()
         try:
-            await connections.thread.run(lambda: _commit(connections.writer, batch))
-        except sqlite3.Error as error:
+            # On the loop, because the thread would have to wait for the GIL after each look.
+            handle.watch.check_all()
+            await self._thread.run(partial(handle.write, partial(_commit, batch)))
+            if handle is self._open:
+                handle.watch.check_all()
+        except (OSError, sqlite3.Error) as error:
             raise file.explain(self.path, error) from error
 
     async def read_log(
@@ -101,31 +127,28 @@ class SqliteStore(Store):
         return [LogEntry(*row) for row in await self._select(query, (_json(ids),))]
 
     async def verify(self) -> None:
-        def first_problem() -> str:
-            with closing(file.connect(self.path)) as connection:
-                [(verdict,)] = connection.execute("PRAGMA integrity_check(1)")
-                return str(verdict)
+        def check() -> None:
+            with closing(Handle(self.path)) as handle, handle.long_read() as connection:
+                file.check_integrity(self.path, connection)
 
         try:
-            verdict = await anyio.to_thread.run_sync(first_problem)
-        except sqlite3.Error as error:
+            if self._open is not None:
+                self._handle().watch.check_all()
+            await anyio.to_thread.run_sync(check)
+        except (OSError, sqlite3.Error) as error:
             raise file.explain(self.path, error) from error
-        if verdict != "ok":
-            raise file.damaged(self.path, " ".join(verdict.split()))
 
-    def _connections(self) -> "_Connections":
+    def _handle(self) -> Handle:
         if self._open is None:
             raise StoreError(f"the store {self} is not open")
+        if self._open.inherited:
+            raise _refusals.inherited(self)
         return self._open
 
     def _select_nowait(self, query: str, values: Sequence[object]) -> list[Any] | None:
-        """A WAL reader waits for no writer. It is turned away only during another's recovery."""
         try:
-            # Always fetch all: an unfinished cursor would pin its snapshot for later reads.
-            return self._connections().reader.execute(query, values).fetchall()
-        except sqlite3.Error as error:
-            if file.is_busy(error):
-                return None
+            return self._handle().select(query, values)
+        except (OSError, sqlite3.Error) as error:
             raise file.explain(self.path, error) from error
 
     async def _select(self, query: str, values: Sequence[object]) -> list[Any]:
@@ -137,22 +160,9 @@ class SqliteStore(Store):
         return rows
 
 
-class _Connections:
-    """`reader` belongs to the event loop, and `writer` to `thread`."""
-
-    def __init__(self, path: Path) -> None:
-        file.create_if_missing(path)
-        self.writer = file.connect(path)
-        try:
-            self.reader = file.connect(path)
-        except BaseException:
-            self.writer.close()
-            raise
-        self.thread = WorkerThread("plugward-sqlite")
-
-    def close(self) -> None:
-        self.reader.close()
-        self.writer.close()
+def _open_or_create(path: Path) -> Handle:
+    file.create_if_missing(path)
+    return Handle(path)
 
 
 def _read_query(keys: Collection[str]) -> tuple[str, tuple[str, ...]]:
@@ -169,38 +179,17 @@ def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _commit(connection: sqlite3.Connection, batch: Batch) -> None:
-    _lock(connection)
+def _commit(batch: Batch, connection: sqlite3.Connection) -> None:
+    _apply(connection, batch)
     try:
-        _apply(connection, batch)
-        try:
-            connection.execute("COMMIT")
-        except sqlite3.Error as error:
-            # A commit that was not written is certainly lost. After any other failure, a failed
-            # flush for one, recovery may still find it in the journal.
-            if error.sqlite_errorname in ("SQLITE_FULL", "SQLITE_IOERR_WRITE"):
-                raise
-            message = f"a commit failed midway ({error}) and may have been applied"
-            raise StoreError(message, code="commit_unknown") from error
-    finally:
-        if connection.in_transaction:
-            connection.execute("ROLLBACK")
-
-
-def _lock(connection: sqlite3.Connection) -> None:
-    """Take the write lock, trying at an even pace.
-
-    SQLite's own busy handler waits longer after each miss, which starves whoever came first.
-    """
-    give_up = time.monotonic() + _LOCK_PATIENCE
-    while True:
-        try:
-            connection.execute("BEGIN IMMEDIATE")
-            return
-        except sqlite3.OperationalError as error:
-            if not file.is_busy(error) or time.monotonic() > give_up:
-                raise
-        time.sleep(random.uniform(0.0001, 0.001))
+        connection.execute("COMMIT")
+    except sqlite3.Error as error:
+        # A commit that was not written is certainly lost. After any other failure, a failed
+        # flush for one, recovery may still find it in the journal.
+        if error.sqlite_errorname in ("SQLITE_FULL", "SQLITE_IOERR_WRITE"):
+            raise
+        message = f"a commit failed midway ({error}) and may have been applied"
+        raise StoreError(message, code="commit_unknown") from error
 
 
 def _apply(connection: sqlite3.Connection, batch: Batch) -> None:
