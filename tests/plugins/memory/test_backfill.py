@@ -4,6 +4,7 @@ import asyncio
 import threading
 from contextlib import nullcontext
 from datetime import date, timedelta
+from pathlib import Path
 
 import anyio
 import pytest
@@ -13,11 +14,12 @@ from hypothesis import strategies as st
 from plugward.host import Host
 from plugward.plugins.memory import _memory
 from plugward.plugins.memory._spool import Spool
+from plugward.plugins.memory._workspace import Workspace
 from plugward.sdk import ConfigError, NotFoundError, PlugwardError, StoreError, UsageError
 from plugward.stores import MemoryStore
 from tests.plugins.memory.support import MARKER, at, days, notes, open_rig
 from tests.support import KEY, gather
-from tests.support.processes import race, wait_for_the_others
+from tests.support.processes import race, spawn, wait_for_the_others
 
 pytestmark = pytest.mark.anyio
 
@@ -256,6 +258,20 @@ async def test_a_cancelled_run_releases_its_lock_and_the_next_completes_it(rig):
     assert scope.cancelled_caught and not rig.diary.exists()
     result = await rig.apply()
     assert (result.candidate_count, result.written_diary_entries) == (120, 3)
+
+
+async def run_lock_is_free(workspace):
+    with anyio.move_on_after(0.3):
+        async with Workspace(Path(workspace), "main").exclusive():
+            return True
+    return False
+
+
+async def test_a_tool_that_reads_the_workspace_does_not_free_its_lock(tmp_path):
+    async with Workspace(tmp_path, "main").exclusive():
+        assert [path.read_bytes() for path in tmp_path.rglob("*.lock")] == [b""]
+        with spawn(run_lock_is_free, str(tmp_path)) as other:
+            assert other.stdout.readline() == "false\n"
 
 
 async def test_asyncios_own_cancellation_closes_nothing_under_a_working_thread(rig, monkeypatch):

@@ -16,6 +16,7 @@ from anyio import to_thread
 
 from plugward.plugins.memory._agents import slug
 from plugward.plugins.memory._index import is_damage
+from plugward.plugins.memory._lock import FileLock
 from plugward.sdk import PlugwardError
 from plugward.sdk.text import decode, sniff_encoding
 
@@ -102,27 +103,11 @@ class Workspace:
 
     @asynccontextmanager
     async def _lock(self, path: Path) -> AsyncIterator[None]:
-        """SQLite's file lock works on every platform, between tasks too, and dies with a kill."""
         await self.prepare()
-        async with self.opened(lambda: _connect(path)) as connection:
-            while not await self.call(_try_lock, connection):  # noqa: ASYNC110
+        async with self.opened(lambda: FileLock(path)) as lock:
+            while not await self.call(lock.try_once):  # noqa: ASYNC110
                 await anyio.sleep(_LOCK_POLL)
             yield
-
-
-def _connect(path: Path) -> sqlite3.Connection:
-    return sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
-
-
-def _try_lock(connection: sqlite3.Connection) -> bool:
-    try:
-        connection.execute("PRAGMA journal_mode = OFF")
-        connection.execute("BEGIN IMMEDIATE")
-    except sqlite3.OperationalError as error:
-        if error.sqlite_errorname != "SQLITE_BUSY":
-            raise
-        return False
-    return True
 
 
 class _Text(NamedTuple):
