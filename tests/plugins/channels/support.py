@@ -57,7 +57,7 @@ class BotServer(ThreadingHTTPServer):
     def reset(self):
         self.released.set()
         self.released = threading.Event()
-        self.script, self.requests, self.delivered = [], [], []
+        self.script, self.requests, self.delivered, self.previewed = [], [], [], []
 
     def answer(self, token, method, params):
         if token not in (TOKEN, OTHER_TOKEN):
@@ -70,6 +70,8 @@ class BotServer(ThreadingHTTPServer):
         if len(params["text"].encode("utf-16-le")) > 2 * 4096:
             return failure(400, "Bad Request: message is too long")
         self.delivered.append((params["chat_id"], params["text"]))
+        if not params.get("link_preview_options", {}).get("is_disabled"):
+            self.previewed += [word for word in params["text"].split() if "://" in word]
         chat = {"id": params["chat_id"], "type": "private"}
         message = {"message_id": len(self.delivered), "date": 1, "chat": chat}
         return 200, {"ok": True, "result": message | {"text": params["text"]}}

@@ -46,6 +46,11 @@ async def test_the_host_adds_the_sandboxes_current_token(host, registry, bot):
     assert bot.delivered == [(11, "*héllo* <b>"), ("@news", "hello")]
 
 
+async def test_no_link_in_a_message_is_fetched_for_a_preview(host, bot):
+    await send(host, "https://example.com/?secret=1 " * 200)
+    assert (len(bot.delivered), bot.previewed) == (2, [])
+
+
 async def test_only_allowed_chats_can_be_written_to(host, registry, bot):
     await registry.add("a", "telegram", config={"TELEGRAM_ALLOWED_IDS": "11,@News"})
     for chat in (11, "11", "@news"):

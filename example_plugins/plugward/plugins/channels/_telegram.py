@@ -57,7 +57,9 @@ class BotApi:
 
     async def send_message(self, token: str, chat_id: int | str, text: str) -> int:
         """One attempt. Returns the message's id."""
-        result = await self._call(token, "sendMessage", {"chat_id": chat_id, "text": text})
+        # For a preview, Telegram would fetch whatever URL the model wrote, secrets included.
+        message = {"chat_id": chat_id, "text": text, "link_preview_options": {"is_disabled": True}}
+        result = await self._call(token, "sendMessage", message)
         if result.message_id is None:
             raise _unknown("its answer names no message")
         return result.message_id
