@@ -3,17 +3,22 @@
 This is the only package that speaks to a backend directly.
 """
 
+from plugward._concurrency._context import in_context
 from plugward._concurrency._gil import GilValve
+from plugward._concurrency._home import Home
 from plugward._concurrency._promise import Bell, Promise, new_promise, on_asyncio, promise_factory
-from plugward._concurrency._task import Task
+from plugward._concurrency._task import Task, being_cancelled
 from plugward._concurrency._thread import WorkerThread
 
 __all__ = [
     "Bell",
     "GilValve",
+    "Home",
     "Promise",
     "Task",
     "WorkerThread",
+    "being_cancelled",
+    "in_context",
     "new_promise",
     "on_asyncio",
     "promise_factory",

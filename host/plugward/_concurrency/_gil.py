@@ -5,7 +5,6 @@ import time
 import anyio
 
 from plugward._concurrency._promise import Bell
-from plugward._concurrency._task import Task
 
 _OVERDUE = 0.001
 _NAP = 0.0001
@@ -21,7 +20,6 @@ class GilValve:
     def __init__(self) -> None:
         self._waits: dict[object, float] = {}
         self._bell = Bell()
-        self.task = Task(self._watch, name="plugward GIL valve")
 
     def begin(self) -> object:
         """Note a wait for a thread. Pass the result to `end`."""
@@ -32,7 +30,8 @@ class GilValve:
     def end(self, token: object) -> None:
         del self._waits[token]
 
-    async def _watch(self) -> None:
+    async def watch(self) -> None:
+        """Run this in a task, for as long as the valve is in use."""
         while True:
             if not self._waits:
                 await self._bell.wait()

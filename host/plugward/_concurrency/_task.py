@@ -18,15 +18,26 @@ class Task(Generic[T]):
     A task group would not do. It is cancelled with its caller, which would strand a commit; it
     wraps the caller's exceptions in a group; and it cannot leave behind plugin code that ignores
     its deadline. The holder must `stop` or `join` the task.
+
+    Others can still end it: `asyncio.run` cancels every task at exit. `on_end` hears of any end.
     """
 
-    def __init__(self, fn: Callable[[], Awaitable[T]], *, name: str) -> None:
+    def __init__(
+        self,
+        fn: Callable[[], Awaitable[T]],
+        *,
+        name: str,
+        on_end: "Callable[[Task[T]], object] | None" = None,
+    ) -> None:
+        self._on_end = on_end
         self.value: T | None = None
         self.error: BaseException | None = None
         self._scope = anyio.CancelScope()
         self._done = anyio.Event()
         if on_asyncio():
-            self._native: object = asyncio.create_task(self._run(fn), name=name)
+            native = asyncio.create_task(self._run(fn), name=name)
+            native.add_done_callback(self._end_unstarted)
+            self._native: object = native
         else:
             import trio
 
@@ -58,5 +69,24 @@ class Task(Generic[T]):
         except BaseException as error:
             self.error = error
         finally:
-            self._native = None
-            self._done.set()
+            self._end()
+
+    def _end_unstarted(self, native: "asyncio.Task[None]") -> None:
+        """asyncio never enters a task that is cancelled before its first step."""
+        if not self.done:
+            self.error = asyncio.CancelledError()
+            self._end()
+
+    def _end(self) -> None:
+        self._native = None
+        self._done.set()
+        if self._on_end is not None:
+            self._on_end(self)
+
+
+def being_cancelled(error: BaseException) -> bool:
+    """Whether `error` is the current task's cancellation, and not a look-alike that code raised."""
+    if not isinstance(error, anyio.get_cancelled_exc_class()):
+        return False
+    task = asyncio.current_task() if on_asyncio() else None
+    return task is None or task.cancelling() > 0

@@ -31,6 +31,7 @@ class Lifecycle:
         self._entered = False
 
     async def start(self) -> None:
+        self._runtime.engine.reader.require_home()
         if self._entered:
             raise UsageError("this host is already running", code="already_running")
         runtime = self._runtime
@@ -55,9 +56,14 @@ class Lifecycle:
             self._housekeeper = Task(partial(keep_house, runtime), name="plugward housekeeping")
 
     async def stop(self) -> None:
+        if home := self._runtime.engine.reader.home:
+            if home.forked:
+                return  # a child that leaves its parent's `async with` has nothing to stop
+            home.require()
         await _to_the_end(self._stop)
 
     async def reload(self, choose: Callable[[Selection], Selection]) -> None:
+        self._runtime.engine.reader.require_home()
         await _to_the_end(partial(self._reload, choose))
 
     async def _stop(self) -> None:

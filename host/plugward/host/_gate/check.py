@@ -30,6 +30,7 @@ from plugward.sdk.text import visible
 logger = logging.getLogger("plugward")
 
 _LONGEST_STRETCH = 0.001  # seconds of checks between two turns of the event loop
+_MISPLACED = ("forked_host", "wrong_loop")  # these denials cannot be recorded, so they are logged
 
 
 class Gate:
@@ -120,7 +121,7 @@ class Gate:
         runtime, now = self._runtime, datetime.now(UTC)
         scrubber = runtime.redactor.scrubber([request.params])
         if isinstance(error, PlugwardError):
-            fault = isinstance(error, StoreError)
+            fault = isinstance(error, StoreError) or error.code in _MISPLACED
             ruling = Ruling("deny", error.code, scrubber.text(str(error)), fault=fault)
             if fault:
                 logger.warning("denied %s: %s", visible(request.tool), ruling.reason)

@@ -3,12 +3,13 @@
 import copy
 from collections import deque
 from collections.abc import Iterable, Mapping
+from contextvars import Context, copy_context
 from typing import Any, Literal
 
 import anyio
 from msgspec import Struct
 
-from plugward._concurrency import Task
+from plugward._concurrency import Task, in_context
 from plugward.host._callback import Callback, Fault
 from plugward.host._plugins.registry import Generation, LoadedPlugin
 from plugward.host._runtime import Runtime
@@ -33,17 +34,18 @@ class _Mailbox:
 
     def __init__(self, runtime: Runtime, plugin: LoadedPlugin) -> None:
         self._runtime, self._plugin = runtime, plugin
-        self._letters: deque[Event | anyio.Event] = deque()
-        """An `anyio.Event` marks the place up to which someone is waiting."""
+        self._letters: deque[tuple[Event, Context] | anyio.Event] = deque()
+        """Each event with the context of whoever caused it. An `anyio.Event` marks the place up
+        to which someone is waiting."""
         self._task: Task[None] | None = None
         self._state: Literal["held", "open", "closed"] = "held"
         self._overflowing = False
 
-    def post(self, event: Event) -> None:
+    def post(self, event: Event, context: Context) -> None:
         if self._state == "closed" or not self._handlers(event):
             return
         if len(self._letters) < MAX_BACKLOG:
-            self._letters.append(event)
+            self._letters.append((event, context))
             self._wake()
         elif not self._overflowing:
             self._overflowing = True
@@ -51,7 +53,7 @@ class _Mailbox:
 
     async def open(self, first: HostStarted) -> None:
         greeted = anyio.Event()
-        self._letters.extendleft((greeted, first))
+        self._letters.extendleft((greeted, (first, copy_context())))
         self._state = "open"
         self._wake()
         await greeted.wait()
@@ -60,14 +62,17 @@ class _Mailbox:
         """Wait for what was posted before now. Under traffic, the box may never be empty."""
         if self._letters or self._delivering:
             self._letters.append(mark := anyio.Event())
+            self._wake()  # in case someone has cancelled the task that delivers
             await mark.wait()
 
     async def close(self, last: HostStopping) -> None:
+        if self._letters:
+            self._wake()
         was_open, self._state = self._state == "open", "closed"
         if self._task is not None:
             await self._task.join(2 * self._runtime.policy_timeout)
         left, self._letters = self._letters, deque()
-        if lost := sum(isinstance(letter, Event) for letter in left):
+        if lost := sum(isinstance(letter, tuple) for letter in left):
             self._report_loss(
                 f"had not caught up when the plugin stopped, and lost {lost:,} events"
             )
@@ -93,7 +98,8 @@ class _Mailbox:
             if isinstance(letter, anyio.Event):
                 letter.set()
             else:
-                await self._handle(letter)
+                event, context = letter
+                await in_context(context, self._handle(event))
         self._overflowing = False
 
     async def _handle(self, event: Event) -> None:
@@ -143,12 +149,12 @@ class Events:
         self.audience = Audience(self._runtime, generation.plugins.values())
         return previous
 
-    def publish(self, events: Iterable[Event]) -> None:
-        for event in events if self.audience.mailboxes else ():
+    def publish(self, events: Iterable[tuple[Event, Context]]) -> None:
+        for event, context in events if self.audience.mailboxes else ():
             if _is_private(event):
                 event = copy.deepcopy(event)  # the embedder was handed the original
             for mailbox in self.audience.mailboxes:
-                mailbox.post(event)
+                mailbox.post(event, context)
 
     async def drain(self) -> None:
         """Wait until the events published so far have been handled."""

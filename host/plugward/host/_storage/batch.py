@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
+from contextvars import Context, copy_context
 from typing import Any
 
 import anyio.lowlevel
-from msgspec import Struct
+from msgspec import Struct, field
 
-from plugward._concurrency import Promise
+from plugward._concurrency import Promise, being_cancelled, in_context
 from plugward.host._storage.draft import Draft, Source
 from plugward.sdk.events import Event
 from plugward.stores import ABSENT, Batch, Record
@@ -23,6 +24,8 @@ class Job(Struct, eq=False):
     """What the work is known to read, so that one trip serves the whole batch."""
     deadline: float
     promise: Promise[Any]
+    context: Context = field(default_factory=copy_context)
+    """The caller's context variables. Plugin code may go by them, as by the caller's role."""
     reads: dict[str, int] | None = None
     """What it read when it was last applied."""
     value: Any = None
@@ -41,7 +44,7 @@ class Snapshot:
         self._source, self._recent = source, recent
         self.records: dict[str, Record | None] = {}
         self.batch = Batch(revision=revision)
-        self.events: list[Event] = []
+        self.events: list[tuple[Event, Context]] = []
         self.needs_checking = False
         """Whether the reads may be stale or of several moments, so that even a batch with nothing
         to write has to go to the store."""
@@ -71,11 +74,15 @@ class Snapshot:
             try:
                 for key in job.keys:
                     draft.saw(key, self.records[key])
-                job.value, job.error = await job.work(draft), None
+                job.value, job.error = await in_context(job.context, job.work(draft)), None
             except BaseException as error:  # even SystemExit belongs to the job's caller
+                if being_cancelled(error):
+                    raise
                 job.error = error
             else:
                 self._absorb(draft)
+                if draft.events:
+                    self.events += ((event, job.context) for event in draft.events)
             if time.monotonic() > pause_at:
                 await anyio.lowlevel.checkpoint()
                 pause_at = time.monotonic() + _LONGEST_STRETCH
@@ -89,4 +96,3 @@ class Snapshot:
         batch.signal |= draft.signal
         if draft.trim_log > batch.trim_log:
             batch.trim_log = draft.trim_log
-        self.events += draft.events

@@ -7,13 +7,12 @@ from typing import Any, TypeVar
 
 import anyio
 
-from plugward._concurrency import GilValve
+from plugward._concurrency import GilValve, Home
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.reader import Reader, not_running, store_error
 from plugward.host._storage.turns import Turn, Turns
-from plugward.host._storage.writer import Writer, busy
+from plugward.host._storage.writer import OnCommit, Writer, busy
 from plugward.sdk import PlugwardError, StoreError
-from plugward.sdk.events import Event
 from plugward.stores import Conflict, Store
 
 T = TypeVar("T")
@@ -44,7 +43,7 @@ class Engine:
             raise not_running()
         return self._writer
 
-    async def start(self, on_commit: Callable[[list[Event]], None]) -> None:
+    async def start(self, on_commit: OnCommit) -> None:
         try:
             await self.reader.store.open()
         except PlugwardError:
@@ -52,13 +51,14 @@ class Engine:
         except Exception as error:
             raise store_error(error) from error
         valve = self.reader.valve = GilValve()
+        self.reader.home = Home()
         self._writer = Writer(self.reader, valve, self._max_buffer, on_commit)
 
     async def stop(self) -> None:
         try:
             await self.writer.close()
         finally:
-            self._writer = self.reader.valve = None
+            self._writer = self.reader.valve = self.reader.home = None
             await self.reader.store.close()
 
     async def flush(self) -> None:
@@ -66,10 +66,12 @@ class Engine:
 
     def record_nowait(self, entries: list[tuple[str, bytes]]) -> None:
         """Buffer log entries if there is room. For denials that a full buffer may have caused."""
-        if self._writer is not None:
+        if self._writer is not None and self.reader.home and self.reader.home.is_here:
             self._writer.record_nowait(entries)
 
     def deadline(self) -> float:
+        """For work that begins now. All work asks, so this is where a stray caller is stopped."""
+        self.reader.require_home()
         return time.monotonic() + self.reader.timeout
 
     def view(self) -> Draft:

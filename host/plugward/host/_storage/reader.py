@@ -7,7 +7,7 @@ from typing import TypeVar
 import anyio
 import anyio.lowlevel
 
-from plugward._concurrency import GilValve
+from plugward._concurrency import GilValve, Home
 from plugward.host._storage.paging import Pager
 from plugward.host._values import check_page
 from plugward.sdk import StoreError, UsageError
@@ -36,7 +36,12 @@ class Reader:
         self.store = store
         self.timeout = timeout
         self.valve: GilValve | None = None
-        """Set while the store is open."""
+        self.home: Home | None = None
+        """Both are set while the store is open."""
+
+    def require_home(self) -> None:
+        if self.home is not None:
+            self.home.require()
 
     async def read(self, keys: Collection[str], deadline: float) -> dict[str, Record]:
         try:
@@ -73,6 +78,7 @@ class Reader:
     ) -> T:
         if (valve := self.valve) is None:
             raise not_running()
+        self.require_home()
         with anyio.move_on_after(self.timeout if deadline is None else deadline - time.monotonic()):
             wait = valve.begin()
             try:

@@ -6,6 +6,7 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection
+from contextvars import Context, copy_context
 from typing import TypeVar
 
 import anyio
@@ -21,6 +22,7 @@ from plugward.sdk.events import Event
 from plugward.stores import Conflict
 
 T = TypeVar("T")
+OnCommit = Callable[[list[tuple[Event, Context]]], None]
 
 logger = logging.getLogger("plugward")
 
@@ -42,14 +44,17 @@ async def _nothing(draft: Draft) -> None:
 
 
 class Writer:
-    """Owned by the host, so that a caller's cancellation never strands a batch."""
+    """Owned by the host, so that a caller's cancellation never strands a batch.
+
+    If its task ends all the same, the batch in flight fails, and the next write starts a new task.
+    """
 
     def __init__(
         self,
         reader: Reader,
         valve: GilValve,
         max_buffer: int,
-        on_commit: Callable[[list[Event]], None],
+        on_commit: OnCommit,
     ) -> None:
         self._reader, self._max_buffer, self._on_commit = reader, max_buffer, on_commit
         self._valve = valve
@@ -68,11 +73,9 @@ class Writer:
         self._work, self._clock = Bell(), Bell()
         self._batch_ended: anyio.Event | None = None
         self.commits = self.conflicts = 0
-        self._tasks = [
-            Task(self._write_forever, name="plugward writer"),
-            Task(self._keep_time, name="plugward writer's clock"),
-            valve.task,
-        ]
+        self._context = copy_context()
+        self._task: Task[None] | None = None
+        self._start()
 
     @property
     def queued(self) -> int:
@@ -125,6 +128,8 @@ class Writer:
         if before >= self._max_buffer or self._closing:
             return False
         self._buffer += entries
+        if self._task is None:
+            self._start()
         if not before:
             self._clock.ring()
         if before < self._eager_flush <= len(self._buffer) and not self._failing:
@@ -141,13 +146,43 @@ class Writer:
         except StoreError as error:
             logger.error("%d decision records were lost at shutdown: %s", self.buffered, error)
         finally:
-            for task in self._tasks:
+            task, self._task = self._task, None
+            if task is not None:
                 task.cancel()
             self._expire(float("inf"))
-        for task in self._tasks:
+        if task is not None:
             await task.join(_SETTLE_GRACE)
 
+    def _start(self) -> None:
+        self._task = self._context.run(Task, self._run, name="plugward writer", on_end=self._ended)
+
+    async def _run(self) -> None:
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._keep_time, name="plugward writer's clock")
+            group.start_soon(self._valve.watch, name="plugward GIL valve")
+            await self._write_forever()
+
+    def _ended(self, task: Task[None]) -> None:
+        if task is not self._task:
+            return  # `close` ended it
+        self._task, error = None, task.error
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        cause = "was cancelled"
+        if not isinstance(error, anyio.get_cancelled_exc_class() | None):
+            cause = f"died of {type(error).__name__}"
+            logger.error("the writer %s, and starts again with the next write", cause)
+        for job in self._in_flight:
+            message = f"the writer {cause} during a commit, which may have been applied"
+            job.promise.fail(StoreError(message, code="commit_unknown"))
+        self._end_batch()
+        self._queue = deque(job for job in self._queue if not job.promise.abandoned)
+        if self._queue:
+            self._start()
+
     def _enqueue(self, job: Job) -> None:
+        if self._task is None:
+            self._start()
         self._queue.append(job)
         if len(self._queue) == 1:
             self._work.ring()
@@ -171,12 +206,15 @@ class Writer:
                 elif job.wanted:
                     self._in_flight.append(job)
             pause = await self._settle_batch()
-            self._in_flight = []
-            if self._batch_ended is not None:
-                self._batch_ended.set()
-                self._batch_ended = None
+            self._end_batch()
             if pause:
                 await anyio.sleep(pause)
+
+    def _end_batch(self) -> None:
+        self._in_flight = []
+        if self._batch_ended is not None:
+            self._batch_ended.set()
+            self._batch_ended = None
 
     async def _settle_batch(self) -> float:
         """Commit the jobs in flight, and say how long to pause before the next batch.
@@ -208,7 +246,7 @@ class Writer:
             wait = self._valve.begin()
             try:
                 await self._reader.store.commit(batch)
-            except Exception:
+            except BaseException:
                 self._recent.forget()
                 raise
             finally:
