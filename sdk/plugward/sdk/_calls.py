@@ -1,8 +1,10 @@
 """A tool call, and what came of it."""
 
-from typing import Any
+from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
+
+from plugward.sdk._data import data_of
 
 
 class ToolCall(Struct, frozen=True):
@@ -21,8 +23,23 @@ class Outcome(Struct, frozen=True):
     result: Any = None
     error: str | None = None
     ran: bool = True
+    cancelled: bool = False
+    returned: Any = UNSET
+    """The tool's own value, if a framework has already made text of it for `result`."""
+
+    @property
+    def status(self) -> Literal["ok", "error", "not_run", "cancelled"]:
+        """A cancelled tool may have had its effect."""
+        if not self.ran:
+            return "not_run"
+        return "cancelled" if self.cancelled else "ok" if self.error is None else "error"
 
     @property
     def ok(self) -> bool:
-        """Whether the tool ran and did not fail."""
-        return self.ran and self.error is None
+        """Whether the tool ran to its end and did not fail."""
+        return self.status == "ok"
+
+    @property
+    def data(self) -> Any:
+        """The result as plain JSON values, the same under every adapter. Each read is a copy."""
+        return data_of(self.result if self.returned is UNSET else self.returned)

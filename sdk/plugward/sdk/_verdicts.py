@@ -50,7 +50,7 @@ class Rewrite(Struct, frozen=True):
 
 
 class Replace(Struct, frozen=True):
-    """Hand on this result instead of the tool's."""
+    """Hand on this result instead of the tool's, or of its error. A failed call stays failed."""
 
     result: Any
 
