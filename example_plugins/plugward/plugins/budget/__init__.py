@@ -7,12 +7,20 @@ limits = [
 ]
 """
 
-import decimal
 from decimal import Decimal
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from plugward.plugins.budget._charges import (
+    Row,
+    Window,
+    add,
+    from_rows,
+    to_rows,
+    total,
+    with_one_more,
+)
 from plugward.sdk import (
     Allow,
     Deny,
@@ -25,9 +33,6 @@ from plugward.sdk import (
     Verdict,
     plugin,
 )
-
-_STEPS_A_WINDOW = 50
-_EXACT = decimal.Context(prec=decimal.MAX_PREC)
 
 
 class Limit(Struct, frozen=True, kw_only=True):
@@ -66,12 +71,7 @@ class Settings(Struct):
             raise ValueError(f"two limits count {twice!r}; remove one, or give each its own `name`")
 
 
-class Charge(Struct, array_like=True):
-    at: float
-    amount: Decimal
-
-
-Spent = dict[str, list[Charge]]
+Spent = dict[str, list[Row]]
 """By the id of the limit."""
 
 
@@ -92,10 +92,11 @@ def _enforce(
     by_principal: KeyedState[Spent],
 ) -> None:
     id = limit.id
+    window = Window(limit.window, api.now().timestamp()) if limit.window else None
 
     def per_session(call: ToolCall, ctx: PolicyContext) -> Verdict:
         spent = ctx.get(by_session)
-        charges = _charge(limit, spent.get(id, []), call, ctx.now.timestamp())
+        charges = _charge(limit, window, spent.get(id, []), call, ctx.now.timestamp())
         if isinstance(charges, Deny):
             return charges
         return Allow(by_session.becomes(spent | {id: charges}))
@@ -104,7 +105,7 @@ def _enforce(
         if call.principal is None:
             return Deny("this tool has a budget for each principal, and the call names none")
         spent = await ctx.fetch(by_principal, call.principal) or {}
-        charges = _charge(limit, spent.get(id, []), call, ctx.now.timestamp())
+        charges = _charge(limit, window, spent.get(id, []), call, ctx.now.timestamp())
         if isinstance(charges, Deny):
             return charges
         return Allow(by_principal.at(call.principal).becomes(spent | {id: charges}))
@@ -113,25 +114,19 @@ def _enforce(
     register(per_session if limit.per == "session" else per_principal)
 
 
-def _charge(limit: Limit, charges: list[Charge], call: ToolCall, now: float) -> list[Charge] | Deny:
+def _charge(
+    limit: Limit, window: Window | None, rows: list[Row], call: ToolCall, now: float
+) -> list[Row] | Deny:
     """The charges with this call added, if it fits."""
     amount = 1 if limit.param is None else call.params.get(limit.param)
     if isinstance(amount, bool) or not isinstance(amount, int | float) or amount < 0:
         return Deny(f"the budget needs {limit.param!r} to be a number, 0 or more")
     cost = Decimal(str(amount))  # in floats, 0.1 + 0.2 would overspend 0.3
-    if limit.window:
-        charges = [charge for charge in charges if charge.at > now - limit.window]
-    used = Decimal(0)
-    for charge in charges:
-        used = _EXACT.add(used, charge.amount)
-    if _EXACT.add(used, cost) > (limit.calls or limit.total or 0):
+    charges = from_rows(rows)
+    used = total(window.counted(charges, now) if window else charges)
+    if add(used, cost) > (limit.calls or limit.total or 0):
         return Deny(f"budget spent: {_describe(limit)}, with {used} used")
-    # Nearby charges merge, and expire with the latest, so state stays small and never undercounts.
-    step = limit.window / _STEPS_A_WINDOW if limit.window else float("inf")
-    if charges and now // step <= charges[-1].at // step:
-        *charges, last = charges
-        now, cost = max(now, last.at), _EXACT.add(last.amount, cost)
-    return [*charges, Charge(now, cost)]
+    return to_rows((window.with_one_more if window else with_one_more)(charges, cost, now))
 
 
 def _describe(limit: Limit) -> str:
