@@ -396,3 +396,18 @@ async def test_pruning_keeps_live_approvals_and_lets_no_call_id_run_again(store)
         assert (await host.check(KEY, "pay", PARAMS, call_id="c1")).outcome == "deny"
         assert await status(host, waiting.approval_id) == "pending"
         assert (await host.check("granted", "pay", PARAMS)).approval_id == grant.id
+
+
+async def test_an_approval_is_closed_when_its_call_is_allowed_without_it(store):
+    asking = [True]
+    async with Host(store, plugins=[policy(lambda *_: Ask("Sure?") if asking else None)]) as host:
+        held = await host.check(KEY, "pay", {}, call_id="c1")
+        asking.clear()
+        closed, decision = await gather(
+            partial(host.approvals.wait, held.approval_id),
+            partial(host.check, KEY, "pay", {}, call_id="c1"),
+        )
+        assert (decision.outcome, closed.status) == ("allow", "void")
+        assert await host.approvals.pending() == []
+        with pytest.raises(UsageError, match="already void"):
+            await host.approvals.resolve(held.approval_id, allow=True, by="ada")

@@ -3,11 +3,12 @@
 from functools import partial
 
 import pytest
+from msgspec import structs
 
-from plugward.host import Host
+from plugward.host import Host, PluginConfig
 from plugward.sdk import Allow, NotFoundError, UsageError
 from tests.support import budget, gather
-from tests.support.probe import probing
+from tests.support.probe import probe, probing
 
 pytestmark = pytest.mark.anyio
 
@@ -76,3 +77,57 @@ async def test_a_parent_is_set_once_and_makes_no_cycle():
                 await p.host.sessions.upsert(key, parent=parent)
         assert (await p.host.check("new", "pay", {}, parent="nobody")).code == "missing_root"
         assert await p.host.sessions.get("new") is None
+
+
+TAINT = PluginConfig("taint", settings={"sources": "fetch", "sinks": "send", "action": "deny"})
+
+
+@pytest.mark.parametrize(("first", "then"), [("pay", "pay"), ("fetch", "send")])
+@pytest.mark.parametrize("caller", ["late", "its child"])
+async def test_naming_a_parent_late_gains_nothing(store, first, then, caller):
+    async with Host(store, plugins=[budget(1, tools="pay"), TAINT]) as host, Host(store) as bare:
+        for key, parent in (("clean", None), ("late", None), ("its child", "late")):
+            await host.sessions.upsert(key, parent=parent)
+        assert await host.check(caller, first, {})
+        assert (await host.check("late", then, {}, parent="clean")).code == "invalid_parent"
+        for each in (host, bare):
+            with pytest.raises(UsageError, match="would shed"):
+                await each.sessions.upsert("late", parent="clean")
+        assert not await host.check(caller, then, {})
+        await host.sessions.reset("late")
+        assert await host.check("late", "read", {}, parent="clean")
+
+
+async def test_nor_does_an_import_that_names_one():
+    async with Host(":memory:", plugins=[budget(1)]) as host:
+        await host.sessions.upsert("clean")
+        await host.sessions.upsert("late")
+        copy = await host.sessions.dump("late")
+        await host.sessions.restore(copy)
+        assert await host.check("late", "pay", {})
+        restored = await host.sessions.restore(structs.replace(copy, parent="clean"))
+        assert (restored.kept, (await host.check("late", "pay", {})).code) == (["parent"], "denied")
+
+
+async def test_state_that_no_parent_would_hide_is_no_obstacle():
+    async with probing(":memory:", declare) as p:
+        await p.host.reload(plugins=[probe(declare), budget(1, mode="shadow")])
+        await p.host.sessions.upsert("root")
+        await p.host.check("late", "pay", {})
+        await p.host.session_extension("probe", "shared").unset("late")
+        assert await p.host.check("late", "pay", {}, parent="root")
+        assert await p.host.session_extension("probe", "own").get("late") == 2
+
+
+async def test_an_after_hook_still_marks_a_family_whose_root_got_a_parent_during_the_call(store):
+    def marking(api):
+        marked = api.session_extension("marked", bool, description="M", inherit=True)
+        api.after_tool_call("mark")(lambda *_: marked.becomes(True))
+        return {"marked": marked}
+
+    async with probing(store, marking) as p:
+        await p.host.sessions.upsert("clean")
+        decision = await p.host.check("late", "fetch", {})
+        await p.host.sessions.upsert("late", parent="clean")
+        await p.host.report(decision)
+        assert await p.marked.get("late") is True

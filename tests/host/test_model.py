@@ -114,6 +114,8 @@ class Model:
         if asked and status != "pending":
             session.latest[call] = Request(call, self.now + LIFETIME)
             self.requests.append(session.latest[call])
+        if status == "pending" and not asked:
+            request.status = "void"
         return "approval_required" if asked else None
 
     def end(self, key):

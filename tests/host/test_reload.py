@@ -15,7 +15,7 @@ import anyio.lowlevel
 import pytest
 import trio
 
-from plugward.host import Host, LoadError, PluginConfig
+from plugward.host import Host, LoadError, PluginConfig, Reloaded
 from plugward.sdk import Allow, Deny, Replace, Rewrite, UsageError
 from plugward.sdk.events import Event, HostStarted, HostStopping, SessionCreated
 from tests.support import KEY, budget, gather, policy
@@ -360,3 +360,53 @@ async def test_an_optional_plugin_goes_with_the_one_it_needs():
     async with Host(":memory:", plugins=plugins) as host:
         assert host.plugins == []
         assert faults(host) == [("b", "unknown_plugin"), ("probe", "missing_dependency")]
+
+
+DENY_ALL = '[plugins.rules.settings]\ndefault = "deny"\n'
+BUDGET = "[plugins.budget.settings]\nlimits = [{ name = 'cap', calls = 1 }]\n"
+
+
+async def test_settings_are_merged_by_plugin():
+    settings = {"rules": {"default": "deny"}, "budget": {"limits": [{"calls": 1}]}}
+    async with Host(":memory:", plugins=["rules", "budget"], settings=settings) as host:
+        await host.reload(settings={"budget": {"limits": [{"calls": 2}]}})
+        assert (await host.check(KEY, "pay", {})).plugin_id == "rules"
+        await host.reload(settings={"rules": {}})
+        assert [bool(await host.check(KEY, "pay", {})) for _ in range(3)] == [True, True, False]
+        await host.reload(plugins=[PluginConfig("rules", settings={"default": "deny"})])
+        assert (await host.check(KEY, "pay", {})).plugin_id == "rules"
+
+
+async def test_a_plugin_that_is_named_again_keeps_the_settings_from_its_file(tmp_path):
+    (path := tmp_path / "plugward.toml").write_text(DENY_ALL)
+    async with Host.from_config(path) as host:
+        await host.reload(plugins=["rules"])
+        assert not await host.check(KEY, "pay", {})
+
+
+@pytest.mark.parametrize(
+    "text", ["", "# saving...\n", "\ufeff", 'store = "plugward.db"\n[plugins]']
+)
+async def test_a_config_without_plugins_is_refused(tmp_path, text):
+    (path := tmp_path / "plugward.toml").write_text(DENY_ALL)
+    async with Host.from_config(path) as host:
+        path.write_text(text, encoding="utf-8")
+        with pytest.raises(UsageError, match="names no plugins") as raised:
+            await host.reload(config=path)
+        assert (raised.value.code, bool(await host.check(KEY, "t", {}))) == ("empty_config", False)
+        path.write_text("[plugins.rules]\nenabled = false")
+        assert (await host.reload(config=path)).removed_guards == ["rules/default"]
+
+
+async def test_a_reload_says_what_no_longer_guards_and_what_it_could_not_apply(tmp_path, caplog):
+    (path := tmp_path / "plugward.toml").write_text(DENY_ALL + BUDGET)
+    async with Host.from_config(path, store=":memory:") as host:
+        assert await host.reload(config=path) == Reloaded([], [])
+        path.write_text(
+            f'store = "new.db"\ncheck_timeout = 9\nrecords.durable = true\n'
+            f'[plugins.budget]\nmode = "shadow"\n{BUDGET}[plugins.rules]'
+        )
+        assert await host.reload(config=path) == Reloaded(
+            ["rules/default", "budget/cap"], ["store", "check_timeout", "records"]
+        )
+    assert "no longer guard: rules/default, budget/cap" in caplog.text

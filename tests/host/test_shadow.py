@@ -1,13 +1,15 @@
 """A shadow plugin's verdicts are recorded, and never enforced."""
 
+from collections import Counter
 from functools import partial
 
 import anyio
 import pytest
 
 from plugward.host import Host
-from plugward.sdk import Allow, Ask, Deny, Replace, Rewrite
+from plugward.sdk import Allow, Ask, Deny, Replace, Rewrite, StoreError
 from tests.support import KEY, budget, gather, policy, trusted
+from tests.support.stores import Meddled, raising
 
 pytestmark = pytest.mark.anyio
 
@@ -168,3 +170,108 @@ async def test_its_question_is_no_part_of_a_real_approval():
         [approval] = await host.approvals.pending()
     assert [ask.title for ask in approval.asks] == ["Real"]
     assert (approval.expires_at - approval.requested_at).total_seconds() == 900
+
+
+def counting_shadow(wait=None, *, after=False, keyed=True):
+    """It counts calls in one record that they all share, and may await before it answers."""
+
+    @trusted("trial", mode="shadow")
+    def trial(api):
+        seen = api.keyed_state("seen", int)
+        own = api.session_extension("own", int, description="N", default=0)
+
+        def count_at_once(*arguments):
+            effect = own.becomes(arguments[-1].get(own) + 1)
+            return effect if after else Allow(effect)
+
+        async def count(*arguments):
+            if keyed:
+                effect = seen.at("all").becomes((await arguments[-1].fetch(seen, "all") or 0) + 1)
+            await wait()
+            return (effect if after else Allow(effect)) if keyed else count_at_once(*arguments)
+
+        declare = (
+            api.after_tool_call if after else partial(api.trusted_tool_policy, description="C")
+        )
+        declare("count", tools="pay")(count if wait else count_at_once)
+
+    return trial
+
+
+def barrier(count):
+    """Lets nobody through until `count` have come, and from then on hangs."""
+    full, arrivals = anyio.Event(), []
+
+    async def wait():
+        arrivals.append(1)
+        if len(arrivals) == count:
+            full.set()
+        await (full.wait() if len(arrivals) <= count else anyio.sleep_forever())
+
+    return wait
+
+
+@pytest.mark.parametrize("keyed", [True, False])
+async def test_under_contention_its_effects_are_dropped_and_the_real_budget_stays_exact(
+    store, keyed
+):
+    async with Host(store, plugins=[counting_shadow(barrier(40), keyed=keyed), budget(30)]) as host:
+        await host.sessions.upsert(KEY)
+        decisions = await gather(*[partial(host.check, KEY, "pay", {})] * 40)
+        assert Counter(decision.code for decision in decisions) == {None: 30, "denied": 10}
+        records = await host.decisions.list(outcome="allow")
+    assert {record.steps[-1].verdict for record in records} == {"allow"}
+    fates = Counter((bool(record.dropped), len(record.steps[-1].effects)) for record in records)
+    assert fates == {(False, 1): 1, (True, 0): 29}
+
+
+async def test_nor_does_its_after_hook_cost_a_result_under_contention(store):
+    masker = trusted("mask")(lambda api: api.after_tool_call("m")(lambda *_: Replace("masked")))
+    async with Host(store, plugins=[counting_shadow(barrier(20), after=True), masker]) as host:
+        calls = [partial(host.call_tool, f"s{n}", "pay", {}, run=str) for n in range(20)]
+        assert await gather(*calls) == ["masked"] * 20
+        assert await host.keyed_state("trial", "seen").get("all") == 1
+
+
+@pytest.mark.parametrize("code", ["store_unavailable", "commit_unknown", "busy"])
+async def test_a_store_that_takes_no_writes_denies_no_call_that_only_it_wanted_to_write(
+    store, code
+):
+    meddled = Meddled(store)
+    async with Host(meddled, plugins=[counting_shadow()]) as host:
+        await host.sessions.upsert(KEY)
+        meddled.before_commit = raising(StoreError("no", code=code))
+        decision = await host.check(KEY, "pay", {})
+        meddled.before_commit = None
+        assert decision.allowed
+        assert "left out" in (await host.decisions.get(decision.id)).dropped
+
+
+async def test_a_real_charge_in_doubt_is_not_tried_again_without_it(store):
+    meddled = Meddled(store)
+    async with Host(meddled, plugins=[counting_shadow(), budget(2)]) as host:
+        await host.sessions.upsert(KEY)
+        meddled.after_commit = raising(StoreError("no", code="commit_unknown"))
+        assert (await host.check(KEY, "pay", {})).code == "commit_unknown"
+        meddled.after_commit = None
+        assert [bool(await host.check(KEY, "pay", {})) for _ in range(2)] == [True, False]
+
+
+async def test_its_writes_to_a_session_make_no_real_policy_lose_its_race(store):
+    @trusted("slow")
+    def slow(api):
+        count = api.session_extension("count", int, description="N", default=0)
+
+        @api.trusted_tool_policy("count", description="Count", tools="wire")
+        async def counting(call, ctx):
+            assert await other.check(KEY, "pay", {})
+            return Allow(count.becomes(ctx.get(count) + 1))
+
+    async with (
+        Host(store, plugins=[slow], check_timeout=3) as host,
+        Host(store, plugins=[counting_shadow()]) as other,
+    ):
+        await host.sessions.upsert(KEY)
+        assert all([await host.check(KEY, "wire", {}) for _ in range(2)])
+        assert await host.session_extension("slow", "count").get(KEY) == 2
+        assert await other.session_extension("trial", "own").get(KEY) == 2

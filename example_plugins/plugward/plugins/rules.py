@@ -8,11 +8,13 @@ rules = [
 ]
 """
 
+import re
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta, Struct
 
 from plugward.sdk import (
@@ -32,6 +34,10 @@ from plugward.sdk import (
 
 Action = Literal["allow", "deny", "ask"]
 Condition = Callable[[ToolCall, datetime], bool]
+
+# A use of `params`, with the name of the param unless it is used whole, as in `params.size()`.
+_PARAM = re.compile(r"""\bparams\b(?:\.\??(\w+)\b(?!\s*(?:\(|//))|\[\??(["'])(\w+)\2\])?""")
+_NUL = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")  # in JSON, and not after an escaped backslash
 
 
 class Rule(Struct, frozen=True, kw_only=True):
@@ -163,11 +169,17 @@ def _compile(source: str, name: str) -> Condition:
     def failure(problem: object) -> PluginError:
         return PluginError(f"the `when` of {name} failed: {problem}", code="rule_error")
 
+    names = _params_named_in(source)
+
     def holds(call: ToolCall, now: datetime) -> bool:
-        if _has_nul(call.params):  # the runtime ends a string there, and would miss the rest
+        # The runtime converts all that it is given, which for large params takes long.
+        params = call.params
+        if names is not None:
+            params = {name: params[name] for name in names if name in params}
+        if _has_nul(params):  # the runtime ends a string there, and would miss the rest
             raise failure("the params hold a NUL character")
         try:
-            result = expression.eval(data={"now": now, **_facts(call)})
+            result = expression.eval(data={"now": now, "params": params, **_facts(call)})
         except RuntimeError as error:
             raise failure(error) from None
         # An error comes back as a value, whose text would count as true.
@@ -183,16 +195,18 @@ def _compile(source: str, name: str) -> Condition:
 def _facts(call: ToolCall) -> dict[str, Any]:
     return {
         "tool": call.tool.casefold(),  # as for the globs, a change of case must not slip past
-        "params": call.params,
         "session_key": call.session_key,
         "principal": call.principal,
         "call_id": call.call_id,
     }
 
 
-def _has_nul(value: object) -> bool:
-    if isinstance(value, dict):
-        return any(_has_nul(key) or _has_nul(item) for key, item in value.items())
-    if isinstance(value, list):
-        return any(map(_has_nul, value))
-    return isinstance(value, str) and "\0" in value
+def _params_named_in(source: str) -> set[str] | None:
+    """The params that a condition can read, or `None` if it can read any."""
+    names = {match[1] or match[3] for match in _PARAM.finditer(source)}
+    return None if None in names else names
+
+
+def _has_nul(params: dict[str, Any]) -> bool:
+    data = msgspec.json.encode(params)
+    return b"\\u0000" in data and _NUL.search(data) is not None

@@ -7,8 +7,10 @@ Inside, `_gate` judges calls, `_plugins` loads and runs plugins, `_state` keeps 
 from plugward.host._approvals.rules import Approval, Question
 from plugward.host._audit.records import Change, DecisionRecord, Report, Step
 from plugward.host._config import Config, PluginConfig, RecordOptions
-from plugward.host._gate.decision import ApprovalPending, Decision, ToolDenied, Withheld
+from plugward.host._gate.decision import ApprovalPending, Decision, ToolDenied, ToolFailed, Withheld
+from plugward.host._gate.run import Run
 from plugward.host._host import Host, Statistics
+from plugward.host._plugins.changes import Reloaded
 from plugward.host._plugins.discovery import installed_plugins
 from plugward.host._plugins.events import HookResult
 from plugward.host._plugins.hookspecs import hookspec
@@ -46,9 +48,11 @@ __all__ = [
     "PluginInfo",
     "Question",
     "RecordOptions",
+    "Reloaded",
     "Replayed",
     "Report",
     "Restored",
+    "Run",
     "ServiceHealth",
     "SessionCopy",
     "SessionEntry",
@@ -56,6 +60,7 @@ __all__ = [
     "Statistics",
     "Step",
     "ToolDenied",
+    "ToolFailed",
     "Withheld",
     "Worker",
     "hookspec",

@@ -2,6 +2,7 @@
 
 import contextvars
 import inspect
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Any, Literal
 import anyio
 
 from plugward._concurrency import Task, WorkerThread
+from plugward.host._stalls import Stalls
 from plugward.sdk import PlugwardError
 
 MAX_THREADS = 64
@@ -66,15 +68,38 @@ class Callback:
         self.fn, self.timeout, self.place = fn, timeout, place
         self._threads = threading.Semaphore(MAX_THREADS)
 
-    async def run(self, *args: object, deadline: float | None = None) -> Any:
+    async def run(
+        self, *args: object, deadline: float = math.inf, stalls: Stalls | None = None
+    ) -> Any:
+        """Time that is added to `stalls` meanwhile is others', and counts only for `deadline`."""
         if self.place == "inline":
             return self.run_inline(args)
-        started = time.monotonic()
-        left = self.timeout if deadline is None else min(self.timeout, deadline - started)
-        value = await self._run_apart(args, max(left, 0))
-        if time.monotonic() - started > self.timeout:
+        stalls = stalls or Stalls()
+        started, stalled = time.monotonic(), stalls.seconds
+
+        def used() -> float:
+            return time.monotonic() - started - (stalls.seconds - stalled)
+
+        def left() -> float:
+            return min(self.timeout - used(), deadline - time.monotonic())
+
+        task = Task(lambda: self.call(*args), name="plugward plugin")
+        try:
+            while not (finished := await task.join(max(left(), 0))) and left() > 0:
+                continue
+        finally:
+            if not task.done:
+                task.cancel()
+        if not finished:
+            await task.join(_CANCEL_GRACE)
+            raise Fault.overrun(max(min(self.timeout, deadline - started), 0))
+        if isinstance(task.error, KeyboardInterrupt):
+            raise task.error
+        if task.error is not None:
+            raise Fault.of(task.error)
+        if used() > self.timeout:
             raise Fault.overrun(self.timeout)
-        return value
+        return task.value
 
     def run_inline(self, args: tuple[object, ...]) -> Any:
         started = time.monotonic()
@@ -92,22 +117,6 @@ class Callback:
         """Run with no deadline and let errors through, for code that the caller is waiting on."""
         value = await self._in_thread(args) if self.place == "thread" else self.fn(*args)
         return await value if inspect.isawaitable(value) else value
-
-    async def _run_apart(self, args: tuple[object, ...], timeout: float) -> Any:
-        task = Task(lambda: self.call(*args), name="plugward plugin")
-        try:
-            finished = await task.join(timeout)
-        finally:
-            if not task.done:
-                task.cancel()
-        if not finished:
-            await task.join(_CANCEL_GRACE)
-            raise Fault.overrun(timeout)
-        if isinstance(task.error, KeyboardInterrupt):
-            raise task.error
-        if task.error is not None:
-            raise Fault.of(task.error)
-        return task.value
 
     async def _in_thread(self, args: tuple[object, ...]) -> Any:
         def work() -> Any:

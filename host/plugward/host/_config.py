@@ -96,6 +96,8 @@ class Config:
     check_timeout: float
     records: RecordOptions
     plugins: tuple[PluginConfig, ...]
+    disabled: tuple[str, ...] = ()
+    """The ids of the plugins that it switches off."""
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Config":
@@ -123,6 +125,7 @@ class Config:
             check_timeout=file.check_timeout,
             records=file.records,
             plugins=plugins,
+            disabled=tuple(id for id, table in file.plugins.items() if not table.enabled),
         )
 
 

@@ -1,6 +1,7 @@
 """The `Host`: the one object an embedder holds."""
 
 import inspect
+import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -13,9 +14,11 @@ from plugward.host._audit.decisions import Decisions
 from plugward.host._config import Config, RecordOptions
 from plugward.host._gate.check import Gate
 from plugward.host._gate.decision import Decision, raise_unless_allowed
-from plugward.host._gate.report import report
+from plugward.host._gate.request import Normalize
+from plugward.host._gate.run import Run, describe, report_whole
 from plugward.host._lifecycle import Lifecycle
 from plugward.host._plugins import operations, services
+from plugward.host._plugins.changes import Reloaded, needs_restart
 from plugward.host._plugins.events import HookResult
 from plugward.host._plugins.operations import Actions
 from plugward.host._plugins.registry import Command, Operation, PluginInfo, info_of
@@ -26,10 +29,20 @@ from plugward.host._sessions.api import Sessions
 from plugward.host._sessions.cleanup import CleanupResult, Reason, cleanup
 from plugward.host._telemetry import Telemetry
 from plugward.host._values import check_seconds
-from plugward.sdk import ConfigError, KeyedState, NotFoundError, SessionExtension, UsageError
+from plugward.sdk import (
+    ConfigError,
+    KeyedState,
+    NotFoundError,
+    Outcome,
+    SessionExtension,
+    UsageError,
+)
+from plugward.sdk.text import visible
 from plugward.stores import SqliteStore, Store, store_at
 
 T = TypeVar("T")
+
+logger = logging.getLogger("plugward")
 
 
 class Statistics(Struct, frozen=True):
@@ -86,6 +99,12 @@ class Host:
         self.approvals = Approvals(runtime)
         self.decisions = Decisions(runtime)
         self.actions = Actions(runtime)
+        self._started_with: dict[str, object] = {
+            "store": str(self.store),
+            "policy_timeout": policy_timeout,
+            "check_timeout": check_timeout,
+            "records": runtime.records,
+        }
 
     @classmethod
     def from_config(
@@ -109,6 +128,7 @@ class Host:
             background=background,
         )
         host._lifecycle.selection = Selection(config.plugins, file=config.path)
+        host._started_with["store"] = config.store
         return host
 
     async def __aenter__(self) -> Self:
@@ -130,13 +150,21 @@ class Host:
         call_id: str | None = None,
         principal: str | None = None,
         parent: str | None = None,
+        normalize: Normalize | None = None,
     ) -> Decision:
         """Judge a call. If it is allowed, its effects are already committed.
 
         Whatever the input, the plugins or the store do, this returns a decision. Run the tool with
-        `decision.params`, and then `report`.
+        `decision.params`, inside `running`. If the tool converts its params or has defaults, pass
+        a function that does the same as `normalize`, so that policies judge what it will get.
         """
-        return await self._gate.check(session_key, tool, params, call_id, principal, parent)
+        return await self._gate.check(
+            session_key, tool, params, call_id, principal, parent, normalize
+        )
+
+    def running(self, decision: Decision) -> Run:
+        """The lifecycle of an allowed call: `async with host.running(decision) as run`."""
+        return Run(self._runtime, self._runtime.generation, decision)
 
     async def report(
         self,
@@ -145,12 +173,14 @@ class Host:
         result: Any = None,
         error: BaseException | str | None = None,
         ran: bool = True,
+        cancelled: bool = False,
     ) -> Any:
-        """Record what came of an allowed call, and run its after-hooks.
+        """Record what came of an allowed call, from any process, and run its after-hooks.
 
         Returns the result to hand on: the tool's own, a hook's replacement, or `Withheld`.
         """
-        return await report(self._runtime, self._runtime.generation, decision, result, error, ran)
+        outcome = Outcome(result, None if error is None else describe(error), ran, cancelled)
+        return await report_whole(self.running(decision), outcome)
 
     async def call_tool(
         self,
@@ -165,30 +195,28 @@ class Host:
     ) -> Any:
         """Check, run and report. Without `run`, the tool is one that a plugin offers.
 
-        Raises `ToolDenied` or `ApprovalPending`. The tool's own error is reported, then raised.
+        Raises `ToolDenied` or `ApprovalPending`. The tool's own error is reported and then raised,
+        as `ToolFailed` if an after-hook has replaced or withheld its text.
         """
         generation = self._runtime.generation
         offered = None if run else operations.find_tool(generation, tool)
         if offered and not generation.chain(tool).rewrites:
             operations.typed_params(offered, params)  # so that a malformed call is not charged
         decision = await self._gate.check(
-            session_key, tool, params, call_id, principal, parent, generation
+            session_key, tool, params, call_id, principal, parent, None, generation
         )
         raise_unless_allowed(decision)
-        try:
+        async with Run(self._runtime, generation, decision) as running:
             if offered:
                 result = await operations.run_tool(self._runtime, offered, decision)
             elif run:
                 result = run(decision.params)
                 if inspect.isawaitable(result):  # a plain function has already run by now
                     result = await result
-        except Exception as error:
-            await report(self._runtime, generation, decision, None, error, ran=True)
-            raise
-        return await report(self._runtime, generation, decision, result, None, ran=True)
+            return await running.succeeded(result)
 
     async def run_tool(self, decision: Decision) -> Any:
-        """Run the plugin's tool that an allowed decision names, between `check` and `report`."""
+        """Run the plugin's tool that an allowed decision names, inside `running`."""
         if not decision.allowed:
             raise UsageError("only an allowed decision can be run", code="not_allowed")
         tool = operations.find_tool(self._runtime.generation, decision.tool)
@@ -255,19 +283,29 @@ class Host:
         trust: Iterable[str] | None = None,
         settings: Mapping[str, Any] | None = None,
         config: str | os.PathLike[str] | None = None,
-    ) -> None:
+    ) -> Reloaded:
         """Swap in a new set of plugins at once, or raise and keep the old.
 
-        Omitted arguments stay, and source files are read again. `config` takes the plugins from a
-        config file instead. No state is removed; slots that are no longer declared are.
+        Omitted arguments stay, and so do the settings of plugins that `settings` does not name.
+        Source files are read again. `config` takes the plugins from a config file instead. No
+        state is removed; slots that are no longer declared are.
         """
         if config is None:
-            await self._lifecycle.reload(lambda old: old.amended(plugins, trust, settings))
-        elif (plugins, trust, settings) != (None, None, None):
+            removed = await self._lifecycle.reload(
+                lambda old: old.amended(plugins, trust, settings)
+            )
+            return _logged(Reloaded(removed, []))
+        if (plugins, trust, settings) != (None, None, None):
             raise ConfigError("give either `config`, or `plugins`, `trust` and `settings`")
-        else:
-            file = Config.read(config)
-            await self._lifecycle.reload(lambda _: Selection(file.plugins, file=file.path))
+        file = Config.read(config)
+        if self.plugins and not file.plugins and not file.disabled:
+            raise ConfigError(
+                f"{file.path} names no plugins, so every call would be allowed; if it was not"
+                " caught half saved, switch them off with `enabled = false`",
+                code="empty_config",
+            )
+        removed = await self._lifecycle.reload(lambda _: Selection(file.plugins, file=file.path))
+        return _logged(Reloaded(removed, needs_restart(file, self._started_with)))
 
     async def cleanup(
         self, reason: Reason, *, plugin_id: str | None = None, session_key: str | None = None
@@ -299,3 +337,11 @@ class Host:
     def statistics(self) -> Statistics:
         writer = self._runtime.engine.writer
         return Statistics(writer.queued, writer.buffered, writer.commits, writer.conflicts)
+
+
+def _logged(reloaded: Reloaded) -> Reloaded:
+    if names := reloaded.removed_guards:
+        logger.warning("after the reload, these no longer guard: %s", visible(", ".join(names)))
+    if keys := reloaded.needs_restart:
+        logger.warning("these changes to the config need a restart: %s", ", ".join(keys))
+    return reloaded

@@ -1,7 +1,7 @@
 """The chores that every long-running host shares. Any host may do any of them, at any time."""
 
 import logging
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import anyio
 
@@ -22,16 +22,24 @@ async def keep_house(runtime: Runtime) -> None:
     await anyio.sleep(_FIRST_PAUSE)
     while True:
         try:
-            await tidy(runtime)
-        except PlugwardError as error:
-            logger.warning("housekeeping failed, and will be tried again: %s", error)
+            await tidy(runtime, await _confirmed_time(runtime))
+        except Exception as error:
+            cause = error if isinstance(error, PlugwardError) else type(error).__name__
+            logger.warning("housekeeping failed, and will be tried again: %s", cause)
         await anyio.sleep(_INTERVAL)
 
 
-async def tidy(runtime: Runtime) -> None:
-    await close_expired(runtime)
+async def tidy(runtime: Runtime, now: datetime) -> None:
+    await close_expired(runtime, now)
     await purge.finish(runtime.engine)
     _, gone = await workers(runtime)
     await purge.delete(runtime.engine, gone)
     if days := runtime.records.retention_days:
-        await prune(runtime, runtime.now() - timedelta(days=days))
+        await prune(runtime, now - timedelta(days=days), now)
+
+
+async def _confirmed_time(runtime: Runtime) -> datetime:
+    """One wrong reading would otherwise prune the whole log, and expire every approval."""
+    first = runtime.now()
+    await anyio.sleep(_FIRST_PAUSE)
+    return min(first, runtime.now())

@@ -3,12 +3,14 @@
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from typing import TypeVar, cast
 
 import anyio
 
 from plugward._concurrency import Task
 from plugward.host._housekeeping import keep_house
 from plugward.host._plugins import loader
+from plugward.host._plugins.changes import removed_guards
 from plugward.host._plugins.events import Audience, Events
 from plugward.host._plugins.registry import Generation
 from plugward.host._plugins.selection import Selection
@@ -16,6 +18,8 @@ from plugward.host._plugins.services import Services
 from plugward.host._runtime import Diagnostic, Runtime
 from plugward.host._sessions import cleanup
 from plugward.sdk import CleanupContext, StoreError, UsageError
+
+T = TypeVar("T")
 
 
 class Lifecycle:
@@ -62,9 +66,10 @@ class Lifecycle:
             home.require()
         await _to_the_end(self._stop)
 
-    async def reload(self, choose: Callable[[Selection], Selection]) -> None:
+    async def reload(self, choose: Callable[[Selection], Selection]) -> list[str]:
+        """Return the names of the guards that are no longer enforced."""
         self._runtime.engine.reader.require_home()
-        await _to_the_end(partial(self._reload, choose))
+        return await _to_the_end(partial(self._reload, choose))
 
     async def _stop(self) -> None:
         runtime = self._runtime
@@ -73,6 +78,8 @@ class Lifecycle:
             try:
                 if self._housekeeper is not None:
                     await self._housekeeper.stop()
+                for report in list(runtime.reports):
+                    await report.join()
                 await self._end(self.events.audience, reloaded=False)
             finally:
                 try:
@@ -82,7 +89,7 @@ class Lifecycle:
                     loader.unload(generation.modules)
                     self.events.audience = Audience(runtime, ())
 
-    async def _reload(self, choose: Callable[[Selection], Selection]) -> None:
+    async def _reload(self, choose: Callable[[Selection], Selection]) -> list[str]:
         runtime = self._runtime
         async with self._changing:
             old, selection = runtime.generation, choose(self.selection)
@@ -97,6 +104,7 @@ class Lifecycle:
             await cleanup.run_callbacks(runtime, old.plugins.values(), why, cleanup.CleanupResult())
             await self._move_slots(old, new)
             await self._begin(new, reloaded=True)
+            return removed_guards(old, new)
 
     async def _begin(self, generation: Generation, *, reloaded: bool) -> None:
         await self.events.audience.greet(reloaded=reloaded)
@@ -126,7 +134,7 @@ class Lifecycle:
             runtime.recent.append(Diagnostic(id, "stale_slots", message))
 
 
-async def _to_the_end(step: Callable[[], Awaitable[None]]) -> None:
+async def _to_the_end(step: Callable[[], Awaitable[T]]) -> T:
     """Run a step that must not stop halfway. A shield alone does not hold against `Task.cancel`."""
     task = Task(step, name="plugward lifecycle")
     with anyio.CancelScope(shield=True):
@@ -137,3 +145,4 @@ async def _to_the_end(step: Callable[[], Awaitable[None]]) -> None:
             raise
     if task.error is not None:
         raise task.error
+    return cast(T, task.value)

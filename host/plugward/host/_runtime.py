@@ -8,13 +8,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from plugward._concurrency import Task
 from plugward.host._audit.redaction import Redactor
 from plugward.host._callback import Fault
 from plugward.host._config import RecordOptions
+from plugward.host._stalls import Stalls
 from plugward.host._storage.engine import Engine
 from plugward.host._storage.reader import not_running
 from plugward.sdk import UsageError
@@ -58,6 +60,9 @@ class Runtime:
         )
         self.loaded: Generation | None = None
         self.recent: deque[Diagnostic] = deque(maxlen=MAX_RECENT_DIAGNOSTICS)
+        self.stalls = Stalls()
+        self.reports: set[Task[Any]] = set()
+        """Reports that go on after their callers were cancelled."""
         self.reseed()
 
     @property

@@ -38,6 +38,7 @@ class ReportRequest(Struct, forbid_unknown_fields=True):
     result: Any = None
     error: str | None = None
     ran: bool = True
+    cancelled: bool = False
 
 
 class ReportResponse(Struct):
@@ -96,7 +97,9 @@ async def report(visit: Visit, body: ReportRequest) -> ReportResponse:
     This runs the after-hooks. Their effects commit once, however often a call is reported.
     """
     decision = (await visit.server.receipts()).redeem(body.receipt)
-    result = await visit.host.report(decision, result=body.result, error=body.error, ran=body.ran)
+    result = await visit.host.report(
+        decision, result=body.result, error=body.error, ran=body.ran, cancelled=body.cancelled
+    )
     if isinstance(result, Withheld):
         return ReportResponse(None, result)
     try:

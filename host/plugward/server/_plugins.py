@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from plugward.host import Diagnostic, PluginInfo, ServiceHealth, Statistics, Worker
 from plugward.server._endpoint import Endpoint, Visit
@@ -27,6 +27,13 @@ class PluginList(Struct):
     workers: list[Worker]
 
 
+class ReloadedPlugins(PluginList):
+    """`removed_guards` are no longer enforced. `needs_restart` are config keys not yet applied."""
+
+    removed_guards: list[str]
+    needs_restart: list[str]
+
+
 async def list_plugins(visit: Visit) -> PluginList:
     """List the loaded plugins, with their health."""
     host = visit.host
@@ -42,13 +49,13 @@ async def list_plugins(visit: Visit) -> PluginList:
     )
 
 
-async def reload(visit: Visit) -> PluginList:
+async def reload(visit: Visit) -> ReloadedPlugins:
     """Load the plugins again, from the config file if there is one.
 
     Only the host that answers is reloaded. If that fails, it keeps its plugins and answers 409.
     """
-    await visit.host.reload(config=visit.host.config_path)
-    return await list_plugins(visit)
+    reloaded = await visit.host.reload(config=visit.host.config_path)
+    return ReloadedPlugins(**structs.asdict(await list_plugins(visit)), **structs.asdict(reloaded))
 
 
 def _status(

@@ -63,6 +63,8 @@ def _tree(record: DecisionRecord, approval: Approval | None) -> _Node:
         steps = [_step(step, committed=_committed(record, step)) for step in record.steps]
         title = f"chain of configuration {record.fingerprint}"
         nodes.append(_Node(title, steps or [_Node("no hook or policy matched")]))
+    if record.dropped:
+        nodes.append(_Node(f"effects were dropped: {record.dropped}"))
     if record.approval_id:
         nodes.append(_approval(record, approval))
     if record.outcome == "allow":

@@ -5,7 +5,6 @@ import time
 from collections.abc import AsyncIterator
 from datetime import datetime
 from functools import partial
-from typing import get_args
 
 import anyio
 from msgspec import Raw, Struct
@@ -18,7 +17,7 @@ from plugward.host._storage import layout
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.layout import Session
 from plugward.host._storage.paging import flatten
-from plugward.host._values import check_name, check_page
+from plugward.host._values import Json, check_name, check_page
 from plugward.sdk import NotFoundError, StoreError, UsageError
 from plugward.sdk.events import ApprovalResolved
 from plugward.stores import Store
@@ -94,10 +93,13 @@ class Approvals:
                 message = f"the approval {id} is already {status}{answered}"
                 raise UsageError(message, code="approval_closed")
             approval.by, approval.resolved_at = by, now
+            # Had it been opened while the clock was ahead, a grant would last until that time.
+            lifetime = approval.expires_at - approval.requested_at
+            approval.expires_at = min(approval.expires_at, now + lifetime)
             if reason:
                 # The approver saw the call's secrets, and may have quoted one.
                 whole = await draft.get(layout.PENDING + id, _Params)
-                scrubber = self._runtime.redactor.scrubber([whole.params] if whole else [])
+                scrubber = self._runtime.redactor.scrubber([Json(whole.params)] if whole else [])
                 approval.reason = scrubber.text(reason, _MAX_REASON)
             ledger.move_to(draft, entry, "granted" if allow else "refused")
             session_record = layout.SESSIONS + approval.session_key
@@ -112,17 +114,17 @@ class Approvals:
         return await self._runtime.engine.write(work, (layout.APPROVALS + id,))
 
     async def settle(self, id: str, *, outcome: RunStatus, by: str) -> Approval:
-        """Say what came of a used approval that was never reported. No after-hook runs."""
+        """Say what came of a used approval whose outcome is in doubt. No after-hook runs."""
         check_name(id, "the approval id")
         by = check_name(by, "the operator's name (`by`)")
-        if outcome not in get_args(RunStatus):
+        if outcome not in ("ok", "error", "not_run"):
             raise UsageError(f"outcome must be ok, error or not_run, not {outcome!r}")
 
         async def work(draft: Draft) -> Approval:
             if (entry := await ledger.find(draft, id)) is None:
                 raise _unknown(id)
             approval = entry.approval
-            if approval.outcome != "unknown":
+            if not approval.in_doubt:
                 state = (
                     f"has the outcome {approval.outcome}" if approval.outcome else "was not used"
                 )
@@ -167,9 +169,8 @@ async def _wait_for_signal(store: Store, seen: int | None) -> int:
     return await store.wait_for_signal(seen)
 
 
-async def close_expired(runtime: Runtime) -> None:
+async def close_expired(runtime: Runtime, now: datetime) -> None:
     """Drop the raw params of approvals that nobody answered."""
-    now = runtime.now()
     async for page in runtime.engine.reader.pages(layout.PENDING):
         expired = [
             key.removeprefix(layout.PENDING)

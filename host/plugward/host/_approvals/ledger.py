@@ -18,6 +18,7 @@ from plugward.host._audit.redaction import Scrubber
 from plugward.host._storage import layout
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.layout import Session
+from plugward.host._values import Json
 
 MAX_PENDING = 64
 """For each session."""
@@ -28,13 +29,10 @@ class Entry(Struct):
     ticket: str
 
 
-def ticket_for(
-    session: Session, tool: str, params: bytes, call_id: str | None, principal: str | None
-) -> str:
+def digest_of(tool: str, params: Json, call_id: str | None, principal: str | None) -> str:
     """The same for the same call, whatever the order of its keys."""
-    call = [principal, tool, call_id, msgspec.json.decode(params)]
-    digest = hashlib.sha256(msgspec.json.encode(call, order="sorted")).hexdigest()
-    return layout.ticket_root(session) + digest
+    call = [principal, tool, call_id, params.shared()]
+    return hashlib.sha256(msgspec.json.encode(call, order="sorted")).hexdigest()
 
 
 async def find(draft: Draft, id: str) -> Entry | None:
@@ -42,7 +40,7 @@ async def find(draft: Draft, id: str) -> Entry | None:
 
 
 def open_approval(
-    draft: Draft, scrubber: Scrubber, approval: Approval, params: bytes, ticket: str
+    draft: Draft, scrubber: Scrubber, approval: Approval, params: Json, ticket: str
 ) -> None:
     """Store `approval` with `params`, which stay encoded."""
     asks = [
@@ -50,7 +48,8 @@ def open_approval(
         for a in approval.asks
     ]
     kept = msgspec.structs.replace(approval, params=scrubber.value(params), asks=asks)
-    draft.put(layout.PENDING + approval.id, msgspec.structs.replace(approval, params=Raw(params)))
+    whole = msgspec.structs.replace(approval, params=Raw(params.text))
+    draft.put(layout.PENDING + approval.id, whole)
     draft.put(layout.APPROVALS + approval.id, Entry(kept, ticket))
     draft.put(ticket, approval.id)
 
@@ -69,7 +68,7 @@ async def void_pending(draft: Draft, session: Session) -> None:
     for id in session.pending:
         if (entry := await find(draft, id)) and entry.approval.status == "pending":
             move_to(draft, entry, "void")
-    session.pending, session.asked = {}, False
+    session.pending, session.paused, session.asked = {}, [], False
 
 
 async def close_expired(draft: Draft, ids: Collection[str], now: datetime) -> None:
@@ -86,9 +85,9 @@ def expire(draft: Draft, entry: Entry, now: datetime) -> None:
 
 
 async def still_unreported(draft: Draft, id: str | None) -> str | None:
-    """`id`, if that approval was used and its outcome is unknown even now."""
+    """`id`, if that approval was used and its outcome is in doubt even now."""
     entry = await find(draft, id) if id else None
-    return id if entry and entry.approval.outcome == "unknown" else None
+    return id if entry and entry.approval.in_doubt else None
 
 
 async def note_outcome(draft: Draft, id: str, decision_id: str, status: RunStatus) -> None:

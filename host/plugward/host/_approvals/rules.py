@@ -43,10 +43,15 @@ class Approval(Struct, kw_only=True):
     resolved_at: datetime | None = None
     used_by: str | None = None
     """The decision that used it."""
-    outcome: Literal["unknown", "ok", "error", "not_run"] | None = None
+    outcome: Literal["unknown", "ok", "error", "not_run", "cancelled"] | None = None
     """Once used: `unknown` until the call is reported."""
     settled_by: str | None = None
     """Who gave the outcome, if no report did."""
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether it was used, and nobody knows if the tool had its effect."""
+        return self.outcome in ("unknown", "cancelled")
 
 
 def status_at(approval: Approval, now: datetime) -> Status:

@@ -135,7 +135,7 @@ class Decisions:
     async def prune(self, before: datetime) -> int:
         """Remove older decisions and closed approvals in small batches, and count the decisions."""
         await self._flush()
-        return await prune(self._runtime, as_utc(before, "before"))
+        return await prune(self._runtime, as_utc(before, "before"), self._runtime.now())
 
     async def _flush(self) -> None:
         """Let a host read its own decisions. A store that takes no writes can still be read."""

@@ -1,8 +1,8 @@
 """Removing old records, a few at a time so that checks keep their pace."""
 
-from datetime import datetime
+from collections.abc import Awaitable
+from datetime import datetime, timedelta
 from functools import partial
-from itertools import takewhile
 
 from msgspec import Struct
 
@@ -13,6 +13,9 @@ from plugward.host._storage import layout, purge
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.engine import Engine
 from plugward.host._storage.reader import PAGE
+from plugward.stores import LogEntry, Store
+
+_SKEW = timedelta(minutes=1)  # by which another worker's clock may be ahead without being wrong
 
 
 class _Stamp(Struct):
@@ -20,11 +23,11 @@ class _Stamp(Struct):
     at: datetime
 
 
-async def prune(runtime: Runtime, before: datetime) -> int:
-    engine, now = runtime.engine, runtime.now()
+async def prune(runtime: Runtime, before: datetime, now: datetime) -> int:
+    engine = runtime.engine
     floor = id_floor(before)
-    await close_expired(runtime)
-    count = await _trim_log(engine, floor)
+    await close_expired(runtime, now)
+    count = await _trim_log(engine, floor, id_floor(max(now, before) + _SKEW))
     async for page in engine.reader.pages(layout.REPORTS):
         if not (old := [key for key in page if key < layout.REPORTS + floor]):
             break
@@ -37,16 +40,38 @@ async def prune(runtime: Runtime, before: datetime) -> int:
     return count
 
 
-async def _trim_log(engine: Engine, floor: str) -> int:
-    count = 0
-    while True:
-        page = await engine.reader.ask(lambda store: store.read_log(limit=PAGE))
-        if not (old := list(takewhile(lambda entry: entry.id < floor, page))):
-            return count
-        stamps = (layout.decode(f"decision {entry.id}", entry.body, _Stamp) for entry in old)
-        times = [stamp.at for stamp in stamps if stamp.entry == "decision"]
-        await engine.write(partial(_trim, old[-1].position, times), (layout.TRIMMED,))
-        count += len(times)
+async def _trim_log(engine: Engine, floor: str, future: str) -> int:
+    """Remove the log's entries up to the first whose id is from `floor` or later.
+
+    An id from the `future` was made by a wrong clock, and says nothing of its entry's age. The log
+    is in the order of commits, so such an entry is old if an old decision follows it.
+    """
+    count, passed_over, after = 0, 0, None
+    while page := await engine.reader.ask(partial(_read_log, after)):
+        through, times = None, []
+        for entry in page:
+            if floor <= entry.id < future:
+                break
+            stamp = layout.decode(f"decision {entry.id}", entry.body, _Stamp)
+            is_decision = stamp.entry == "decision"
+            if entry.id >= future:
+                passed_over += is_decision
+            elif is_decision:
+                through, count, passed_over = entry.position, count + passed_over + 1, 0
+                times.append(stamp.at)
+            elif not passed_over:
+                through = entry.position
+        else:
+            after = page[-1].position
+        if through is not None:
+            await engine.write(partial(_trim, through, times), (layout.TRIMMED,))
+        if after != page[-1].position:
+            break
+    return count
+
+
+def _read_log(after: int | None, store: Store) -> Awaitable[list[LogEntry]]:
+    return store.read_log(after=after, limit=PAGE)
 
 
 async def _trim(position: int, times: list[datetime], draft: Draft) -> None:

@@ -9,7 +9,7 @@ from plugward.host._storage import layout
 from plugward.stores import LogEntry
 
 DecisionOutcome = Literal["allow", "deny", "pending"]
-RunStatus = Literal["ok", "error", "not_run"]
+RunStatus = Literal["ok", "error", "not_run", "cancelled"]
 
 
 class Change(Struct, frozen=True, omit_defaults=True):
@@ -93,6 +93,8 @@ class DecisionRecord(Struct, kw_only=True, omit_defaults=True, tag="decision", t
     """When the root session was last written, unless that was by this decision."""
     edited: str | None = None
     """What had written, outside a check, the state that this decision stood on."""
+    dropped: str | None = None
+    """Why effects of shadow plugins were not committed, if the call was judged without them."""
     report: Report | None = None
     """Filled in on reading."""
     position: int = 0

@@ -13,7 +13,7 @@ from msgspec import Raw
 
 from plugward.host._audit.records import Change, Step
 from plugward.host._config import RecordOptions
-from plugward.host._values import well_formed
+from plugward.host._values import Json, well_formed
 from plugward.sdk.text import SECRET_NAMES, Secrets
 
 REDACTED = "[redacted]"
@@ -26,6 +26,7 @@ _SHORTEST_KNOWN = 4  # a shorter secret would match by chance all over
 _MARGIN = 512  # kept beyond a cut while masking, so that a secret that straddles it is still seen
 _MAX_SEARCHED = 20_000  # nodes of a value that are searched for secrets that may recur
 _LONGEST_SEARCHED = 8192  # and characters of each string
+_MOST_SEARCHED = 2**17  # and of all its strings together
 _PLAIN = re.compile(r"[A-Za-z0-9_.~-]+")  # spelt alike however it is quoted
 _WORD = re.compile(r"[^\s;,=]{8,}")  # the token of `Bearer ...`, one cookie, one line of a key
 
@@ -60,24 +61,27 @@ class Redactor:
             yield item, is_name and self.is_secret(before, item)
             before = item
 
-    def scrubber(self, values: Sequence[bytes | Raw]) -> "Scrubber":
+    def scrubber(self, values: Sequence[Json]) -> "Scrubber":
         return Scrubber(self, values)
 
     def traceback(self, error: BaseException) -> str:
         return self.scrubber(()).traceback(error)
 
 
-def labelled(change: Change) -> bytes:
+def labelled(change: Change) -> Json:
     """An effect's value for a `Scrubber`, under its namespace, which may mark it as secret."""
-    return msgspec.json.encode({change.namespace: Raw(change.value)})
+    return Json(msgspec.json.encode({change.namespace: Raw(change.value)}))
 
 
 class Scrubber:
     """Cleans one record. A secret found in its JSON `values` is also removed wherever it recurs."""
 
-    def __init__(self, redactor: Redactor, values: Sequence[bytes | Raw]) -> None:
+    def __init__(self, redactor: Redactor, values: Sequence[Json]) -> None:
         self._redactor = redactor
-        self._clean = not redactor.secrets.may_occur_in(b"".join(values).decode())
+        texts = [value.text for value in values if not value.large]
+        self._clean = len(texts) == len(values) and not redactor.secrets.may_occur_in(
+            b"".join(texts).decode()
+        )
         self._known: list[str] = []
         """Longest first, so that no part of a secret is left behind by a shorter one."""
         self._overwhelmed = False
@@ -86,13 +90,13 @@ class Scrubber:
         if not self._clean:
             self._learn(values)
 
-    def value(self, json: bytes | Raw) -> Any:
+    def value(self, json: Json) -> Any:
         """One of the `values`, ready to be encoded into the record."""
         limit = self._nodes_left = self._redactor.max_bytes  # no more nodes than that can fit
-        if len(json) <= limit:
-            return Raw(json) if self._clean else self._copy(msgspec.json.decode(json), limit, limit)
+        if len(json.text) <= limit:
+            return Raw(json.text) if self._clean else self._copy(json.shared(), limit, limit)
         self.cut = True
-        shortened = self._copy(msgspec.json.decode(json), limit // 8, 32)
+        shortened = self._copy(json.shared(), limit // 8, 32)
         if len(data := msgspec.json.encode(shortened)) <= limit:
             return shortened
         return {CUT: data[: limit // 2].decode(errors="ignore")}
@@ -131,7 +135,7 @@ class Scrubber:
         return secrets.mask(text) if secrets.may_occur_in(text) else text
 
     def _change(self, change: Change) -> Change:
-        value = None if change.unset else self.value(change.value)
+        value = None if change.unset else self.value(Json(change.value))
         if not self._clean and self._redactor.is_secret(change.namespace, value):
             value = REDACTED
         return Change(change.namespace, value, change.key and self.text(change.key), change.unset)
@@ -159,10 +163,10 @@ class Scrubber:
         }
         return copy | ({CUT: len(value) - most} if len(value) > most else {})
 
-    def _learn(self, values: Sequence[bytes | Raw]) -> None:
+    def _learn(self, values: Sequence[Json]) -> None:
         found: set[str] = set()
         for value in values:
-            for secret in self._secrets_in(msgspec.json.decode(value)):
+            for secret in self._secrets_in(value.shared()):
                 if len(secret) >= _SHORTEST_KNOWN:
                     words = (word[0] for word in islice(_WORD.finditer(secret), _MAX_KNOWN))
                     found.update(*map(_spellings, {secret, *words}))
@@ -174,6 +178,7 @@ class Scrubber:
     def _secrets_in(self, root: object) -> Iterator[str]:
         """Shallow ones first, so that a bulky value cannot use up the search."""
         redactor, nodes = self._redactor, [(root, False)]
+        characters = _MOST_SEARCHED
         for value, secret in nodes:  # which grows as we go
             room = _MAX_SEARCHED - len(nodes)
             if isinstance(value, dict):
@@ -184,8 +189,9 @@ class Scrubber:
                 nodes += ((item, secret or named) for item, named in items)
             elif secret and not isinstance(value, bool | None):
                 yield str(value)
-            elif isinstance(value, str) and len(value) > 2 * _SHORTEST_KNOWN:
-                yield from self._embedded(value[:_LONGEST_SEARCHED])
+            elif isinstance(value, str) and len(value) > 2 * _SHORTEST_KNOWN and characters > 0:
+                characters -= len(text := value[:_LONGEST_SEARCHED])
+                yield from self._embedded(text)
 
     def _embedded(self, text: str) -> list[str]:
         """Secrets inside a text, such as a URL's password, which an error may quote alone."""

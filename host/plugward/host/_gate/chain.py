@@ -3,22 +3,26 @@
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import datetime
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
-from msgspec import Raw
-
+from plugward.host._approvals import ledger
 from plugward.host._approvals.rules import Question
 from plugward.host._audit.records import Change, Step
 from plugward.host._audit.redaction import Scrubber, labelled
 from plugward.host._callback import Fault
 from plugward.host._gate.decision import Ruling
 from plugward.host._gate.request import Request, freeze
+from plugward.host._gate.shadows import DROPPED, Shadows
 from plugward.host._plugins.registry import Guard
+from plugward.host._stalls import NOTICEABLE
 from plugward.host._state.context import Context, Stage
 from plugward.host._state.family import Family
 from plugward.host._state.handles import tracked
-from plugward.host._values import check_seconds, well_formed
+from plugward.host._values import Json, check_seconds, well_formed
 from plugward.sdk import Allow, Ask, Deny, Effect, Rewrite, StoreError
+
+T = TypeVar("T")
 
 MAX_REASON = 2000
 
@@ -28,29 +32,40 @@ Judge = Callable[[Guard, Step, Any], Awaitable[None]]
 class Evaluation:
     """Runs guards, and collects their steps, their faults and their staged effects."""
 
-    def __init__(self, request: Request, family: Family, now: datetime) -> None:
-        self.request, self.family, self.now = request, family, now
+    def __init__(
+        self, request: Request, family: Family, now: datetime, shadows: Shadows | None = None
+    ) -> None:
+        self.request, self.family, self.now, self.shadows = request, family, now, shadows
         self.params = request.params
         self.steps: list[Step] = []
         self.faults: list[tuple[Step, Fault]] = []
         self.stages: dict[str, Stage] = {}
         self.has_effects = False
 
-    async def run(self, guard: Guard, judge: Judge, *extra: object) -> Step:
+    @property
+    def dropped(self) -> str | None:
+        return DROPPED if self.shadows and not self.shadows.taking_part else None
+
+    async def run(self, guard: Guard, judge: Judge, *extra: object) -> Step | None:
         """Call one guard and let `judge` read its verdict. Any failure becomes a fault step."""
-        plugin, draft = guard.plugin, self.family.draft
+        plugin, draft, stalls = guard.plugin, self.family.draft, self.family.runtime.stalls
+        if plugin.shadow and not (self.shadows and self.shadows.taking_part):
+            return self._recall(guard)
         if (stage := self.stages.get(plugin.id)) is None:
             stage = self.stages[plugin.id] = Stage(plugin, self.family, self.now)
         step = Step(guard.kind, plugin.id, plugin.version, guard.id, shadow=plugin.shadow)
         self.steps.append(step)
-        call, started = self.request.call(self.params), time.monotonic()
+        # A bundled plugin never changes the params. Any other gets a copy, to do with as it likes.
+        read = self.params.shared if plugin.bundled else self.params.copy
+        call = self.request.call(await stalls.aside(read) if self.params.large else read())
+        callback, fault, started = guard.callback, None, time.monotonic()
         token = tracked.set(True)
         try:
-            callback, arguments = guard.callback, (call, *extra, Context(stage))
+            arguments = call, *extra, Context(stage)
             if callback.place == "inline":
                 verdict = callback.run_inline(arguments)
             else:
-                verdict = await callback.run(*arguments, deadline=draft.deadline)
+                verdict = await callback.run(*arguments, deadline=draft.deadline, stalls=stalls)
             if stage.error is not None:
                 raise stage.error
             if verdict is not None:
@@ -66,8 +81,20 @@ class Evaluation:
             tracked.reset(token)
         elapsed = time.monotonic() - started
         step.micros = int(elapsed * 1e6)
-        if plugin.shadow:
+        if plugin.shadow and self.shadows:
+            self.shadows.note(guard, step, fault, elapsed)
             draft.deadline += elapsed  # a slow shadow must not run the real gate out of time
+        if elapsed > NOTICEABLE and callback.place == "inline":
+            await stalls.give_way(started)
+        return step
+
+    def _recall(self, guard: Guard) -> Step | None:
+        if not (said := self.shadows and self.shadows.recall(guard)):
+            return None
+        step, fault = said
+        self.steps.append(step)
+        if fault is not None:
+            self.faults.append((step, fault))
         return step
 
     async def stage(self, guard: Guard, step: Step, effects: Sequence[Effect]) -> None:
@@ -79,9 +106,17 @@ class Evaluation:
             step.effects += (Change(state.namespace, value and value.json, key or None, not value),)
             self.has_effects = True
 
-    def json_values(self) -> list[bytes | Raw]:
+    @property
+    def large(self) -> bool:
+        return self.params.large or self.request.params.large
+
+    async def on_params(self, work: Callable[[], T]) -> T:
+        """Do work whose time grows with the params, off the loop if they are large."""
+        return await self.family.runtime.stalls.aside(work) if self.large else work()
+
+    def json_values(self) -> list[Json]:
         """All the JSON that goes into this evaluation's record."""
-        values: list[bytes | Raw] = [self.request.params]
+        values = [self.request.params]
         if self.params is not self.request.params:
             values.append(self.params)
         if self.has_effects:
@@ -98,8 +133,10 @@ class Evaluation:
 class Judgement(Evaluation):
     """The evaluation before the tool: hooks rewrite, then policies judge the final params."""
 
-    def __init__(self, request: Request, family: Family, now: datetime) -> None:
-        super().__init__(request, family, now)
+    def __init__(
+        self, request: Request, family: Family, now: datetime, shadows: Shadows | None = None
+    ) -> None:
+        super().__init__(request, family, now, shadows)
         self.asks: list[Question] = []
         self.expires_in = float("inf")
         self._stopped_shadows: set[str] = set()
@@ -112,11 +149,14 @@ class Judgement(Evaluation):
             if plugin.id in self._stopped_shadows:
                 continue
             step = await self.run(guard, self._hook if guard.kind == "hook" else self._policy)
-            if step.verdict not in ("deny", "fault"):
+            if step is None or not step.objected:
+                continue
+            if plugin.shadow:
+                self.objecting_shadows.add(plugin.id)
+            if step.verdict == "ask":
                 continue
             if plugin.shadow:
                 self._stopped_shadows.add(plugin.id)
-                self.objecting_shadows.add(plugin.id)
             elif step.verdict == "deny":
                 return Ruling("deny", "denied", step.reason, plugin.id, guard.id)
             else:
@@ -124,10 +164,16 @@ class Judgement(Evaluation):
                 return Ruling("deny", step.code, reason, plugin.id, guard.id, fault=True)
         return None
 
-    async def commit(self) -> None:
+    async def digest(self) -> str:
+        """What tells this call, with its params as they are now, from any other in its session."""
+        call = self.request.tool, self.params, self.request.call_id, self.request.principal
+        return await self.on_params(partial(ledger.digest_of, *call))
+
+    async def commit(self, *, shadows: bool) -> None:
         """Put the effects of an allowed call into the draft, a shadow's only if it agreed."""
         for id, stage in self.stages.items():
-            if stage.changes and id not in self.objecting_shadows:
+            wanted = stage.plugin.shadow == shadows and id not in self.objecting_shadows
+            if wanted and stage.changes:
                 await stage.commit(edited=None)
 
     async def _hook(self, guard: Guard, step: Step, verdict: object) -> None:
@@ -158,9 +204,7 @@ class Judgement(Evaluation):
         expires_in = check_seconds(ask.expires_in, "expires_in")
         await self.stage(guard, step, ask.effects)
         step.verdict, step.reason = "ask", title
-        if guard.plugin.shadow:
-            self.objecting_shadows.add(guard.plugin.id)
-        else:
+        if not guard.plugin.shadow:
             self.asks.append(Question(guard.plugin.id, guard.id, title, description))
             self.expires_in = min(self.expires_in, expires_in)
 

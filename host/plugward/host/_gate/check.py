@@ -10,14 +10,17 @@ from typing import Any
 
 import anyio.lowlevel
 from msgspec import Raw
+from msgspec.structs import replace
 
 from plugward.host._audit.records import Step
 from plugward.host._callback import Fault
+from plugward.host._gate import pauses
 from plugward.host._gate.chain import Judgement
 from plugward.host._gate.consent import consult
 from plugward.host._gate.decision import ALLOW, Decision, Ruling
 from plugward.host._gate.recording import record_of, record_with_steps
-from plugward.host._gate.request import Request
+from plugward.host._gate.request import Normalize, Request, normalized
+from plugward.host._gate.shadows import Shadows, transact
 from plugward.host._plugins.registry import Chain, Generation
 from plugward.host._runtime import Runtime
 from plugward.host._state.family import Family
@@ -47,31 +50,35 @@ class Gate:
         call_id: str | None,
         principal: str | None,
         parent: str | None,
+        normalize: Normalize | None = None,
         generation: Generation | None = None,
         watch: Watch | None = None,
     ) -> Decision:
         if watch is None and self.telemetry is not None:
-            call = session_key, tool, params, call_id, principal, parent, generation
+            call = session_key, tool, params, call_id, principal, parent, normalize, generation
             return await self.telemetry.observe(partial(self.check, *call))
-        request = None
-        id = ""
+        runtime, request, id, started = self._runtime, None, "", time.monotonic()
         try:
-            request = Request.of(session_key, tool, params, call_id, principal, parent)
-            generation = generation or self._runtime.generation
+            request = Request.of(session_key, tool, params, call_id, principal, parent, normalize)
+            if large := request.params.large:
+                runtime.engine.reader.require_home()
+                await runtime.stalls.give_way(started)
+            if normalize is not None:
+                read = partial(normalized, request.params, normalize)
+                request = replace(
+                    request, params=await runtime.stalls.aside(read) if large else read()
+                )
+            generation = generation or runtime.generation
             chain = generation.chain(request.tool)
-            if not chain.likely_writes and time.monotonic() > self._pause_at:
+            phase, keys = chain.before, (layout.SESSIONS + request.session_key,)
+            if not phase.likely_writes and started > self._pause_at:
                 await self._pause()
-            id = self._runtime.new_id(self._runtime.now())
-            decision, faults = await self._runtime.engine.transact(
-                partial(self._decide, id, request, generation, chain, watch),
-                (layout.SESSIONS + request.session_key,),
-                quick=chain.quick,
-                likely_writes=chain.likely_writes,
-                relay=True,
-            )
+            id = runtime.new_id(runtime.now())
+            decide = partial(self._decide, id, request, generation, chain, watch)
+            decision, faults = await transact(runtime.engine, phase, decide, keys, large=large)
         except Exception as error:
             request = request or Request.salvage(session_key, tool, call_id, principal)
-            decision = self._refuse(id, request, error)
+            decision = await self._refuse(id, request, error)
             await self._pause()
         else:
             for step, _ in faults:
@@ -90,6 +97,7 @@ class Gate:
         generation: Generation,
         chain: Chain,
         watch: Watch | None,
+        shadows: Shadows | None,
         draft: Draft,
     ) -> tuple[Decision, list[tuple[Step, Fault]]]:
         """One attempt. Its effects, its use of an approval and its record all go into the draft."""
@@ -99,29 +107,44 @@ class Gate:
             runtime, draft, request.session_key, now, parent=request.parent
         )
         family.require_root()
-        judgement = Judgement(request, family, now)
+        judgement = Judgement(request, family, now, shadows)
         if watch is not None:
             watch.evaluating(judgement.steps)
-        ruling = await judgement.judge(chain.guards)
+        ruling = await _rewrite(judgement, chain) if chain.hooks else None
+        if ruling is None and family.session.paused and (pause := await pauses.find(judgement)):
+            # The call is under way and paid for. Only a denial by another plugin can stop it now.
+            others = (p for p in chain.policies if p.plugin.id not in pause.charged)
+            if (ruling := await judgement.judge(others)) is None:
+                fresh = _decision(id, request, ALLOW, judgement)
+                return pauses.take_up(judgement, pause, fresh), []
+        ruling = ruling or await judgement.judge(chain.policies)
         if ruling is None:
             ruling = (
                 await consult(judgement, id) if judgement.asks or family.session.asked else ALLOW
             )
-        if ruling.outcome == "allow" and judgement.has_effects:
-            await judgement.commit()
-        decision = _decision(id, request, ruling, judgement)
-        record = record_with_steps(runtime, decision, ruling, judgement, generation.fingerprint)
-        draft.log.append((id, layout.encode(record)))
+        if commits := ruling.outcome == "allow" and judgement.has_effects:
+            await judgement.commit(shadows=False)
         draft.durable = runtime.records.durable
-        chain.likely_writes = bool(draft.writes)
+        chain.before.likely_writes = call_writes = bool(draft.writes)
+        if shadows is not None:
+            if commits:
+                await judgement.commit(shadows=True)
+            shadows.end_evaluation(draft, call_writes=call_writes)
+        decision = _decision(id, request, ruling, judgement)
+        describe = partial(record_with_steps, decision, ruling, judgement, generation.fingerprint)
+        record = await judgement.on_params(describe) if judgement.large else describe()
+        draft.log.append((id, layout.encode(record)))
         return decision, judgement.faults
 
-    def _refuse(self, id: str, request: Request, error: Exception) -> Decision:
+    async def _refuse(self, id: str, request: Request, error: Exception) -> Decision:
         """Deny a call that could not be judged, or whose judgement could not be committed."""
         runtime, now = self._runtime, datetime.now(UTC)
-        scrubber = runtime.redactor.scrubber([request.params])
+        learn = partial(runtime.redactor.scrubber, [request.params])
+        misplaced = isinstance(error, PlugwardError) and error.code in _MISPLACED
+        large = request.params.large and not misplaced
+        scrubber = await runtime.stalls.aside(learn) if large else learn()
         if isinstance(error, PlugwardError):
-            fault = isinstance(error, StoreError) or error.code in _MISPLACED
+            fault = isinstance(error, StoreError) or misplaced
             ruling = Ruling("deny", error.code, scrubber.text(str(error)), fault=fault)
             if fault:
                 logger.warning("denied %s: %s", visible(request.tool), ruling.reason)
@@ -133,9 +156,19 @@ class Gate:
             now = runtime.now()
         decision = _decision(id or runtime.new_id(now), request, ruling, None)
         if runtime.loaded is not None:
-            record = record_of(decision, ruling, now, runtime.loaded.fingerprint, scrubber)
+            fingerprint = runtime.loaded.fingerprint
+            record = record_of(decision, request.params, ruling, now, fingerprint, scrubber)
             runtime.engine.record_nowait([(decision.id, layout.encode(record))])
         return decision
+
+
+async def _rewrite(judgement: Judgement, chain: Chain) -> Ruling | None:
+    """Run the hooks. What they write is read as the tool would read it, before policies see it."""
+    request, ruling = judgement.request, await judgement.judge(chain.hooks)
+    if ruling is None and request.normalize and judgement.params is not request.params:
+        read = partial(normalized, judgement.params, request.normalize)
+        judgement.params = await judgement.on_params(read)
+    return ruling
 
 
 def log_fault(decision_id: str, step: Step) -> None:
@@ -159,7 +192,7 @@ def _decision(id: str, request: Request, ruling: Ruling, judgement: Judgement | 
         outcome=ruling.outcome,
         session_key=request.session_key,
         tool=request.tool,
-        _params=Raw(params),
+        _params=Raw(params.text),
         call_id=request.call_id,
         principal=request.principal,
         session_id=session_id,

@@ -8,6 +8,7 @@ from plugward.host._approvals.rules import Approval, Question, next_move, status
 from plugward.host._audit.records import DecisionOutcome
 from plugward.host._gate.chain import Judgement
 from plugward.host._gate.decision import ALLOW, Ruling
+from plugward.host._storage import layout
 from plugward.sdk.events import ApprovalRequested
 
 EXPIRED = "the approval for this call expired"
@@ -16,9 +17,7 @@ EXPIRED = "the approval for this call expired"
 async def consult(judgement: Judgement, decision_id: str) -> Ruling:
     request, family, now = judgement.request, judgement.family, judgement.now
     draft = family.draft
-    ticket = ledger.ticket_for(
-        family.session, request.tool, judgement.params, request.call_id, request.principal
-    )
+    ticket = layout.ticket_root(family.session) + await judgement.digest()
     id = await draft.get(ticket, str)
     entry = await ledger.find(draft, id) if id else None
     if id and entry is None and request.call_id:
@@ -31,6 +30,10 @@ async def consult(judgement: Judgement, decision_id: str) -> Ruling:
     move = next_move(approval, judgement.asks, has_call_id=bool(request.call_id), now=now)
     if move == "open":
         return await _open(judgement, decision_id, ticket, entry)
+    if move == "allow" and entry and entry.approval.status == "pending":
+        ledger.move_to(draft, entry, "void")  # nothing asks any more, so the call runs without it
+        family.session.pending.pop(entry.approval.id, None)
+        family.save(now)
     if move == "allow" or entry is None:
         return ALLOW
     if move == "wait":
@@ -77,8 +80,12 @@ async def _open(
         decision_id=decision_id,
         repeats=_unreported(replaced) if replaced else None,
     )
-    scrubber = runtime.redactor.scrubber(judgement.json_values())
-    ledger.open_approval(draft, scrubber, approval, judgement.params, ticket)
+
+    def store() -> None:
+        scrubber = runtime.redactor.scrubber(judgement.json_values())
+        ledger.open_approval(draft, scrubber, approval, judgement.params, ticket)
+
+    await judgement.on_params(store)
     session.asked, session.pending = True, waiting | {approval.id: approval.expires_at}
     family.save(now)
     draft.events.append(ApprovalRequested(approval.id, request.session_key, request.tool))
@@ -88,7 +95,7 @@ async def _open(
 def _unreported(previous: Approval) -> str | None:
     """Carry the warning forward until a run of this call is reported."""
     if previous.status == "used":
-        return previous.id if previous.outcome == "unknown" else None
+        return previous.id if previous.in_doubt else None
     return previous.repeats
 
 
@@ -105,7 +112,7 @@ def _denial(approval: Approval) -> Ruling:
         why = f": {approval.reason}" if approval.reason else ""
         return _about(approval, "deny", "approval_refused", f"refused by {approval.by}{why}")
     if approval.status == "used":
-        unknown = " and its outcome is unknown" if approval.outcome == "unknown" else ""
+        unknown = " and its outcome is unknown" if approval.in_doubt else ""
         reason = f"the approval for this call was already used{unknown}"
         return _about(approval, "deny", "approval_used", reason)
     return _about(approval, "deny", "approval_expired", EXPIRED)

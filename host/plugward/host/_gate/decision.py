@@ -1,13 +1,15 @@
 """What the gate answers."""
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct, field
 
 from plugward.host._audit.records import DecisionOutcome
-from plugward.sdk import InvalidValueError, PlugwardError, ToolCall
+from plugward.sdk import InvalidValueError, Outcome, PlugwardError, ToolCall
 
 
 class Decision(Struct, frozen=True, kw_only=True):
@@ -96,6 +98,47 @@ class ToolDenied(_NotAllowed):
 
 class ApprovalPending(_NotAllowed):
     """The call waits for `decision.approval_id`. Make the same call again once it is granted."""
+
+
+class ToolFailed(PlugwardError):
+    """The tool raised `error`, and an after-hook put `result` in its place, or withheld it.
+
+    Its text is fit for the model. Where Python allows, it is of the error's own class as well, so
+    that the same `except` clause catches it.
+    """
+
+    code = "tool_failed"
+
+    def __init__(self, error: Exception, decision: Decision, result: Any) -> None:
+        Exception.__init__(self, as_text(result))
+        self.error, self.decision, self.result = error, decision, result
+
+    def __str__(self) -> str:
+        return as_text(self.result)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
+
+    def __reduce__(self) -> tuple[type, tuple[Exception, Decision, Any]]:
+        return ToolFailed, (self.error, self.decision, self.result)
+
+    @staticmethod
+    def in_place_of(error: Exception, decision: Decision, result: Any) -> "ToolFailed":
+        own = type(error)
+        with suppress(Exception):  # not every class can be derived from
+            both: Any = own if isinstance(error, ToolFailed) else None
+            both = both or type(own.__name__, (ToolFailed, own), {})
+            failure: ToolFailed = own.__new__(both)
+            vars(failure).update(vars(error))
+            ToolFailed.__init__(failure, error, decision, result)
+            return failure
+        return ToolFailed(error, decision, result)
+
+
+def as_text(result: object) -> str:
+    if isinstance(result, str | Withheld):
+        return str(result)
+    return json.dumps(Outcome(result).data, ensure_ascii=False, separators=(",", ":"))
 
 
 def raise_unless_allowed(decision: Decision) -> None:

@@ -6,11 +6,16 @@ from plugward.host._audit.records import DecisionRecord
 from plugward.host._audit.redaction import Scrubber
 from plugward.host._gate.chain import Judgement
 from plugward.host._gate.decision import ALLOW, Decision, Ruling
-from plugward.host._runtime import Runtime
+from plugward.host._values import Json
 
 
 def record_of(
-    decision: Decision, ruling: Ruling, now: datetime, fingerprint: str, scrubber: Scrubber
+    decision: Decision,
+    params: Json,
+    ruling: Ruling,
+    now: datetime,
+    fingerprint: str,
+    scrubber: Scrubber,
 ) -> DecisionRecord:
     record = DecisionRecord(
         id=decision.id,
@@ -18,7 +23,7 @@ def record_of(
         outcome=ruling.outcome,
         session_key=decision.session_key,
         tool=decision.tool,
-        params=scrubber.value(decision._params),
+        params=scrubber.value(params),
         fingerprint=fingerprint,
         session_id=decision.session_id,
         root_session_id=decision.root_session_id,
@@ -35,12 +40,12 @@ def record_of(
 
 
 def record_with_steps(
-    runtime: Runtime, decision: Decision, ruling: Ruling, judgement: Judgement, fingerprint: str
+    decision: Decision, ruling: Ruling, judgement: Judgement, fingerprint: str
 ) -> DecisionRecord:
-    scrubber = runtime.redactor.scrubber(judgement.json_values())
+    scrubber = judgement.family.runtime.redactor.scrubber(judgement.json_values())
     rewritten = judgement.params is not judgement.request.params
     original = scrubber.value(judgement.request.params) if rewritten else None
-    record = record_of(decision, ruling, judgement.now, fingerprint, scrubber)
+    record = record_of(decision, judgement.params, ruling, judgement.now, fingerprint, scrubber)
     judgement.scrub(scrubber)
     family, root = judgement.family, judgement.family.require_root()
     record.original_params, record.steps = original, judgement.steps
@@ -49,6 +54,7 @@ def record_with_steps(
         record.root_uid = root.uid
     if root.updated_at != record.at:
         record.state_at = root.updated_at
+    record.dropped = judgement.dropped
     record.edited = family.session.edited or root.edited
     for stage in judgement.stages.values():
         if stage.read_edited:

@@ -2,83 +2,91 @@
 
 import copy
 import logging
-from datetime import datetime
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import msgspec
 
 from plugward.host._approvals import ledger
-from plugward.host._audit.records import Report, RunStatus, Step
+from plugward.host._audit.records import Report, Step
 from plugward.host._callback import Fault
 from plugward.host._gate.chain import MAX_REASON, Evaluation
 from plugward.host._gate.check import log_fault
-from plugward.host._gate.decision import Decision, Withheld
+from plugward.host._gate.decision import Decision, Withheld, as_text
 from plugward.host._gate.request import Request
+from plugward.host._gate.shadows import Shadows, transact
 from plugward.host._plugins.registry import Generation, Guard
 from plugward.host._runtime import Runtime
 from plugward.host._state.declared import Extension
 from plugward.host._state.family import Family, session_record
 from plugward.host._storage import layout
 from plugward.host._storage.draft import Draft
-from plugward.host._values import check_name
-from plugward.sdk import Effect, Outcome, Replace, StoreError, UsageError
+from plugward.host._values import Json
+from plugward.sdk import Effect, Outcome, PlugwardError, Replace
 
 logger = logging.getLogger("plugward")
 
 
-async def report(
-    runtime: Runtime,
-    generation: Generation,
-    decision: Decision,
-    result: Any,
-    error: BaseException | str | None,
-    ran: bool,
-) -> Any:
-    if not isinstance(decision, Decision) or not decision.allowed:
-        raise UsageError("only an allowed decision can be reported", code="not_allowed")
-    check_name(decision.id, "the decision id")
-    if isinstance(error, BaseException):
-        error = f"{type(error).__name__}: {error}"
-    outcome = Outcome(result, None if error is None else str(error), ran)
-    status: RunStatus = "not_run" if not ran else "ok" if error is None else "error"
-    chain = generation.chain(decision.tool)
+class Vetted(NamedTuple):
+    result: Any
+    """What to hand on."""
+    changed: bool
+    """Whether that is a replacement, or `Withheld`."""
 
-    async def work(draft: Draft) -> _Review:
-        review = await _Review.of(runtime, draft, decision, outcome)
-        for guard in chain.after:
+
+async def report(
+    runtime: Runtime, generation: Generation, decision: Decision, outcome: Outcome
+) -> Vetted:
+    phase, params = generation.chain(decision.tool).after, Json(decision._params)
+
+    async def work(shadows: Shadows | None, draft: Draft) -> _Review:
+        review = await _Review.of(runtime, draft, decision, params, outcome, shadows)
+        for guard in phase.guards:
             await review.vet(guard)
-        dropped = await review.commit()
         if decision.approval_id:
-            await ledger.note_outcome(draft, decision.approval_id, decision.id, status)
-        draft.log.append((decision.id, layout.encode(review.record(status, dropped))))
+            await ledger.note_outcome(draft, decision.approval_id, decision.id, outcome.status)
+        stages = review.stages.values()
+        call_writes = bool(draft.writes) or any(s.changes and not s.plugin.shadow for s in stages)
+        dropped = await review.commit()
+        record = await review.on_params(partial(review.record, dropped))
+        draft.log.append((decision.id, layout.encode(record)))
         draft.durable = runtime.records.durable
+        if shadows is not None:
+            shadows.end_evaluation(draft, call_writes=call_writes)
         return review
 
-    keys = (session_record(decision.session_key),) if chain.after else ()
+    keys = (session_record(decision.session_key),) if phase.guards else ()
     try:
-        review = await runtime.engine.transact(work, keys, quick=chain.quick_after)
-    except StoreError as failure:
+        review = await transact(runtime.engine, phase, work, keys, large=params.large)
+    except PlugwardError as failure:
         logger.error("decision %s: its outcome was not recorded: %s", decision.id, failure)
-        if all(guard.plugin.shadow for guard in chain.after):
-            return result
-        return Withheld(f"the tool ran, but its result is withheld: {failure}", failure.code)
+        if all(guard.plugin.shadow for guard in phase.guards):
+            return Vetted(outcome.result, changed=False)
+        reason = f"the tool ran, but its result is withheld: {failure}"
+        return Vetted(Withheld(reason, failure.code), changed=True)
     for step, _ in review.faults:
         log_fault(decision.id, step)
-    return review.outcome.result if review.withheld is None else review.withheld
+    if review.withheld is not None:
+        return Vetted(review.withheld, changed=True)
+    return Vetted(review.outcome.result, changed=review.outcome is not outcome)
 
 
 class _Review(Evaluation):
     """The evaluation after the tool. A failing hook does not stop the others: the tool has run."""
 
-    def __init__(self, decision: Decision, outcome: Outcome, family: Family, now: datetime) -> None:
-        call = decision.session_key, decision.tool, bytes(decision._params)
-        super().__init__(Request(*call, decision.call_id, decision.principal), family, now)
-        self.decision, self.outcome = decision, outcome
-        self.withheld: Withheld | None = None
+    decision: Decision
+    outcome: Outcome
+    withheld: Withheld | None = None
 
     @classmethod
     async def of(
-        cls, runtime: Runtime, draft: Draft, decision: Decision, outcome: Outcome
+        cls,
+        runtime: Runtime,
+        draft: Draft,
+        decision: Decision,
+        params: Json,
+        outcome: Outcome,
+        shadows: Shadows | None,
     ) -> "_Review":
         now, key = runtime.now(), decision.session_key
         family = await Family.find(runtime, draft, key) if draft.reads else None
@@ -86,17 +94,20 @@ class _Review(Evaluation):
             family = Family.blank(runtime, draft, key, now)
         if family.root is None:
             family.root = Family.blank(runtime, draft, family.root_key, now).session
-        return cls(decision, outcome, family, now)
+        request = Request(key, decision.tool, params, decision.call_id, decision.principal)
+        review = cls(request, family, now, shadows)
+        review.decision, review.outcome = decision, outcome
+        return review
 
     async def vet(self, guard: Guard) -> None:
         outcome = self.outcome
-        if guard.plugin.shadow:
+        if guard.plugin.shadow and not self.dropped:
             try:
                 outcome = copy.deepcopy(outcome)  # or it could change the result in place
             except Exception:
-                outcome = msgspec.structs.replace(outcome, result=None)
+                outcome = msgspec.structs.replace(outcome, result=None, returned=msgspec.UNSET)
         step = await self.run(guard, self._after, outcome)
-        if step.verdict == "fault" and not guard.plugin.shadow and self.withheld is None:
+        if step and step.verdict == "fault" and not guard.plugin.shadow and self.withheld is None:
             reason = f"the tool ran, but its result is withheld: {guard.name} {step.reason}"
             self.withheld = Withheld(reason, step.code or "", guard.plugin.id, guard.id)
 
@@ -125,17 +136,19 @@ class _Review(Evaluation):
             await stage.commit(edited="an after-hook")
         return dropped
 
-    def record(self, status: RunStatus, dropped: str | None) -> Report:
-        scrubber = self.family.runtime.redactor.scrubber(self.json_values())
-        self.scrub(scrubber)
+    def record(self, dropped: str | None) -> Report:
         error = self.outcome.error
+        if error or self.faults or self.has_effects:  # the rest holds no text but our own
+            scrubber = self.family.runtime.redactor.scrubber(self.json_values())
+            self.scrub(scrubber)
+            error = error and scrubber.text(error, MAX_REASON)
         return Report(
             at=self.now,
-            status=status,
-            error=error and scrubber.text(error, MAX_REASON),
+            status=self.outcome.status,
+            error=error,
             steps=self.steps,
             withheld=self.withheld is not None,
-            dropped=dropped,
+            dropped=dropped or self.dropped,
         )
 
     def _outdated(self, state: object) -> bool:
@@ -144,8 +157,12 @@ class _Review(Evaluation):
         decision, family = self.decision, self.family
         if family.session.session_id != decision.session_id:
             return True
+        # The root of that time may have been given a parent since. Its family keeps the effect.
         root_then = decision.root_session_id or decision.session_id
-        return state.inherit and family.require_root().session_id != root_then
+        line = decision.session_id, *family.ancestor_ids
+        return state.inherit and (
+            root_then not in line or line[-1] != family.require_root().session_id
+        )
 
     async def _after(self, guard: Guard, step: Step, verdict: object) -> None:
         parts = verdict if isinstance(verdict, list | tuple) else [verdict]
@@ -156,4 +173,10 @@ class _Review(Evaluation):
         for replace in (part for part in parts if isinstance(part, Replace)):
             step.verdict = "replace"
             if not guard.plugin.shadow:
-                self.outcome = msgspec.structs.replace(self.outcome, result=replace.result)
+                self.outcome = _replaced(self.outcome, replace.result)
+
+
+def _replaced(outcome: Outcome, result: object) -> Outcome:
+    """The next hook must not see the old error either, or its own replacement could restore it."""
+    error = None if outcome.error is None else as_text(result)
+    return Outcome(result, error, outcome.ran, outcome.cancelled)

@@ -1,21 +1,26 @@
 """A call as it arrived: validated, and frozen as JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from msgspec import Struct
 
 from plugward.host import _values
-from plugward.host._values import check_name, clip
+from plugward.host._values import Json, check_name, clip
 from plugward.sdk import InvalidValueError, ToolCall, UsageError
+
+Normalize = Callable[[dict[str, Any]], Mapping[str, Any]]
+"""From params to the values that the tool would really get for them."""
 
 
 class Request(Struct, frozen=True):
     session_key: str
     tool: str
-    params: bytes
+    params: Json
     call_id: str | None = None
     principal: str | None = None
     parent: str | None = None
+    normalize: Normalize | None = None
 
     @classmethod
     def of(
@@ -26,6 +31,7 @@ class Request(Struct, frozen=True):
         call_id: str | None,
         principal: str | None,
         parent: str | None,
+        normalize: Normalize | None,
     ) -> "Request":
         tool = check_name(tool, "the tool name")
         if tool != tool.strip():  # it would slip past a pattern, and a lenient runner would run it
@@ -39,6 +45,7 @@ class Request(Struct, frozen=True):
             if principal is None or principal == ""
             else check_name(principal, "the principal"),
             None if parent is None else check_name(parent, "the parent's key"),
+            normalize,
         )
 
     @classmethod
@@ -47,17 +54,19 @@ class Request(Struct, frozen=True):
         key, name, call_id, principal = (
             clip(part, 200) if isinstance(part, str) else None for part in (session_key, tool, *ids)
         )
-        return cls(key or "", name or "", b"{}", call_id, principal)
+        return cls(key or "", name or "", Json(b"{}"), call_id, principal)
 
-    def call(self, params: bytes) -> ToolCall:
-        """A copy for one hook or policy, which can do what it likes with it."""
-        copy = _values.ANY.decode(params)
-        return ToolCall(self.tool, copy, self.session_key, self.call_id, self.principal)
+    def call(self, params: dict[str, Any]) -> ToolCall:
+        return ToolCall(self.tool, params, self.session_key, self.call_id, self.principal)
 
 
-def freeze(params: object) -> bytes:
+def freeze(params: object) -> Json:
     if not isinstance(params, dict):
         if not isinstance(params, Mapping):
             raise InvalidValueError(f"params must be a JSON object, not {type(params).__name__}")
         params = dict(params)
-    return _values.encode(params, _values.PARAMS, "the params object")
+    return Json(_values.encode(params, _values.PARAMS, "the params object"))
+
+
+def normalized(params: Json, normalize: Normalize) -> Json:
+    return freeze(normalize(params.copy()))

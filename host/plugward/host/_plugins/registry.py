@@ -1,6 +1,6 @@
 """What the loaded plugins declared. A reload builds a new generation and never edits one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -143,17 +143,28 @@ def info_of(plugin: LoadedPlugin) -> PluginInfo:
     )
 
 
-class Chain:
-    """The guards that match one tool, in the order in which they run."""
+class Phase:
+    """The guards on one side of a tool, in the order in which they run."""
 
-    def __init__(self, matching: Sequence[Guard]) -> None:
-        self.guards = tuple(guard for guard in matching if guard.kind != "after")
-        self.after = tuple(guard for guard in matching if guard.kind == "after")
-        self.quick = all(guard.callback.place == "inline" for guard in self.guards)
-        self.quick_after = all(guard.callback.place == "inline" for guard in self.after)
-        self.rewrites = any(g.kind == "hook" and not g.plugin.shadow for g in self.guards)
+    def __init__(self, guards: Iterable[Guard]) -> None:
+        self.guards = tuple(guards)
+        self.has_shadows = any(guard.plugin.shadow for guard in self.guards)
+        apart = [guard for guard in self.guards if guard.callback.place != "inline"]
+        self.quick = not apart
+        self.quick_without_shadows = all(guard.plugin.shadow for guard in apart)
         self.likely_writes = False
         """Whether the last call did. Only a hint for where to run the next."""
+
+
+class Chain:
+    """The guards that match one tool."""
+
+    def __init__(self, matching: Sequence[Guard]) -> None:
+        self.hooks = tuple(guard for guard in matching if guard.kind == "hook")
+        self.policies = tuple(guard for guard in matching if guard.kind == "policy")
+        self.before = Phase((*self.hooks, *self.policies))
+        self.after = Phase(guard for guard in matching if guard.kind == "after")
+        self.rewrites = any(not hook.plugin.shadow for hook in self.hooks)
 
 
 class Generation:

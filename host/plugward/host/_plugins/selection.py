@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from plugward.host._config import PluginConfig
+from plugward.host._plugins.discovery import label
 from plugward.sdk import ConfigError
 
 T = TypeVar("T")
@@ -28,19 +30,32 @@ class Selection:
         trust: Iterable[str] | None,
         settings: Mapping[str, Any] | None,
     ) -> "Selection":
-        """What is `None` stays."""
+        """What is `None` stays, and so do the settings of each plugin that is given none."""
         trusted = None if trust is None else _listed(trust, "trust")
         if not all(isinstance(id, str) for id in trusted or ()):
             raise ConfigError('trust holds the ids of plugins; write trust=["my-plugin"]')
         if not isinstance(settings, Mapping | None):
             raise ConfigError('settings go by plugin id; write settings={"my-plugin": ...}')
+        listed = self.plugins if plugins is None else _listed(plugins, "plugins")
+        kept = self.settings if plugins is None else self._settings_for(listed)
         return Selection(
-            self.plugins if plugins is None else _listed(plugins, "plugins"),
+            listed,
             self.trust if trusted is None else trusted,
-            self.settings if settings is None else dict(settings),
+            {**kept, **(settings or {})},
             self.file,
             (*(trusted or ()), *(settings or ())),
         )
+
+    def _settings_for(self, plugins: Sequence[object]) -> dict[str, Any]:
+        """A plugin that is merely named again keeps its settings. Its defaults may allow all."""
+        own = {
+            label(old): old.settings
+            for old in self.plugins
+            if isinstance(old, PluginConfig) and old.settings is not None and old.plugin in plugins
+        }
+        given = [p for p in plugins if isinstance(p, PluginConfig) and p.settings is not None]
+        replaced = set(map(label, given))
+        return {id: v for id, v in {**own, **self.settings}.items() if id not in replaced}
 
 
 def _listed(items: Iterable[T], what: str) -> tuple[T, ...]:

@@ -144,7 +144,7 @@ async def workers(runtime: Runtime) -> tuple[list[Worker], list[str]]:
     async for page in runtime.engine.reader.pages(layout.WORKERS):
         for key, record in page.items():
             worker = layout.decode(key, record.value, Worker)
-            if now - worker.seen_at < _GONE_AFTER:
+            if abs(now - worker.seen_at) < _GONE_AFTER:
                 live.append(worker)
             else:
                 gone.append(key)

@@ -18,6 +18,7 @@ from plugward.host._state.family import Family
 from plugward.host._storage import layout
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.layout import Session
+from plugward.host._values import Json
 
 # The scratch store's own keys. A session is kept under its uid and `session_id`, so a reset or a
 # delete needs no action, and a record that was logged late still finds the state it stood on.
@@ -68,7 +69,7 @@ class Rehearsal:
         family = await self._family(draft, record)
         judgement = Judgement(_request(record), family, record.at)
         # A shadow plugin could change no outcome, so it need not run.
-        guards = self._runtime.generation.chain(record.tool).guards
+        guards = self._runtime.generation.chain(record.tool).before.guards
         enforcing = (guard for guard in guards if not guard.plugin.shadow)
         held = await draft.get(_HELD + record.approval_id, Held) if record.approval_id else None
 
@@ -160,7 +161,7 @@ class Rehearsal:
     async def _commit(self, judgement: Judgement, unfaithful: str | None) -> None:
         for stage in judgement.stages.values():
             await stage.commit(edited=unfaithful)  # which marks the keyed state that it writes
-        for guard in self._runtime.generation.chain(judgement.request.tool).after:
+        for guard in self._runtime.generation.chain(judgement.request.tool).after.guards:
             plugin = guard.plugin
             if (plugin.extensions or plugin.keyed) and not plugin.shadow:
                 doubt = f"the after-hook {guard.name} cannot be replayed: results are not recorded"
@@ -180,7 +181,7 @@ def _life(session: Session) -> str:
 
 def _request(record: DecisionRecord) -> Request:
     params = record.params if record.original_params is None else record.original_params
-    call = record.session_key, record.tool, layout.encode(params)
+    call = record.session_key, record.tool, Json(layout.encode(params))
     return Request(*call, record.call_id, record.principal)
 
 

@@ -14,7 +14,7 @@ from plugward.host._sessions import copies, injections
 from plugward.host._sessions.copies import Part, SessionCopy, State
 from plugward.host._sessions.injections import Injection
 from plugward.host._state import slots
-from plugward.host._state.family import MAX_ANCESTORS, session_record, unknown_session
+from plugward.host._state.family import MAX_ANCESTORS, session_record, shared_state, unknown_session
 from plugward.host._storage import layout
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.layout import Session, Value
@@ -72,7 +72,7 @@ async def restore(
             base = copies.digests(copies.parts(copies.copy_of(key, session, [])))
             draft.events.append(SessionCreated(key, session.session_id))
         assert session is not None
-        merge = _Merge(draft, key, session, created=created, dry_run=dry_run)
+        merge = _Merge(runtime, draft, key, session, created=created, dry_run=dry_run)
         return await merge.run(copy, base)
 
     records = [kind + key for kind in (layout.SESSIONS, layout.INJECTIONS, layout.RECEIPTS)]
@@ -83,11 +83,21 @@ async def restore(
 
 class _Merge:
     def __init__(
-        self, draft: Draft, key: str, session: Session, *, created: bool, dry_run: bool
+        self,
+        runtime: Runtime,
+        draft: Draft,
+        key: str,
+        session: Session,
+        *,
+        created: bool,
+        dry_run: bool,
     ) -> None:
+        self.shared = [("state", *name) for name in shared_state(runtime, session)]
         self.draft, self.key, self.session = draft, key, session
         self.created, self.dry_run = created, dry_run
         self.queue: list[Injection] = []
+        self.would_shed = False
+        """Whether a parent would hide state that was written here, such as a spent budget."""
 
     async def run(self, copy: SessionCopy, base: dict[Part, str] | None) -> Restored:
         draft, key, session = self.draft, self.key, self.session
@@ -100,6 +110,7 @@ class _Merge:
         if base is None:
             base = dict.fromkeys(ours | theirs, _NEVER_RESTORED)
 
+        self.would_shed = any(ours[p] not in (base.get(p), theirs.get(p)) for p in self.shared)
         changed, kept, settled = self.created, [], {}
         # What the copy has dropped goes first, to free its slots and its places in the queue.
         for part in [*(part for part in base | ours if part not in theirs), *theirs]:
@@ -182,7 +193,7 @@ class _Merge:
 
     async def link(self, parent: str | None) -> bool:
         """A parent is set once, and only if its whole line exists: a missing root would deny."""
-        if self.session.parent is not None:
+        if self.session.parent is not None or self.would_shed:
             return False
         ancestor = parent
         for _ in range(MAX_ANCESTORS):

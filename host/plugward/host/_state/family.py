@@ -33,12 +33,14 @@ def new_session_id() -> str:
 class Family:
     """Changes are written to the draft at once. Load one anew after anything else wrote there."""
 
-    __slots__ = ("draft", "key", "root", "root_key", "runtime", "session")
+    __slots__ = ("ancestor_ids", "draft", "key", "root", "root_key", "runtime", "session")
 
     def __init__(self, runtime: Runtime, draft: Draft, key: str, session: Session) -> None:
         self.runtime, self.draft, self.key, self.session = runtime, draft, key, session
         self.root_key = key
         self.root: Session | None = session
+        self.ancestor_ids: tuple[str, ...] = ()
+        """The `session_id` of its parent, and so on up to the root."""
 
     @classmethod
     async def find(cls, runtime: Runtime, draft: Draft, key: str) -> "Family | None":
@@ -126,6 +128,13 @@ class Family:
                 f"the session {self.key!r} already has the parent {self.session.parent!r}",
                 code="invalid_parent",
             )
+        if shared := shared_state(self.runtime, self.session):
+            raise UsageError(
+                f"the session {self.key!r} already has state of its own ({'/'.join(shared[0])}),"
+                " which it would shed under a parent; name the parent from the first call, or"
+                " reset the session",
+                code="invalid_parent",
+            )
         self.session.parent = check_name(parent, "the parent's key")
         if self.session.kind == "interactive":
             self.session.kind = "subagent"
@@ -146,6 +155,27 @@ class Family:
                 )
             line.append(self.root_key)
             self.root = await self.draft.get(layout.SESSIONS + self.root_key, Session)
+            self.ancestor_ids += (self.root.session_id,) if self.root else ()
+
+
+def shared_state(runtime: Runtime, session: Session) -> list[tuple[str, str]]:
+    """The owner and namespace of each value that a parent's would take the place of.
+
+    State of a plugin that this host has not loaded counts, since another host may inherit it.
+    """
+    plugins = runtime.generation.plugins.values()
+    private = {
+        (plugin.id, namespace)
+        for plugin in plugins
+        for namespace, extension in plugin.extensions.items()
+        if not extension.inherit
+    }
+    return [
+        (owner, namespace)
+        for owner, namespaces in session.state.items()
+        for namespace in namespaces
+        if not layout.is_shadow(owner) and (owner, namespace) not in private
+    ]
 
 
 def refresh_slot(

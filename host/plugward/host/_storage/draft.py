@@ -22,11 +22,13 @@ class Draft:
 
     __slots__ = (
         "_assumed",
+        "_overwritten",
         "_source",
         "_values",
         "deadline",
         "durable",
         "events",
+        "ignores_shadows",
         "log",
         "needs_confirming",
         "reads",
@@ -38,6 +40,7 @@ class Draft:
     def __init__(self, source: Source, deadline: float) -> None:
         self._source = source
         self._values: dict[str, bytes | None] = {}
+        self._overwritten: dict[str, bytes | None] = {}
         self.deadline = deadline
         self.reads: dict[str, int] = {}
         self._assumed: Mapping[str, bytes | None] | None = None
@@ -48,6 +51,8 @@ class Draft:
         self.events: list[Event] = []
         self.durable = False
         """Whether `log` must be committed before the work returns, even with no writes."""
+        self.ignores_shadows = False
+        """Whether the work neither reads nor writes a shadow plugin's state."""
         self.signal = False
         self.trim_log = 0
 
@@ -73,6 +78,8 @@ class Draft:
         return None if data is None else layout.decode(key, data, type)
 
     def put(self, key: str, record: object) -> None:
+        if self.ignores_shadows:
+            self._overwritten.setdefault(key, self._values.get(key))
         self._values[key] = self.writes[key] = layout.encode(record)
 
     def delete(self, key: str) -> None:
@@ -103,8 +110,24 @@ class Draft:
             )
         ]
 
-    def adopt(self, other: "Draft") -> None:
-        """Take on the changes that `other` wants."""
+    def require_unchanged(self, earlier: "Draft", changed: list[str]) -> None:
+        """Raise, unless the `changed` keys differ only where `earlier` did not look.
+
+        Shadow plugins keep their state in the session's record. If their writes counted, they
+        could make a slow policy lose every race, and so deny its call.
+        """
+        if earlier.ignores_shadows:
+            seen = earlier._values | earlier._overwritten
+            differ = layout.differ_only_in_shadows
+            changed = [key for key in changed if not differ(key, seen[key], self._values[key])]
+        if changed:
+            raise Conflict(changed)
+
+    def adopt(self, other: "Draft", changed: Iterable[str] = ()) -> None:
+        """Take on the changes that `other` wants. In the `changed` keys, shadows keep theirs."""
+        for key in changed:
+            if (written := other.writes.get(key)) and (current := self._values[key]):
+                other.writes[key] = layout.with_shadows_of(key, current, written)
         self._values.update(other.writes)
         self.writes.update(other.writes)
         self.log += other.log

@@ -70,7 +70,7 @@ class Engine:
             self._writer.record_nowait(entries)
 
     def deadline(self) -> float:
-        """For work that begins now. All work asks, so this is where a stray caller is stopped."""
+        """For work that begins now. This is also where a caller from elsewhere is stopped."""
         self.reader.require_home()
         return time.monotonic() + self.reader.timeout
 
@@ -95,13 +95,15 @@ class Engine:
         quick: bool = False,
         likely_writes: bool = False,
         relay: bool = False,
+        deadline: float | None = None,
     ) -> T:
         """Run work that may or may not write. If it does not, it never waits for the writer.
 
         With `relay`, queued work starts from the uncommitted writes of the work before it. A scan
         would not see those, so such work must not scan.
         """
-        deadline = self.deadline()
+        self.reader.require_home()
+        deadline = deadline or time.monotonic() + self.reader.timeout
         if likely_writes and quick and self.writer.is_writing(keys):
             return await self.write(work, keys, deadline)  # a first try would only be overtaken
         wanted = self._turns.contended(keys) if likely_writes and not quick else _NO_KEYS
@@ -119,13 +121,7 @@ class Engine:
                     result = await self._evaluate(work, draft, keys)
                     if contended and time.monotonic() >= deadline:
                         raise busy()  # contention used up the time, so do not blame a policy
-                    if draft.writes or draft.durable:
-                        return await self._commit(work, draft, result, quick, turn)
-                    if draft.needs_confirming:
-                        await self._confirm(draft)
-                    if draft.log and not self.writer.record_nowait(draft.log):
-                        await self.writer.record(draft.log, draft.deadline)
-                    return result
+                    return await self._conclude(work, draft, result, quick, turn)
                 except StoreError as error:
                     out_of_time = contended and time.monotonic() >= deadline
                     if out_of_time and error.code == "store_unavailable":
@@ -148,6 +144,12 @@ class Engine:
         finally:
             if turn is not None:
                 turn.end()
+
+    async def try_once(self, work: Work[T], keys: Collection[str]) -> T:
+        """Run work in the caller, waiting in no line. If it loses a race, raise `Conflict`."""
+        draft = Draft(self.reader, self.deadline())
+        result = await self._evaluate(work, draft, keys)
+        return await self._conclude(work, draft, result, quick=False, turn=None)
 
     async def _write_in_turn(self, work: Work[T], keys: Collection[str], deadline: float) -> T:
         if contended := self._turns.contended(keys):
@@ -175,6 +177,17 @@ class Engine:
                 await self._confirm(draft)
             raise
 
+    async def _conclude(
+        self, work: Work[T], draft: Draft, result: T, quick: bool, turn: Turn | None
+    ) -> T:
+        if draft.writes or draft.durable:
+            return await self._commit(work, draft, result, quick, turn)
+        if draft.needs_confirming:
+            await self._confirm(draft)
+        if draft.log and not self.writer.record_nowait(draft.log):
+            await self.writer.record(draft.log, draft.deadline)
+        return result
+
     async def _commit(
         self, work: Work[T], draft: Draft, result: T, quick: bool, turn: Turn | None
     ) -> T:
@@ -182,8 +195,8 @@ class Engine:
             if changed := current.changed_since(draft):
                 if quick:
                     return await work(current)
-                raise Conflict(changed)
-            current.adopt(draft)
+                current.require_unchanged(draft, changed)
+            current.adopt(draft, changed)
             return result
 
         if quick:
@@ -199,7 +212,7 @@ class Engine:
         current = Draft(self.reader, draft.deadline)
         await current.load(draft.reads)
         if changed := current.changed_since(draft):
-            raise Conflict(changed)
+            current.require_unchanged(draft, changed)
 
 
 async def _back_off(conflicts: int) -> None:

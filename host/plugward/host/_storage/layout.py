@@ -36,6 +36,22 @@ class Value(Struct, array_like=True, omit_defaults=True):
     """For keyed state: whether it was ever written outside a check."""
 
 
+class Pause(Struct, kw_only=True, omit_defaults=True):
+    """An allowed call that stopped halfway, with what is needed to give its decision back."""
+
+    call: str
+    """The digest of the call."""
+    expires_at: datetime
+    charged: list[str]
+    """The plugins whose effects committed with the decision."""
+    decision_id: str
+    approval_id: str | None = None
+    plugin_id: str | None = None
+    policy_id: str | None = None
+    root_session_id: str | None = None
+    shadow_objections: tuple[str, ...] = ()
+
+
 class Session(Struct, kw_only=True, omit_defaults=True):
     """A session with all its plugin state, so that one read gives a check its snapshot."""
 
@@ -54,6 +70,7 @@ class Session(Struct, kw_only=True, omit_defaults=True):
     """Whether an approval was ever opened. If not, a check need not look for one."""
     pending: dict[str, datetime] = {}
     """The open approvals, and when each expires."""
+    paused: list[Pause] = []
     edited: str | None = None
     """What first wrote its state outside a check, which a replay cannot reproduce."""
 
@@ -111,6 +128,25 @@ def decode(key: str, data: bytes, type: type[T]) -> T:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         message = f"the stored record {key!r} is damaged ({error}); restore a backup"
         raise StoreError(message, code="store_damaged") from None
+
+
+def differ_only_in_shadows(key: str, one: bytes | None, other: bytes | None) -> bool:
+    """Whether two values of a record look the same to every plugin that is not a shadow."""
+    if one is None or other is None or not key.startswith(SESSIONS) or b'"~' not in one + other:
+        return False
+    session = decode(key, with_shadows_of(key, other, one), Session)
+    same = decode(key, other, Session)
+    session.updated_at, session.edited = same.updated_at, same.edited
+    return session == same
+
+
+def with_shadows_of(key: str, source: bytes, target: bytes) -> bytes:
+    """The session `target`, with the state that shadow plugins have in `source`."""
+    theirs, session = decode(key, source, Session), decode(key, target, Session)
+    session.state = {owner: v for owner, v in session.state.items() if not is_shadow(owner)}
+    session.state |= {owner: v for owner, v in theirs.state.items() if is_shadow(owner)}
+    session.edited = session.edited or theirs.edited
+    return encode(session)
 
 
 def plain(json: Raw) -> Any:

@@ -11,6 +11,7 @@ const ENDINGS = {
   ok: "The tool ran.",
   error: "The tool failed.",
   not_run: "The tool did not run.",
+  cancelled: "The call was cancelled. The tool may have had its effect.",
 };
 
 export async function explainView({ id }) {
@@ -25,6 +26,7 @@ export async function explainView({ id }) {
     ui.back("#/decisions", "Decisions"),
     ui.heading(h("code", record.tool), ui.fullTime(record.at)),
     verdict(record),
+    record.dropped && h("p.notice.wary", `Effects were dropped: ${record.dropped}.`),
     h(
       "div.columns",
       h("div", ui.panel("Hooks and policies", chain), params(record), outcome(record)),

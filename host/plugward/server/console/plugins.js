@@ -10,8 +10,14 @@ export async function pluginsView() {
   const content = fill(h("div"), overview(await get("plugins")));
   const onclick = ({ currentTarget }) =>
     ui.attempt(currentTarget, output, async () => {
-      fill(content, overview(await post("reload")));
-      fill(output, h("p.notice.good", "The plugins were reloaded."));
+      const reloaded = await post("reload");
+      fill(content, overview(reloaded));
+      fill(
+        output,
+        h("p.notice.good", "The plugins were reloaded."),
+        warning("These no longer guard", reloaded.removed_guards),
+        warning("These changes need a restart", reloaded.needs_restart),
+      );
     });
   const reload = h("button", { type: "button", onclick }, "Reload plugins");
   return [
@@ -20,6 +26,9 @@ export async function pluginsView() {
     content,
   ];
 }
+
+const warning = (title, names) =>
+  names.length > 0 && h("p.notice.wary", `${title}: ${names.join(", ")}.`);
 
 function overview({ items, skipped, fingerprint, writer, workers }) {
   const strangers = workers.filter((worker) => worker.fingerprint !== fingerprint);

@@ -1,0 +1,82 @@
+"""A running call that had to stop because a call inside it waits for an approval.
+
+Frameworks resume such a call by making it again. Judged afresh, it would be charged twice, or be
+denied because its own approval is used. So its decision is kept in the session, for one resume.
+"""
+
+from datetime import timedelta
+
+import msgspec
+
+from plugward.host._approvals import ledger
+from plugward.host._audit.records import DecisionRecord, decode_entry
+from plugward.host._gate.chain import Judgement
+from plugward.host._gate.decision import Decision
+from plugward.host._runtime import Runtime
+from plugward.host._state.family import Family, session_record
+from plugward.host._storage.draft import Draft
+from plugward.host._storage.layout import Pause
+from plugward.host._values import Json
+from plugward.sdk import NotFoundError
+
+MAX_PAUSED = 64
+"""For each session. Beyond it the oldest is forgotten, and judged afresh if it is resumed."""
+
+_AFTER_EXPIRY = timedelta(days=1)  # a run is also resumed to learn that its approval has expired
+
+
+async def suspend(runtime: Runtime, decision: Decision, approval_id: str) -> None:
+    charged = await _charged_by(runtime, decision.id)
+    call = decision.tool, Json(decision._params), decision.call_id, decision.principal
+    digest = ledger.digest_of(*call)
+
+    async def work(draft: Draft) -> None:
+        now, family = runtime.now(), await Family.find(runtime, draft, decision.session_key)
+        if (awaited := await ledger.find(draft, approval_id)) is None:
+            raise NotFoundError(f"there is no approval {approval_id!r}", code="unknown_approval")
+        if family is None or family.session.session_id != decision.session_id:
+            return
+        pause = Pause(
+            call=digest,
+            expires_at=awaited.approval.expires_at + _AFTER_EXPIRY,
+            charged=charged,
+            decision_id=decision.id,
+            approval_id=decision.approval_id,
+            plugin_id=decision.plugin_id,
+            policy_id=decision.policy_id,
+            root_session_id=decision.root_session_id,
+            shadow_objections=decision.shadow_objections,
+        )
+        others = [p for p in family.session.paused if p.decision_id != decision.id]
+        family.session.paused = [p for p in (*others, pause) if now < p.expires_at][-MAX_PAUSED:]
+        family.save(now)
+
+    await runtime.engine.write(work, (session_record(decision.session_key),))
+
+
+async def find(judgement: Judgement) -> Pause | None:
+    """The pause that this call resumes, going by its params after the hooks."""
+    digest, paused = await judgement.digest(), judgement.family.session.paused
+    return next((p for p in paused if p.call == digest and judgement.now < p.expires_at), None)
+
+
+def take_up(judgement: Judgement, pause: Pause, fresh: Decision) -> Decision:
+    """Use the pause up, and give back the decision that it kept."""
+    judgement.family.session.paused.remove(pause)
+    judgement.family.save(judgement.now)
+    return msgspec.structs.replace(
+        fresh,
+        id=pause.decision_id,
+        approval_id=pause.approval_id,
+        plugin_id=pause.plugin_id,
+        policy_id=pause.policy_id,
+        root_session_id=pause.root_session_id,
+        shadow_objections=pause.shadow_objections,
+    )
+
+
+async def _charged_by(runtime: Runtime, decision_id: str) -> list[str]:
+    """The plugins whose effects committed. A record that has effects is never only buffered."""
+    entries = await runtime.engine.reader.ask(lambda store: store.find_log([decision_id]))
+    records = (item for item in map(decode_entry, entries) if isinstance(item, DecisionRecord))
+    return sorted({step.plugin_id for record in records for step in record.steps if step.effects})

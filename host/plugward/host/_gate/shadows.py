@@ -1,0 +1,113 @@
+"""Letting shadow plugins take part in a call without ever deciding its fate.
+
+A shadow's reads, writes and time can each make a commit fail. So shadows get one attempt, which
+waits in no line. If that fails, the call is judged again by the other plugins alone, with what the
+shadows said kept on record and their effects dropped.
+"""
+
+import time
+from collections.abc import Awaitable, Callable, Collection
+from typing import TypeVar
+
+import msgspec
+
+from plugward.host._audit.records import Step
+from plugward.host._callback import Fault
+from plugward.host._plugins.registry import Guard, Phase
+from plugward.host._storage.draft import Draft
+from plugward.host._storage.engine import Engine
+from plugward.sdk import StoreError
+
+T = TypeVar("T")
+
+DROPPED = "shadow plugins were left out, so that they would not hold up the call"
+
+_LONGEST_WAIT = 1.0  # seconds, for a commit that only shadows need
+
+
+class Shadows:
+    """The part that shadow plugins play in one check, or in one report."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout, self._patience = timeout, timeout / 4
+        self._started = time.monotonic()
+        self._said: dict[tuple[str, str], tuple[Step, Fault | None]] = {}
+        self._seconds = 0.0
+        self.taking_part = True
+        self.call_writes = False
+        """Whether the latest evaluation writes anything but their effects."""
+
+    def begin_evaluation(self, draft: Draft) -> None:
+        """A call that has already waited long, perhaps for other calls' shadows, goes without."""
+        self.taking_part &= time.monotonic() - self._started < self._patience + self._seconds
+        self.call_writes, draft.ignores_shadows = True, not self.taking_part
+
+    def note(self, guard: Guard, step: Step, fault: Fault | None, seconds: float) -> None:
+        self._said[guard.kind, guard.name] = step, fault
+        self._seconds += seconds
+
+    def recall(self, guard: Guard) -> tuple[Step, Fault | None] | None:
+        """What the guard said while it still took part, without its effects."""
+        if (said := self._said.get((guard.kind, guard.name))) is None:
+            return None
+        return msgspec.structs.replace(said[0], effects=()), said[1]
+
+    def end_evaluation(self, draft: Draft, *, call_writes: bool) -> None:
+        self.call_writes = call_writes
+        if draft.writes and not call_writes and not draft.durable:
+            longest = min(_LONGEST_WAIT, self._patience)
+            draft.deadline = min(draft.deadline, time.monotonic() + longest)
+
+    def leave(self) -> float:
+        """Take no further part, and return a deadline that makes up for the time they cost."""
+        self.taking_part = False
+        return max(self._started + self._timeout + self._seconds, time.monotonic() + self._patience)
+
+
+Work = Callable[[Shadows | None, Draft], Awaitable[T]]
+
+
+def transact(
+    engine: Engine, phase: Phase, work: Work[T], keys: Collection[str], *, large: bool
+) -> Awaitable[T]:
+    """Run and commit the evaluation of a phase. `large` params are too slow for the writer."""
+    if phase.has_shadows:
+        return _with_shadows(engine, phase, work, keys, large)
+
+    def evaluate(draft: Draft) -> Awaitable[T]:
+        draft.ignores_shadows = not quick  # another tool, or another host, may have shadows
+        return work(None, draft)
+
+    quick = phase.quick and not large
+    return engine.transact(
+        evaluate, keys, quick=quick, likely_writes=phase.likely_writes, relay=True
+    )
+
+
+async def _with_shadows(
+    engine: Engine, phase: Phase, work: Work[T], keys: Collection[str], large: bool
+) -> T:
+    def evaluate(draft: Draft) -> Awaitable[T]:
+        shadows.begin_evaluation(draft)
+        return work(shadows, draft)
+
+    shadows = Shadows(engine.reader.timeout)
+    try:
+        if phase.quick and not large:  # it runs inside the writer, where it loses no race
+            return await engine.transact(
+                evaluate, keys, quick=True, likely_writes=phase.likely_writes
+            )
+        return await engine.try_once(evaluate, keys)
+    except StoreError as error:
+        if error.code == "commit_unknown" and shadows.call_writes:
+            raise  # to go on could charge the call twice
+    except Exception:
+        pass  # if no shadow was the cause, it happens again
+    return await engine.transact(
+        evaluate,
+        keys,
+        quick=phase.quick_without_shadows and not large,
+        likely_writes=phase.likely_writes,
+        relay=True,
+        deadline=shadows.leave(),
+    )
