@@ -8,17 +8,19 @@ limits = [
 """
 
 from decimal import Decimal
+from functools import cached_property
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from plugward.plugins.budget._charges import (
-    Row,
+    Charge,
+    Spent,
     Window,
     add,
-    from_rows,
-    to_rows,
+    entries_of,
     total,
+    with_entries,
     with_one_more,
 )
 from plugward.sdk import (
@@ -34,8 +36,10 @@ from plugward.sdk import (
     plugin,
 )
 
+__all__ = ["Charge", "Limit", "Settings", "Spent", "budget"]
 
-class Limit(Struct, frozen=True, kw_only=True):
+
+class Limit(Struct, frozen=True, kw_only=True, dict=True):
     tools: str | Annotated[list[str], Meta(min_length=1)] = "*"
     calls: Annotated[int, Meta(ge=0)] | None = None
     param: str | None = None
@@ -52,7 +56,7 @@ class Limit(Struct, frozen=True, kw_only=True):
         if self.total is not None and not (self.total.is_finite() and self.total >= 0):
             raise ValueError("`total` must be a number, 0 or more")
 
-    @property
+    @cached_property
     def id(self) -> str:
         """Made of what the limit measures, so that moving or raising it keeps its count."""
         tools = ",".join(sorted(ToolPatterns(self.tools).patterns))
@@ -69,10 +73,6 @@ class Settings(Struct):
         ids = [limit.id for limit in self.limits]
         if twice := next((id for id in ids if ids.count(id) > 1), None):
             raise ValueError(f"two limits count {twice!r}; remove one, or give each its own `name`")
-
-
-Spent = dict[str, list[Row]]
-"""By the id of the limit."""
 
 
 @plugin("budget", settings=Settings, version="1")
@@ -95,38 +95,36 @@ def _enforce(
     window = Window(limit.window, api.now().timestamp()) if limit.window else None
 
     def per_session(call: ToolCall, ctx: PolicyContext) -> Verdict:
-        spent = ctx.get(by_session)
-        charges = _charge(limit, window, spent.get(id, []), call, ctx.now.timestamp())
-        if isinstance(charges, Deny):
-            return charges
-        return Allow(by_session.becomes(spent | {id: charges}))
+        spent = _charge(limit, window, ctx.get(by_session), call, ctx.now.timestamp())
+        return spent if isinstance(spent, Deny) else Allow(by_session.becomes(spent))
 
     async def per_principal(call: ToolCall, ctx: PolicyContext) -> Verdict:
         if call.principal is None:
             return Deny("this tool has a budget for each principal, and the call names none")
-        spent = await ctx.fetch(by_principal, call.principal) or {}
-        charges = _charge(limit, window, spent.get(id, []), call, ctx.now.timestamp())
-        if isinstance(charges, Deny):
-            return charges
-        return Allow(by_principal.at(call.principal).becomes(spent | {id: charges}))
+        before = await ctx.fetch(by_principal, call.principal) or {}
+        spent = _charge(limit, window, before, call, ctx.now.timestamp())
+        if isinstance(spent, Deny):
+            return spent
+        return Allow(by_principal.at(call.principal).becomes(spent))
 
     register = api.trusted_tool_policy(id, description=_describe(limit), tools=limit.tools)
     register(per_session if limit.per == "session" else per_principal)
 
 
 def _charge(
-    limit: Limit, window: Window | None, rows: list[Row], call: ToolCall, now: float
-) -> list[Row] | Deny:
-    """The charges with this call added, if it fits."""
+    limit: Limit, window: Window | None, spent: Spent, call: ToolCall, now: float
+) -> Spent | Deny:
+    """What is spent with this call added, if it fits."""
     amount = 1 if limit.param is None else call.params.get(limit.param)
     if isinstance(amount, bool) or not isinstance(amount, int | float) or amount < 0:
         return Deny(f"the budget needs {limit.param!r} to be a number, 0 or more")
     cost = Decimal(str(amount))  # in floats, 0.1 + 0.2 would overspend 0.3
-    charges = from_rows(rows)
+    charges = entries_of(spent, limit.id)
     used = total(window.counted(charges, now) if window else charges)
     if add(used, cost) > (limit.calls or limit.total or 0):
         return Deny(f"budget spent: {_describe(limit)}, with {used} used")
-    return to_rows((window.with_one_more if window else with_one_more)(charges, cost, now))
+    charges = (window.with_one_more if window else with_one_more)(charges, cost, now)
+    return with_entries(spent, limit.id, charges)
 
 
 def _describe(limit: Limit) -> str:

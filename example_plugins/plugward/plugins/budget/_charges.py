@@ -8,10 +8,11 @@ import decimal
 from decimal import Decimal
 from functools import reduce
 
-from msgspec import Struct, convert
+from msgspec import Struct
 
 _STEPS = 50  # charges within a fiftieth of the window are merged, which keeps the state small
 _LEAST_SKEW = 60.0  # seconds by which workers' clocks may differ, even under a shorter window
+_NOTICED = " (as noticed)"
 
 add = decimal.Context(prec=decimal.MAX_PREC).add
 
@@ -19,33 +20,46 @@ add = decimal.Context(prec=decimal.MAX_PREC).add
 class Charge(Struct, array_like=True):
     at: float
     amount: Decimal
+
+
+Spent = dict[str, list[Charge]]
+"""What is stored, by the id of the limit."""
+
+
+class Entry(Struct):
+    """A charge, while it is worked on."""
+
+    at: float
+    amount: Decimal
     noticed_at: float | None = None
     """Set once `at` was found to lie far in the future. It may then have been made at either time,
     since nobody can tell which of the two readings was wrong."""
 
 
-Row = tuple[float | str, ...]
-"""A charge as it is stored: a pair, or three items once it has a `noticed_at`."""
+def entries_of(spent: Spent, id: str) -> list[Entry]:
+    entries = [Entry(charge.at, charge.amount) for charge in spent.get(id, [])]
+    for entry, noticed in zip(entries, spent.get(id + _NOTICED, []), strict=False):
+        entry.noticed_at = noticed.at
+    return entries
 
 
-def from_rows(rows: list[Row]) -> list[Charge]:
-    return convert(rows, list[Charge])
+def with_entries(spent: Spent, id: str, entries: list[Entry]) -> Spent:
+    """The charges that were noticed come first. A second list has them again, at that time."""
+    noticed = [Charge(e.noticed_at, e.amount) for e in entries if e.noticed_at is not None]
+    entries = sorted(entries, key=lambda entry: entry.noticed_at is None)
+    result = spent | {id: [Charge(e.at, e.amount) for e in entries], id + _NOTICED: noticed}
+    if not noticed:
+        del result[id + _NOTICED]
+    return result
 
 
-def to_rows(charges: list[Charge]) -> list[Row]:
-    return [
-        (c.at, str(c.amount)) if c.noticed_at is None else (c.at, str(c.amount), c.noticed_at)
-        for c in charges
-    ]
-
-
-def total(charges: list[Charge]) -> Decimal:
+def total(charges: list[Entry]) -> Decimal:
     return reduce(add, (charge.amount for charge in charges), Decimal(0))
 
 
-def with_one_more(charges: list[Charge], cost: Decimal, now: float) -> list[Charge]:
+def with_one_more(charges: list[Entry], cost: Decimal, now: float) -> list[Entry]:
     """For a limit without a window."""
-    return [Charge(max([now, *(charge.at for charge in charges)]), add(total(charges), cost))]
+    return [Entry(max([now, *(charge.at for charge in charges)]), add(total(charges), cost))]
 
 
 class Window:
@@ -55,7 +69,7 @@ class Window:
         self._earliest = started_at
         self._stepped_back = False
 
-    def counted(self, charges: list[Charge], now: float) -> list[Charge]:
+    def counted(self, charges: list[Entry], now: float) -> list[Entry]:
         """A charge from the far future is left out, unless it is `now` that looks wrong."""
         doubt_now = self._is_doubtful(now)
         return [
@@ -66,26 +80,26 @@ class Window:
             or (doubt_now and self._is_far_ahead(charge, now))
         ]
 
-    def with_one_more(self, charges: list[Charge], cost: Decimal, now: float) -> list[Charge]:
+    def with_one_more(self, charges: list[Entry], cost: Decimal, now: float) -> list[Entry]:
         ahead = [c for c in charges if self._is_far_ahead(c, now) and c.noticed_at is None]
         horizon = self._kept_since(charges, now) - self._seconds
         kept = [
-            Charge(c.at, c.amount, now) if c in ahead else c
+            Entry(c.at, c.amount, now) if c in ahead else c
             for c in charges
             if c in ahead or self._time_of(c, now) > horizon
         ]
         # The new charge expires no sooner than the others, whichever clock is right.
         latest = max([now, *(c.at for c in kept if not self._is_far_ahead(c, now))])
-        new = Charge(max(c.at for c in ahead), cost, now) if ahead else Charge(latest, cost)
+        new = Entry(max(c.at for c in ahead), cost, now) if ahead else Entry(latest, cost)
         return self._merged([*kept, new])
 
     def _holds(self, moment: float | None, now: float) -> bool:
         return moment is not None and now - self._seconds < moment <= now + self._skew
 
-    def _is_far_ahead(self, charge: Charge, now: float) -> bool:
+    def _is_far_ahead(self, charge: Entry, now: float) -> bool:
         return charge.at > now + self._skew
 
-    def _time_of(self, charge: Charge, now: float) -> float:
+    def _time_of(self, charge: Entry, now: float) -> float:
         if charge.noticed_at is not None and self._is_far_ahead(charge, now):
             return charge.noticed_at
         return charge.at
@@ -96,21 +110,21 @@ class Window:
             self._earliest, self._stepped_back = now, True
         return self._stepped_back and now < self._earliest + self._seconds
 
-    def _kept_since(self, charges: list[Charge], now: float) -> float:
+    def _kept_since(self, charges: list[Entry], now: float) -> float:
         """After a gap, the window before it is kept too, in case it was a jump of the clock."""
         times = (self._time_of(charge, now) for charge in charges)
         before = max((at for at in times if at // self._step < now // self._step), default=now)
         return now if now - before < 2 * self._step else before
 
-    def _merged(self, charges: list[Charge]) -> list[Charge]:
+    def _merged(self, charges: list[Entry]) -> list[Entry]:
         """Merged charges expire with the latest of them, so the window never counts too little."""
-        steps: dict[tuple[float, float | None], Charge] = {}
+        steps: dict[tuple[float, float | None], Entry] = {}
         for charge in charges:
             noticed_at = charge.noticed_at
             step = charge.at // self._step, noticed_at and noticed_at // self._step
             if other := steps.get(step):
                 noticed_at = noticed_at and max(noticed_at, other.noticed_at or 0)
                 amount = add(other.amount, charge.amount)
-                charge = Charge(max(charge.at, other.at), amount, noticed_at)
+                charge = Entry(max(charge.at, other.at), amount, noticed_at)
             steps[step] = charge
         return list(steps.values())
