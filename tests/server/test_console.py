@@ -207,6 +207,67 @@ def test_a_card_that_has_just_moved_takes_no_click(page, server):
     assert server.run(server.host.approvals.get, second.approval_id).status == "pending"
 
 
+@pytest.mark.parametrize("clicks", [2, 1], ids=["double click", "two clicks"])
+def test_a_second_click_on_the_last_card_does_not_land_on_the_one_above(page, server, clicks):
+    *above, last = (server.check("pay", {"n": n}) for n in range(6))
+    sign_in(page, server)
+    allow = button(page, "Allow").last
+    expect(allow).to_be_enabled()
+    page.evaluate("scrollTo(0, document.body.scrollHeight)")
+    box = allow.bounding_box()
+    page.mouse.move(box["x"] + 10, box["y"] + 10)
+    # The second click comes in the very moment in which the card goes.
+    page.evaluate(
+        """([x, y, detail]) => new MutationObserver(() => {
+            window.hit = document.elementFromPoint(x, y);
+            hit.dispatchEvent(new MouseEvent("click", { detail }));
+        }).observe(document.querySelector(".cards"), { childList: true })""",
+        [box["x"] + 10, box["y"] + 10, clicks],
+    )
+    page.mouse.down()
+    page.mouse.up()
+    expect(page.locator(".closed")).to_contain_text("allowed")
+    expect(button(page, "Allow").last).to_be_enabled()
+    assert page.evaluate("hit.textContent") == "Allow"
+    pending = server.run(server.host.approvals.pending)
+    assert [approval.id for approval in pending] == [call.approval_id for call in above]
+    assert server.run(server.host.approvals.get, last.approval_id).status == "granted"
+
+
+def test_each_tab_answers_under_its_own_name(page, server):
+    call, other = server.check("pay"), page.context.new_page()
+    for tab, name in ((page, "day shift"), (other, "night shift")):
+        sign_in(tab, server)
+        tab.get_by_label("Your name").fill(name)
+    page.bring_to_front()
+    page.reload()
+    expect(page.get_by_label("Your name")).to_have_value("day shift")
+    button(page, "Allow").click()
+    expect(page.locator(".closed")).to_contain_text("by day shift")
+    assert server.run(server.host.approvals.get, call.approval_id).by == "day shift"
+
+
+def test_the_loser_of_a_race_is_told_until_they_dismiss_it(page, server):
+    def lose(route):
+        server.run(server.host.approvals.resolve, calls[-1].approval_id, allow=True, by="another")
+        route.continue_()
+
+    calls = [server.check("pay", {"n": n}) for n in range(6)]
+    sign_in(page, server)
+    page.route("**/resolve", lose)
+    button(page, "Deny").nth(5).click()
+    expect(page.locator(".closed")).to_contain_text("by another")
+    server.check("pay_later")
+    expect(page.get_by_role("article", name="pay_later")).to_be_attached()
+
+    notice = page.get_by_role("alert")
+    expect(notice).to_contain_text("Your Deny of pay failed")
+    expect(notice).to_contain_text("already granted (answered by another)")
+    expect(notice).to_be_in_viewport()
+    button(notice, "Dismiss").click()
+    expect(notice).to_have_count(0)
+
+
 def test_the_timeline_filters_grows_and_explains(page, server):
     for tool in ["crash", "steal", *["look"] * 50]:
         server.check(tool)

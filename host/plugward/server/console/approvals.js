@@ -18,42 +18,60 @@ export function approvalsView({ inbox, identity, signal }) {
   const more = h("button.more", { type: "button", onclick: () => inbox.showMore() }, "Show more");
   const closedRows = h("div.rows");
   const closed = h("section.closed", { hidden: true }, h("h2", "Just closed"), closedRows);
+  const lost = h("div.lost");
+
+  /** Make a change. A card also moves when the page gets shorter and scrolls by itself. */
+  function carefully(change) {
+    const place = (card) => `${[...list.children].indexOf(card)} ${card.getBoundingClientRect().y}`;
+    const before = new Map([...list.children].map((card) => [card, place(card)]));
+    change();
+    const moved = [...list.children].filter((card) => before.get(card) !== place(card));
+    moved.forEach(holdBack);
+  }
+
+  /** An answer that did not count must stay in sight after its card has gone. */
+  function noteLost(text, error) {
+    const onclick = () => carefully(() => notice.remove());
+    const notice = ui.problem({ message: `${text}: ${error.message}` });
+    notice.append(h("button", { type: "button", onclick }, "Dismiss"));
+    carefully(() => lost.append(notice));
+  }
 
   function update() {
     calm.hidden = inbox.items?.length !== 0;
     more.hidden = !inbox.hasMore;
     const waiting = new Set(inbox.items?.map(({ id }) => id));
-    const before = [...list.children];
-    let lostFocus = false;
+    let focusAt = -1;
     for (const [id, card] of cards) {
       if (waiting.has(id)) continue;
-      lostFocus ||= card.contains(document.activeElement);
+      if (card.contains(document.activeElement)) focusAt = [...list.children].indexOf(card);
       card.remove();
+      card.dispatchEvent(new Event("gone"));
       cards.delete(id);
       noteClosed(id);
     }
     for (const approval of inbox.items ?? []) {
       if (cards.has(approval.id)) continue;
-      cards.set(approval.id, card(approval, identity, inbox));
+      cards.set(approval.id, card(approval, identity, inbox, noteLost));
       list.append(cards.get(approval.id));
     }
-    const moved = [...list.children].filter((card, index) => card !== before[index]);
-    moved.forEach(holdBack);
-    if (lostFocus) (moved[0] ?? list.lastChild ?? list.closest("main")).focus();
+    if (focusAt >= 0) (list.children[focusAt] ?? list.lastChild ?? list.closest("main")).focus();
   }
 
   async function noteClosed(id) {
     const approval = await get(`approvals/${id}`).catch(() => null);
     if (!approval || approval.status === "pending") return;
-    closedRows.prepend(closedRow(approval));
-    closedRows.children[MOST_CLOSED]?.remove();
-    closed.hidden = false;
+    carefully(() => {
+      closedRows.prepend(closedRow(approval));
+      closedRows.children[MOST_CLOSED]?.remove();
+      closed.hidden = false;
+    });
   }
 
-  inbox.addEventListener("change", update, { signal });
-  update();
+  inbox.addEventListener("change", () => carefully(update), { signal });
+  carefully(update);
   const about = "An approval is good for one run, with exactly these params.";
-  return [ui.heading("Approvals", about, nameField(identity)), list, calm, more, closed];
+  return [ui.heading("Approvals", about, nameField(identity)), lost, list, calm, more, closed];
 }
 
 const settling = new WeakMap();
@@ -70,7 +88,8 @@ function holdBack(card) {
   );
 }
 
-function card(approval, identity, inbox) {
+function card(approval, identity, inbox, noteLost) {
+  let failure = null;
   const trouble = h("div");
   const note = h("input", {
     "aria-label": "Note",
@@ -79,10 +98,18 @@ function card(approval, identity, inbox) {
   });
 
   const answer = (allow) => (event) => {
-    if (event.currentTarget.ariaDisabled === "true") return;
+    if (event.currentTarget.ariaDisabled === "true" || event.detail > 1) return;
     ui.attempt(footer, trouble, async () => {
       const body = { allow, reason: note.value.trim() || null, by: statedName(identity) };
-      await post(`approvals/${approval.id}/resolve`, body);
+      failure = null;
+      try {
+        await post(`approvals/${approval.id}/resolve`, body);
+      } catch (error) {
+        failure = [`Your ${allow ? "Allow" : "Deny"} of ${approval.tool} failed`, error];
+        if (!article.isConnected) return noteLost(...failure);
+        if (error.code === "approval_closed") return inbox.answered(approval.id);
+        throw error;
+      }
       say(`${allow ? "Allowed" : "Denied"} ${approval.tool}`);
       inbox.answered(approval.id);
     });
@@ -102,7 +129,7 @@ function card(approval, identity, inbox) {
     "Call id": ui.code(approval.call_id),
     Decision: ui.decisionLink(approval.decision_id),
   };
-  return h(
+  const article = h(
     "article.approval",
     { tabindex: -1, "aria-labelledby": `tool-${approval.id}` },
     h("header", h("h2", { id: `tool-${approval.id}` }, approval.tool), h("p.muted", times)),
@@ -114,6 +141,8 @@ function card(approval, identity, inbox) {
     trouble,
     footer,
   );
+  article.addEventListener("gone", () => failure && noteLost(...failure));
+  return article;
 }
 
 const question = (ask) =>

@@ -6,12 +6,17 @@ import * as ui from "./widgets.js";
 
 const NAME = "plugward.name";
 
+// Each tab keeps its own name. The latest from any tab is only what a new tab starts with.
+sessionStorage.setItem(NAME, sessionStorage.getItem(NAME) ?? localStorage.getItem(NAME) ?? "");
+
 /** A shared token names nobody, so its holders state who they are. */
-export const statedName = (identity) => (!identity.name && localStorage.getItem(NAME)) || null;
+export const statedName = (identity) => (!identity.name && sessionStorage.getItem(NAME)) || null;
 
 export function nameField(identity) {
   if (identity.name) return h("p.muted", "Signed in as ", h("b", identity.name));
-  const oninput = ({ target }) => localStorage.setItem(NAME, target.value.trim());
+  const oninput = ({ target }) => {
+    for (const storage of [sessionStorage, localStorage]) storage.setItem(NAME, target.value.trim());
+  };
   const value = statedName(identity);
   const input = h("input", { value, oninput, placeholder: "operator", maxlength: 200 });
   return ui.field("Your name, for the record", input);
