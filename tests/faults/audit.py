@@ -8,6 +8,7 @@ _ORDINARY = {"done", "denied", "approval_required", "approval_used", "approval_r
 _EXPECTED = _ORDINARY | {
     None,
     "approval_closed",
+    "approval_expired",  # by a clock that has jumped
     "busy",
     "commit_unknown",
     "records_full",
@@ -22,7 +23,7 @@ async def audit(location, calls, followed):
         log = await read_log(host.store)
         return [
             *budgets(calls, await _charges(host)),
-            *approvals(calls, {a.id: a.status async for a in host.approvals.stream()}),
+            *approvals(calls, {a.id: _answer(a) async for a in host.approvals.stream()}),
             *writes(calls, {k: v async for k, v in host.keyed_state("probe", "lists").items()}),
             *records(calls, log, followed),
             *(f"{c.kind} {c.id} ended in {c.answer}" for c in calls if c.answer not in _EXPECTED),
@@ -36,6 +37,11 @@ async def read_log(store, after=None):
         entries += [(entry.position, entry.id) for entry in page]
         after = page[-1].position
     return entries
+
+
+def _answer(approval):
+    """A grant that a wrong clock has expired was still not lost."""
+    return "granted" if approval.status == "expired" and approval.by else approval.status
 
 
 async def _charges(host):

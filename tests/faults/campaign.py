@@ -108,6 +108,7 @@ class Campaign:
         outages += [self.restart] * (1 + count // 40) * bool(self.site.cluster)
         self.random.shuffle(outages)
         small = [self.sigkill, self.sigstop, self.cancel] * 6 + [self.sigkill_all]
+        small += [self.fork, self.clock_jump] * 3 + [self.read_files] * 3 * (not self.site.cluster)
         small += [self.cut_commit] * 14 * bool(self.site.proxy)
         for number, outage in enumerate([*outages, None], 1):
             while self.injected.total() < count * number / (len(outages) + 1):
@@ -151,6 +152,22 @@ class Campaign:
         gauges = self._victim(self.slots).gauges
         gauges.cancel = True
         self._until(lambda: not gauges.cancel, "no call was there to cancel")
+
+    def fork(self):
+        gauges = self._victim(self.slots).gauges
+        gauges.fork = True
+        self._until(lambda: not gauges.fork, "no fork was made")
+
+    def read_files(self):
+        """In every worker, since the store is at risk once none of them holds its POSIX locks."""
+        self._tell(read_files=True)
+        self._until(lambda: not any(slot.gauges.read_files for slot in self.slots), "none was read")
+
+    def clock_jump(self):
+        gauges = self._victim(self.slots).gauges
+        gauges.clock_error = self.random.choice([-1, 1]) * self.random.choice([3600, worker.YEAR])
+        time.sleep(self.random.uniform(0.02, 0.3))
+        gauges.clock_error = 0
 
     def cut_commit(self):
         cut = self.site.proxy.cut_next_commit(self.random.choice(MOMENTS))

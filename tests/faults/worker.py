@@ -5,9 +5,13 @@ import ctypes
 import logging
 import os
 import random
+import signal
+import sys
 import time
 import uuid
-from contextlib import AsyncExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
 
 import anyio
 import msgspec
@@ -18,6 +22,7 @@ from plugward.stores import store_at
 from tests.faults.ledger import Ledger
 
 LIMITS = {"pay": 5, "wire": 7}
+YEAR = 365 * 86_400
 CHECK_TIMEOUT = 2.0
 BUFFER = 200
 TASKS = 6
@@ -31,7 +36,10 @@ class Gauges(ctypes.Structure):
         ("wrote_at", ctypes.c_double),  # when its latest acknowledged write began
         ("refusals", ctypes.c_long),
         ("most_buffered", ctypes.c_long),
+        ("clock_error", ctypes.c_double),  # seconds
         ("cancel", ctypes.c_bool),
+        ("fork", ctypes.c_bool),
+        ("read_files", ctypes.c_bool),
         ("write_much", ctypes.c_bool),
         ("leave", ctypes.c_bool),
     ]
@@ -61,12 +69,15 @@ def main(location, ledger_path, gauges, backend, seed, check_revisions):
     if not check_revisions:
         commit = store.commit
         store.commit = lambda batch: commit(msgspec.structs.replace(batch, expect={}))
-    host = new_host(store, check_timeout=CHECK_TIMEOUT, records=RecordOptions(buffer=BUFFER))
-    anyio.run(Worker(host, Ledger(ledger_path), gauges, backend, seed).run, backend=backend)
+    options = {"check_timeout": CHECK_TIMEOUT, "records": RecordOptions(buffer=BUFFER)}
+    host = new_host(store, clock=lambda: time.time() + gauges.clock_error, **options)
+    worker = Worker(host, location, Ledger(ledger_path), gauges, backend, seed)
+    anyio.run(worker.run, backend=backend)
 
 
 class Worker:
-    def __init__(self, host, ledger, gauges, backend, seed):
+    def __init__(self, host, location, ledger, gauges, backend, seed):
+        self.location = location
         self.host, self.ledger, self.gauges, self.backend = host, ledger, gauges, backend
         self.random = random.Random(seed)
         self.cancellers = set()
@@ -100,6 +111,28 @@ class Worker:
             gauges.cancel = False
             while self.cancellers:
                 self.cancellers.pop()()
+        if gauges.read_files:
+            for path in Path(self.location).parent.iterdir():
+                with suppress(FileNotFoundError), path.open("rb") as file:
+                    file.read(4096)
+            gauges.read_files = False
+        if gauges.fork:
+            self.fork()
+            gauges.fork = False
+
+    def fork(self):
+        """The child tries the host that it inherited, and drops its copies of the store's files."""
+        if (child := os.fork()) == 0:
+            status = 1
+            try:
+                signal.alarm(20)
+                with ThreadPoolExecutor(1) as thread:  # where no event loop seems to be running
+                    denial = thread.submit(anyio.run, self.host.check, "child", "pay", {}).result()
+                status = denial.code != "forked_host"
+            finally:
+                os._exit(status)
+        if os.waitpid(child, 0)[1]:
+            sys.exit("a forked child was not refused at once")
 
     async def work(self):
         chores = [self.pay, self.wire, self.deploy, self.look, self.append, self.append]
