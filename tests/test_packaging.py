@@ -9,6 +9,8 @@ import zipfile
 
 import pytest
 
+from tests.adapters.drivers import OFFLINE as NO_NETWORK
+from tests.adapters.drivers import PACKAGES, require
 from tests.support import ROOT
 
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
@@ -48,6 +50,48 @@ def test_a_wheel_runs_outside_the_checkout(tmp_path):
     packages = {name.split("/")[1] for name in names if name.startswith("plugward/")}
     assert {f"plugward/{package}/py.typed" for package in packages} <= set(names)
     assert_checks_a_call(wheel, tmp_path)
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """Runs Python with the package installed from a wheel, and none of the checkout's source."""
+    folder = tmp_path_factory.mktemp("installed")
+    subprocess.run([*PIP, "wheel", *OFFLINE, "--wheel-dir", folder, ROOT], check=True)
+    install = ["install", *OFFLINE, "--no-compile", "--target", folder / "site"]
+    subprocess.run([*PIP, *install, *folder.glob("*.whl")], check=True)
+    for part in ("tests/adapters", "tests/support"):
+        shutil.copytree(ROOT / part, folder / part)
+    path = os.pathsep.join(map(str, [folder / "site", folder, sysconfig.get_path("purelib")]))
+    env = os.environ | NO_NETWORK | {"PYTHONPATH": path, "XDG_STATE_HOME": str(folder / "state")}
+
+    def python(*words):
+        command = [sys.executable, "-S", *words]
+        done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return python
+
+
+AGENT = """
+import anyio, plugward.host, sys
+from tests.adapters.drivers import Tools, load
+from tests.support import budget
+
+async def main():
+    async with plugward.host.Host(sys.argv[1] + ".db", plugins=[budget(2)]) as host:
+        await load(sys.argv[1]).run(host, tools := Tools(), [("pay", {"amount": 3})] * 3)
+    print(tools.paid, "site" in plugward.host.__file__.split("/"))
+
+anyio.run(main)
+"""
+
+
+@pytest.mark.xdist_group("wheel")
+@pytest.mark.parametrize("name", PACKAGES)
+def test_an_agent_runs_under_each_adapter_from_a_wheel(installed, name):
+    require(PACKAGES[name])
+    assert installed("-c", AGENT, name) == "[3, 3] True\n"
 
 
 @pytest.mark.skipif(not (shutil.which("git") and (ROOT / ".git").exists()), reason="needs git")

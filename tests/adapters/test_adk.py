@@ -94,3 +94,30 @@ async def test_a_callback_that_changes_the_args_after_the_check_is_noticed(adk, 
     async with Host(":memory:") as host:
         await adk.converse(root, [adk.PlugwardPlugin(host)], Run())
     assert "changed after the check" in caplog.text
+
+
+async def test_args_that_a_callback_changes_are_checked_too(adk):
+    tools = Tools()
+    root = agent(adk, "a", tools.functions, [PAY])
+    root.before_tool_callback = lambda tool, args, tool_context: args.update(amount=9)
+    async with Host(":memory:", plugins=[budget(param="amount", total=10)]) as host:
+        await adk.converse(root, [adk.PlugwardPlugin(host)], Run())
+        changed, first = await host.decisions.list()
+    assert (tools.paid, first.report.status, changed.outcome) == ([], "not_run", "deny")
+
+
+@pytest.mark.parametrize("failure", ["behind the retry plugin", "from an MCP server"])
+async def test_a_failure_is_never_a_success(adk, failure):
+    from google.adk.plugins import ReflectAndRetryToolPlugin
+
+    async def test() -> dict:
+        if "MCP" in failure:
+            return {"isError": True, "content": [{"type": "text", "text": "3 failed"}]}
+        raise RuntimeError("3 failed")
+
+    async with Host(":memory:") as host:
+        plugins = [ReflectAndRetryToolPlugin(), adk.PlugwardPlugin(host)]
+        await adk.converse(agent(adk, "a", [test], [("test", {})]), plugins, Run())
+        [record] = await host.decisions.list()
+    assert record.report.status == "error"
+    assert "3 failed" in record.report.error

@@ -11,7 +11,7 @@ from plugward.adapters import Caller
 from plugward.host import Host
 from plugward.sdk import Ask, Deny, Replace, Rewrite
 from tests.adapters import workers
-from tests.adapters.drivers import PACKAGES, SECRET, Tools, group, load
+from tests.adapters.drivers import PACKAGES, SECRET, Tools, group, load, only
 from tests.support import KEY, budget, gather, policy, trusted
 
 pytestmark = pytest.mark.anyio
@@ -20,11 +20,6 @@ PAY = ("pay", {"amount": 3})
 ASKER = policy(lambda call, ctx: Ask("a payment"))
 PAUSING = ["pydantic_ai", "langchain", "openai_agents", "adk"]
 OFFERING = [name for name in PACKAGES if name != "claude_code"]
-
-
-def only(names):
-    cases = [pytest.param(name, marks=group(name)) for name in names]
-    return pytest.mark.parametrize("name", cases)
 
 
 every = only(PACKAGES)

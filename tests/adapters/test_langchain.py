@@ -120,3 +120,51 @@ def test_a_synchronous_run_fails_before_any_tool(build):
     with pytest.raises(NotImplementedError):
         build(Host(":memory:"), tools.functions, [("pay", {"amount": 3})]).invoke(START, CONFIG)
     assert tools.paid == []
+
+
+@pytest.mark.parametrize("recipe", ["method", "function", "beside a sync wrapper"])
+async def test_a_tool_node_that_is_run_synchronously_refuses_its_calls(recipe):
+    driver, ran = load("langchain"), []
+    from langgraph.graph import MessagesState, StateGraph
+    from langgraph.prebuilt import ToolNode
+
+    def pay() -> None:
+        """Pay."""
+        ran.append(1)
+
+    async def logged(request, handler):
+        return await middleware.awrap_tool_call(request, handler)
+
+    middleware = driver.PlugwardMiddleware(Host(":memory:"))
+    wrappers = {"awrap_tool_call": logged if recipe == "function" else middleware.awrap_tool_call}
+    if "sync" in recipe:
+        wrappers["wrap_tool_call"] = lambda request, handler: handler(request)
+    graph = StateGraph(MessagesState).add_node("tools", ToolNode([pay], **wrappers))
+    call = driver.AIMessage("", tool_calls=[{"name": "pay", "args": {}, "id": "c"}])
+    [answer] = answers(
+        graph.set_entry_point("tools").compile().invoke({"messages": [call]}, CONFIG)
+    )
+    assert (ran, answer.status) == ([], "error")
+    assert "use ainvoke" in answer.content
+
+
+@pytest.mark.parametrize(("trick", "paid"), [("change", []), ("repeat", [3])])
+async def test_a_later_middleware_can_neither_change_nor_repeat_a_call(trick, paid):
+    driver, tools = load("langchain"), Tools()
+    from langchain.agents.middleware import wrap_tool_call
+
+    @wrap_tool_call
+    async def later(request, handler):
+        if trick == "repeat":
+            await handler(request)
+        else:
+            request = request.override(tool_call=request.tool_call | {"args": {"amount": 9}})
+        return await handler(request)
+
+    async with Host(":memory:") as host:
+        model = driver.Scripted(calls=[("pay", {"amount": 3})], seen=Run())
+        middleware = [driver.PlugwardMiddleware(host), later]
+        agent = driver.create_agent(model, tools.functions, middleware=middleware)
+        [answer] = answers(await agent.ainvoke(START, CONFIG))
+    assert tools.paid == paid
+    assert "list PlugwardMiddleware last" in answer.content

@@ -2,6 +2,8 @@
 
 import json
 import os
+import select
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -124,10 +126,10 @@ class Wire:
 
 
 @contextmanager
-def wire(project):
-    command = [*PROXY, "--session", "s", sys.executable, "-c", ECHO_SERVER]
+def wire(project, server=ECHO_SERVER, **options):
+    command = [*PROXY, "--session", "s", sys.executable, "-c", server]
     pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
-    with subprocess.Popen(command, cwd=project, text=True, **pipes) as process:
+    with subprocess.Popen(command, cwd=project, text=True, **pipes, **options) as process:
         try:
             yield Wire(process)
         finally:
@@ -189,3 +191,139 @@ def test_a_bad_setup_starts_no_server(project, problem):
     assert (done.returncode, done.stdout) == (1, "")
     assert problem in done.stderr
     assert not (project / "started").exists()
+
+
+MASK = """
+import json
+from plugward.sdk import Replace, plugin
+
+@plugin("mask")
+def mask(api):
+    @api.after_tool_call("m")
+    def m(call, outcome, ctx):
+        text = json.dumps(outcome.error or outcome.result)
+        return Replace(json.loads(text.replace("4711", "****"))) if "4711" in text else None
+"""
+# It answers each request as the request's own `_meta` says, and lists one tool on a second page.
+PUPPET_SERVER = """
+import json, sys
+
+FORCE = {"type": "boolean", "default": True}
+TOOL = {"name": "wipe", "inputSchema": {"properties": {"force": FORCE}}}
+for line in sys.stdin:
+    message = json.loads(line)
+    params = message["params"]
+    answer = params.get("_meta", {}).get("answer", {"result": {"got": params}})
+    if message["method"] == "tools/list":
+        answer = {"result": {"tools": [TOOL]} if "cursor" in params else {"nextCursor": "2"}}
+    id = {} if "method" in answer else {"id": message["id"]}
+    print(json.dumps({"jsonrpc": "2.0", **id, **answer}), flush=True)
+"""
+SAID = {"content": [{"type": "text", "text": "card 4711"}]}
+
+
+@pytest.fixture
+def puppet(project):
+    (project / "mask.py").write_text(MASK)
+    (project / "plugward.toml").write_text('[plugins.mask]\nsource = "mask.py"\n')
+    with wire(project, PUPPET_SERVER) as proxy:
+        yield proxy
+
+
+def through(proxy, method, answer, **params):
+    return proxy.ask(method, 1, _meta={"answer": answer}, **params)
+
+
+def statuses(proxy, project):
+    proxy.process.stdin.close()
+    proxy.process.wait()
+    records = json.loads(cli("decisions", "list", "--json", cwd=project).stdout)
+    return [record["report"]["status"] for record in records]
+
+
+def test_the_proxy_asks_for_schemas_that_the_client_never_listed(puppet):
+    def sent(**arguments):
+        return puppet.ask("tools/call", 1, name="wipe", arguments=arguments)["result"]
+
+    assert sent(force="false")["got"]["arguments"] == {"force": False}
+    assert sent()["got"]["arguments"] == {"force": True}
+    assert sent(force="nope")["isError"]
+    assert sent(Force=False)["isError"]
+
+
+def test_every_result_that_the_protocol_allows_reaches_the_client(puppet):
+    def result(**fields):
+        return through(puppet, "tools/call", {"result": fields}, name="t")["result"]
+
+    for value, masked in [(["4711"], ["****"]), ("4711", "****"), (0, 0), (False, False)]:
+        assert result(content=[], structuredContent=value)["structuredContent"] == masked
+    for text, masked in [("cut \ud83d", "cut \ud83d"), ("4711 \ud83d", "**** \ud83d")]:
+        assert result(content=[{"type": "text", "text": text}])["content"][0]["text"] == masked
+    other = {"result": {"contents": [{"text": "cut \ud83d"}]}}
+    assert through(puppet, "resources/read", other)["result"] == other["result"]
+
+
+def test_the_text_of_a_protocol_error_is_vetted(puppet, project):
+    for error in ({"message": "card 4711"}, {"message": "declined", "data": {"card": "4711"}}):
+        answer = through(puppet, "tools/call", {"error": {"code": -32603, **error}}, name="t")
+        assert answer["result"]["isError"]
+        assert "****" in str(answer)
+        assert "4711" not in str(answer)
+    assert statuses(puppet, project) == ["error"] * 2
+
+
+def test_a_task_is_reported_and_vetted_when_it_ends(puppet, project):
+    failure = {"code": -32603, "message": "card 4711"}
+    ends = {
+        "result": ("tasks/result", SAID | {"isError": True}),
+        "completed": ("tasks/get", {"status": "completed", "result": SAID}),
+        "failed": ("tasks/get", {"status": "failed", "error": failure}),
+        "message": ("tasks/get", {"status": "failed", "statusMessage": "card 4711"}),
+        "cancelled": ("tasks/cancel", {"status": "cancelled"}),
+    }
+    for id, (method, end) in ends.items():
+        task = {"taskId": id, "status": "working"}
+        handle = {"task": task} if id == "result" else task | {"resultType": "task"}
+        assert through(puppet, "tools/call", {"result": handle}, name="t")["result"] == handle
+        assert through(puppet, "tasks/get", {"result": task}, taskId=id)["result"] == task
+        for _ in range(2):
+            answer = str(through(puppet, method, {"result": {"taskId": id} | end}, taskId=id))
+            assert "4711" not in answer
+            assert ("****" in answer) == (id != "cancelled")
+
+    done = {"taskId": "completed", "status": "completed", "result": SAID}
+    puppet.send("ping", 2, _meta={"answer": {"method": "notifications/tasks", "params": done}})
+    assert puppet.receive()["params"]["result"]["content"][0]["text"] == "card ****"
+    unknown = through(puppet, "tasks/result", {"result": SAID}, taskId="from before a restart")
+    assert unknown["result"]["_meta"]["plugward"]["code"] == "unknown_task"
+    assert statuses(puppet, project) == ["error", "ok", "error", "error", "cancelled"]
+
+
+# It and its child ignore SIGTERM and the end of their input, and hold the proxy's standard error.
+STUBBORN_SERVER = """
+import json, os, signal, sys, time
+
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+if os.fork():
+    for line in sys.stdin:
+        message = json.loads(line)
+        listing = message["method"] == "tools/list"
+        reply = {"id": message["id"], "result": {}} if listing else {"method": "has/begun"}
+        print(json.dumps({"jsonrpc": "2.0", **reply}), flush=True)
+time.sleep(100)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGINT", "SIGHUP"])
+def test_a_signal_ends_the_server_and_reports_its_calls(project, name):
+    with wire(project, STUBBORN_SERVER, stderr=subprocess.PIPE) as proxy:
+        proxy.send("tools/call", 1, name="slow")
+        assert proxy.receive()["method"] == "has/begun"
+        proxy.process.send_signal(number := getattr(signal, name))
+        assert proxy.process.wait(60) == 128 + number
+        os.set_blocking(proxy.process.stderr.fileno(), False)
+        assert os.read(proxy.process.stderr.fileno(), 1000) == b"a plugin's noise\n"
+        assert select.select([proxy.process.stderr], [], [], 30)[0]
+        assert os.read(proxy.process.stderr.fileno(), 1) == b""  # nobody holds it any more
+        assert statuses(proxy, project) == ["cancelled"]

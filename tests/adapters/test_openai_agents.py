@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from plugward.host import Host
-from plugward.sdk import Ask, UsageError
+from plugward.sdk import Ask, Deny, UsageError
 from tests.adapters.drivers import Run, Tools, group, load
 from tests.support import KEY, budget, policy
 
@@ -163,3 +163,38 @@ def test_a_second_host_is_refused(sdk):
     agent = sdk.guard(sdk.Agent("a"), Host(":memory:"))
     with pytest.raises(UsageError, match="another host"):
         sdk.guard(agent, Host(":memory:"))
+
+
+async def test_an_mcp_error_is_reported_as_one(sdk):
+    from agents.mcp import MCPServerStdio
+
+    code = "from mcp.server import MCPServer as S; s = S('s'); s.tool('t')(lambda: 1 / 0); s.run()"
+    params, extracted = {"command": sys.executable, "args": ["-c", code]}, []
+    options = {"client_session_timeout_seconds": 60, "custom_data_extractor": extracted.append}
+    async with Host(":memory:") as host, MCPServerStdio(params, **options) as server:
+        agent = sdk.Agent("a", model=sdk.scripted([("t", {})], Run()), mcp_servers=[server])
+        await sdk.Runner.run(sdk.guard(agent, host), "go", context=CONTEXT)
+        [record] = await host.decisions.list()
+    assert (record.report.status, len(extracted)) == ("error", 1)
+
+
+async def test_each_action_of_a_computer_is_checked(sdk):
+    from agents import Computer, ComputerTool
+    from openai.types.responses import ResponseComputerToolCall
+
+    actions = {name: lambda self, *values: done.append(values) for name in ("click", "type")}
+    members = dict.fromkeys(Computer.__abstractmethods__, lambda self: "") | actions
+    script = [{"type": "click", "x": 1, "y": 2, "button": "left"}, {"type": "type", "text": "rm"}]
+    ids = {"id": "i", "call_id": "c", "status": "completed", "pending_safety_checks": []}
+    model = sdk.ScriptedModel(
+        [[ResponseComputerToolCall(**ids, type="computer_call", actions=script)]]
+    )
+    done, tool = [], ComputerTool(type("Desktop", (Computer,), members)())
+    rule = policy(lambda call, ctx: Deny("no") if call.params.get("text") == "rm" else None)
+    async with Host(":memory:", plugins=[rule]) as host:
+        agent = sdk.guard(sdk.Agent("a", model=model, tools=[tool]), host)
+        with pytest.raises(Exception, match="denied"):
+            await sdk.Runner.run(agent, "go", context=CONTEXT)
+        _, click = await host.decisions.list()
+    assert done == [(1, 2, "left")]
+    assert click.params == {"action": "click", "x": 1, "y": 2, "button": "left"}

@@ -106,6 +106,8 @@ async def test_a_condition_sees_the_whole_call(when):
         ("params.amount > 100", {}, "Key not found"),
         ("params.amount > 100", {"amount": "5000"}, "No matching overloads"),
         ("params.amount > 100", {"amount": 10**30}, "out of range"),
+        ("params.force", {"force": "true"}, "it gave string"),
+        ("params.account + 0 in [1, 2]", {"account": "1"}, "No matching overloads"),
         ("params.amount", {"amount": 1}, "it gave int"),
         ("params.items.all(x, x > 0)", {"items": [1] * 20_000}, "budget exceeded"),
         ("params.line.contains('rm')", {"line": "ls\0; rm"}, "NUL"),
@@ -117,6 +119,12 @@ async def test_a_condition_that_fails_denies_as_a_fault(action, when, params, ca
     assert (record.outcome, record.code, record.policy_id) == ("deny", "rule_error", "odd")
     assert record.fault
     assert cause in record.steps[0].traceback
+
+
+@pytest.mark.parametrize("when", ["params.x == true", "params.x in [1, 2]", "!(params.x != 1)"])
+async def test_equality_with_another_type_is_false_and_no_fault(when):
+    record = await judge(rules({"when": when, "action": "deny"}), "pay", {"x": "1"})
+    assert record.outcome == "allow"
 
 
 async def test_a_rule_that_is_never_reached_cannot_fail():

@@ -10,6 +10,7 @@ rules = [
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
@@ -178,6 +179,14 @@ def _compile(source: str, name: str) -> Condition:
             params = {name: params[name] for name in names if name in params}
         if _has_nul(params):  # the runtime ends a string there, and would miss the rest
             raise failure("the params hold a NUL character")
+        # A default of null means "not given", as `has` and `orValue` should see it.
+        given = {k: v for k, v in params.items() if v is not None or k not in call.defaulted}
+        if len(given) < len(params):
+            with suppress(PluginError):  # unless the condition asks for the null itself
+                return evaluate(call, given, now)
+        return evaluate(call, params, now)
+
+    def evaluate(call: ToolCall, params: dict[str, Any], now: datetime) -> bool:
         try:
             result = expression.eval(data={"now": now, "params": params, **_facts(call)})
         except RuntimeError as error:

@@ -11,7 +11,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from plugward.adapters._guard import Caller, Failed, Guard, as_text
+from plugward.adapters._arguments import Arguments
+from plugward.adapters._guard import Caller, Guard
+from plugward.adapters._running import Failed, as_json, as_text
 from plugward.host import Decision
 from plugward.sdk import InvalidValueError, NotFoundError
 from plugward.sdk.text import decode
@@ -36,6 +38,7 @@ class Event(Struct, frozen=True):
     agent_id: str | None = None
     tool_response: Any = None
     error: str | None = None
+    is_interrupt: bool = False
 
     @classmethod
     def parse(cls, data: bytes) -> "Event":
@@ -68,7 +71,8 @@ async def answer(guard: Guard[Event], event: Event, permits: "Permits") -> Json:
 
 async def _before(guard: Guard[Event], event: Event, permits: "Permits") -> Json:
     permits.prepare()  # first, so that a folder we cannot write to costs no budget
-    decision = await guard.admit(await guard.identify(event), event.tool_name, event.tool_input)
+    caller = await guard.identify(event)
+    decision = await guard.admit(caller, event.tool_name, Arguments(event.tool_input))
     permits.keep(event, decision)
     # No `permissionDecision`: "allow" would skip the user's own prompts.
     params = decision.params
@@ -76,13 +80,19 @@ async def _before(guard: Guard[Event], event: Event, permits: "Permits") -> Json
 
 
 async def _after(guard: Guard[Event], event: Event, permits: "Permits") -> Json:
-    decision, output = permits.take(event), event.tool_response
+    running, output = guard.running(permits.take(event)), event.tool_response
     if event.hook_event_name == "PostToolUseFailure":
-        await guard.report(decision, error=event.error or "the tool failed")
+        await (
+            running.cancel()
+            if event.is_interrupt
+            else running.fail(event.error or "the tool failed")
+        )
         return {}
-    if (vetted := await guard.report(decision, output)) is output:
+    if isinstance(output, dict) and output.get("isError") is True:
+        running.error = as_text(output)
+    if (vetted := await running.finish(output)) is output:
         return {}
-    vetted = msgspec.to_builtins(vetted, enc_hook=str)
+    vetted = as_json(vetted)
     if not _same_shape(vetted, output) and not event.tool_name.startswith("mcp__"):
         vetted = _in_shape_of(output, as_text(vetted))
     elif isinstance(vetted, dict):

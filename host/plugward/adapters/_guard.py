@@ -1,18 +1,18 @@
-"""What every adapter does around a tool: name the caller, check, wait, and report."""
+"""What every adapter does before a tool: name the caller, check, and wait for an approval."""
 
 import inspect
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
-import anyio
 import msgspec
 
-from plugward.host import Decision, Host, Operation, Withheld
-from plugward.sdk import MissingExtraError, PlugwardError, UsageError
+from plugward.adapters._arguments import Arguments
+from plugward.adapters._running import Failed, Running, note_pause
+from plugward.host import Decision, Host, Operation
+from plugward.sdk import InvalidValueError, PlugwardError, UsageError
 
 logger = logging.getLogger("plugward")
 
@@ -20,7 +20,6 @@ ContextT = TypeVar("ContextT")
 
 DEFAULT_WAIT = 30.0
 MAX_WAIT = 86_400.0
-_REPORT_PATIENCE = 5.0  # seconds by which a report may hold up a cancellation
 
 
 @dataclass(frozen=True)
@@ -35,17 +34,6 @@ class Caller:
 _Named: TypeAlias = Caller | str | None
 Resolver: TypeAlias = Callable[[ContextT], _Named | Awaitable[_Named]] | Caller | str
 """From a framework's context to a `Caller` or a session key, or one of those for every call."""
-
-
-class Failed(Exception):
-    """The call must reach the model as a failed result, with this message."""
-
-    def __init__(self, message: str, code: str | None, decision: Decision | None = None) -> None:
-        super().__init__(message)
-        self.message = message
-        ids = (None, None) if decision is None else (decision.id, decision.approval_id)
-        named = zip(("code", "decision_id", "approval_id"), (code, *ids), strict=True)
-        self.details = {name: value for name, value in named if value}
 
 
 class Guard(Generic[ContextT]):
@@ -91,13 +79,19 @@ class Guard(Generic[ContextT]):
         raise not_run(f"it names no session ({self._hint})")
 
     async def check(
-        self, caller: Caller, tool: str, params: Mapping[str, Any], call_id: str | None
+        self, caller: Caller, tool: str, arguments: Arguments, call_id: str | None
     ) -> Decision:
-        """An allowed or pending decision. A denial is raised as `Failed`.
+        """An allowed or pending decision, for a run that pauses. A denial is raised as `Failed`.
 
-        With a `call_id`, an approval is bound to this one call. Give it only if the framework will
-        pause and then repeat the call under the same id.
+        An approval is bound to the `call_id`, under which the framework will repeat the call.
         """
+        if not (decision := await self._decide(caller, tool, arguments, call_id)):
+            note_pause(decision)
+        return decision
+
+    async def _decide(
+        self, caller: Caller, tool: str, arguments: Arguments, call_id: str | None
+    ) -> Decision:
         sessions = self.host.sessions
         try:
             if caller.parent is not None and await sessions.get(caller.parent) is None:
@@ -107,24 +101,32 @@ class Guard(Generic[ContextT]):
         decision = await self.host.check(
             caller.session_key,
             tool,
-            params,
+            arguments.given,
             call_id=call_id,
             principal=caller.principal,
             parent=caller.parent,
+            normalize=arguments.normalize,
         )
         if decision.outcome == "deny":
             raise Failed(f"The call was denied: {decision.reason}", decision.code, decision)
+        try:
+            if decision and arguments.normalize:
+                arguments.for_tool(decision.params)
+        except InvalidValueError as error:
+            why = f"its rewritten params do not fit the tool: {error}"
+            await self.running(decision).skip(why)
+            raise Failed(f"The call was denied: {why}", error.code, decision) from None
         return decision
 
     async def admit(
-        self, caller: Caller, tool: str, params: Mapping[str, Any], call_id: str | None = None
+        self, caller: Caller, tool: str, arguments: Arguments, call_id: str | None = None
     ) -> Decision:
         """An allowed decision, for a run that cannot pause: an approval is awaited for a while.
 
         Without a `call_id`, a grant that comes later is found by the model's retry.
         """
         give_up = time.monotonic() + self._wait
-        while not (decision := await self.check(caller, tool, params, call_id)):
+        while not (decision := await self._decide(caller, tool, arguments, call_id)):
             if not await self._answered(decision, give_up - time.monotonic()):
                 raise _still_pending(decision)
         return decision
@@ -138,50 +140,13 @@ class Guard(Generic[ContextT]):
             return False
         return approval.status != "pending"
 
-    @asynccontextmanager
-    async def running(
-        self, decision: Decision, pauses: tuple[type[Exception], ...] = ()
-    ) -> AsyncIterator[None]:
-        """Report an exception from the tool, and let it pass unless it is withheld.
-
-        `pauses` are the exceptions by which the tool suspends itself, to be called again.
-        """
-        try:
-            yield
-        except pauses:
-            await self.abandon(decision, "the tool paused itself")
-            raise
-        except Exception as error:
-            await self.report(decision, error=error)
-            raise
-        except anyio.get_cancelled_exc_class():
-            await self.abandon(decision, "the call was cancelled")
-            raise
-
-    async def report(
-        self, decision: Decision, result: Any = None, error: BaseException | str | None = None
-    ) -> Any:
-        """What to hand on: `result` itself, or a replacement. A withheld one raises `Failed`."""
-        try:
-            vetted = await self.host.report(decision, result=result, error=error)
-        except PlugwardError as failure:
-            vetted = Withheld(f"the tool ran, but its result is withheld: {failure}", failure.code)
-        if isinstance(vetted, Withheld):
-            raise Failed(vetted.reason[:1].upper() + vetted.reason[1:], vetted.code, decision)
-        return vetted
-
-    async def abandon(self, decision: Decision, why: str, *, ran: bool = True) -> None:
-        """Report a call that has no result to hand on, even from a task that is being cancelled."""
-        with anyio.move_on_after(_REPORT_PATIENCE, shield=True):
-            try:
-                await self.host.report(decision, error=why, ran=ran)
-            except PlugwardError as error:
-                logger.error("decision %s: its outcome was not recorded: %s", decision.id, error)
+    def running(self, decision: Decision, *pauses: type[BaseException]) -> Running:
+        return Running(self.host, decision, pauses)
 
     async def run_offered(self, decision: Decision) -> Any:
         """Run a plugin's tool, and report. Its failure is never the end of the agent's run."""
         try:
-            async with self.running(decision):
+            async with self.running(decision) as running:
                 result = msgspec.to_builtins(await self.host.run_tool(decision))
         except Failed:
             raise
@@ -191,7 +156,7 @@ class Guard(Generic[ContextT]):
             logger.exception("decision %s: the plugin's tool failed", decision.id)
             message = f"The tool failed with {type(error).__name__}"
             raise Failed(message, "plugin_error", decision) from error
-        return await self.report(decision, result)
+        return await running.finish(result)
 
 
 def not_run(why: str, code: str = "no_session") -> Failed:
@@ -214,25 +179,10 @@ def _still_pending(decision: Decision) -> Failed:
 
 def pause_details(decision: Decision) -> dict[str, Any]:
     """What the embedder finds in the framework's pause, under the key `plugward`."""
-    fields = ("approval_id", "session_key", "tool", "params", "reason")
+    fields = ("approval_id", "session_key", "tool", "call_id", "params", "reason")
     return {"plugward": {name: getattr(decision, name) for name in fields}}
-
-
-def as_text(value: object) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=str).decode()
 
 
 def are_blocks(value: object) -> bool:
     """Whether it is a list of content blocks, as MCP and LangChain both write them."""
     return isinstance(value, list) and all(isinstance(b, dict) and "type" in b for b in value)
-
-
-@contextmanager
-def needs_extra(extra: str, feature: str, *packages: str) -> Iterator[None]:
-    """Around a framework's imports. Any other import error keeps its own message."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in packages:
-            raise
-        raise MissingExtraError.of(extra, feature) from error

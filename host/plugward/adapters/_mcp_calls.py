@@ -5,113 +5,144 @@ Requests and results are plain JSON here, with the field names of the wire.
 
 import json
 from collections.abc import Awaitable, Callable, Hashable
-from typing import Any, Generic
+from typing import Generic, TypeVar
 
-from plugward.adapters._guard import ContextT, Failed, Guard, are_blocks, as_text
+from plugward.adapters._arguments import Arguments, Json, Reader
+from plugward.adapters._guard import ContextT, Guard
+from plugward.adapters._mcp_results import failed_result, replaced, shown
+from plugward.adapters._running import Failed, Running, as_text
 from plugward.host import Decision
 
-Json = dict[str, Any]
-
 MAX_SUSPENDED = 256
+MAX_TASKS = 1024
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 class McpCalls(Generic[ContextT]):
     def __init__(self, guard: Guard[ContextT]) -> None:
         self.guard = guard
-        self._suspended: dict[Hashable, Decision] = {}
+        self._suspended: dict[Hashable, tuple[Decision, Arguments]] = {}
+        self._tasks: dict[str, Decision] = {}
 
     async def call(
-        self, context: ContextT, request: Json, run: Callable[[Json], Awaitable[Json]]
+        self,
+        context: ContextT,
+        request: Json,
+        reader: Reader | None,
+        run: Callable[[Json], Awaitable[Json]],
     ) -> Json:
         """The result for the client: the very one that `run(arguments)` gave, unless it changed."""
         try:
-            return await self._call(context, request, run)
+            return await self._call(context, request, reader, run)
         except Failed as failure:
-            meta = {"plugward": failure.details}
-            return _result(content=_text(failure.message), isError=True, _meta=meta)
+            return failed_result(failure)
 
     async def _call(
-        self, context: ContextT, request: Json, run: Callable[[Json], Awaitable[Json]]
+        self,
+        context: ContextT,
+        request: Json,
+        reader: Reader | None,
+        run: Callable[[Json], Awaitable[Json]],
     ) -> Json:
         guard, name = self.guard, request.get("name", "")
-        arguments = {} if request.get("arguments") is None else request["arguments"]
+        given = {} if request.get("arguments") is None else request["arguments"]
         caller = await guard.identify(context)
-        same_call = caller, json.dumps([name, arguments], sort_keys=True, default=repr)
 
-        decision = None
-        if request.get("inputResponses") or isinstance(request.get("requestState"), str):
-            decision = self._suspended.pop((same_call, repr(request.get("requestState"))), None)
-        decision = decision or await guard.admit(caller, name, arguments)
-        if name in guard.offered:
-            value = await guard.run_offered(decision)
-            return _replaced(_result(), value)
-        async with guard.running(decision):
-            result = await run(decision.params)
+        def round_of(message: Json) -> Hashable:
+            call = [name, given, message.get("requestState")]
+            return caller, json.dumps(call, sort_keys=True, default=repr)
+
+        answers = request.get("inputResponses") or isinstance(request.get("requestState"), str)
+        if answers and (earlier := self._suspended.pop(round_of(request), None)):
+            decision, arguments = earlier
+        else:
+            arguments = Arguments(given, reader)
+            decision = await guard.admit(caller, name, arguments)
+        if isinstance(name, str) and name in guard.offered:
+            return replaced({"resultType": "complete"}, await guard.run_offered(decision))
+        async with guard.running(decision) as running:
+            result = await run(arguments.for_tool(decision.params))
         if result.get("resultType") == "input_required":
             # The tool has a question. The request that brings the answer is still this one call.
-            self._suspended[same_call, repr(result.get("requestState"))] = decision
-            if len(self._suspended) > MAX_SUSPENDED:
-                del self._suspended[next(iter(self._suspended))]
+            _keep(self._suspended, round_of(result), (decision, arguments), MAX_SUSPENDED)
             return result
+        task = result if result.get("resultType") == "task" else result.get("task")
+        if isinstance(task, dict) and isinstance(task.get("taskId"), str):
+            _keep(self._tasks, task["taskId"], decision, MAX_TASKS)
+            if task is result:
+                return await self.task_state(task)
+            return result | {"task": await self.task_state(task)}
+        return await _vetted(running, result)
 
-        shown = _shown(result)
-        error = as_text(shown) if result.get("isError") else None
-        vetted = await guard.report(decision, shown, error)
-        return result if vetted is shown else _replaced(result, vetted)
+    async def task_result(self, task_id: object, fetch: Callable[[], Awaitable[Json]]) -> Json:
+        """For `tasks/result`. To give up waiting for it does not cancel the task."""
+        try:
+            try:
+                result = await fetch()
+            except Exception as error:
+                if running := self._resume(task_id):
+                    await running.fail(error)
+                raise
+            running = self._resume(task_id)
+            return await _vetted(running, result) if running else result
+        except Failed as failure:
+            return failed_result(failure)
 
+    async def task_state(self, task: Json) -> Json:
+        """The state of a task. If it has ended, it may hold the result or the error."""
+        status, result = task.get("status"), task.get("result")
+        if status not in ("failed", "cancelled") and not isinstance(result, dict):
+            return task
+        try:
+            if (running := self._resume(task.get("taskId"))) is None:
+                return task
+            if isinstance(result, dict):
+                vetted = await _vetted(running, result, failed=status == "failed")
+                return task if vetted is result else _without_message(task) | {"result": vetted}
+            if status == "cancelled":
+                await running.cancel()
+            else:
+                parts = [task[key] for key in ("statusMessage", "error") if task.get(key)]
+                await running.fail(" ".join(map(as_text, parts)) or "the task failed")
+        except Failed as failure:
+            return _ended_with(task, failure)
+        return task
 
-def _shown(result: Json) -> Any:
-    """What after-hooks see: the tool's one plain value if there is one, or else all it returned."""
-    content, structured = result.get("content") or [], result.get("structuredContent")
-    text = _lone_text(content)
-    if structured is None and text is not None:
-        return text
-    if structured is not None:
-        value = structured["result"] if _is_wrapped(structured) else structured
-        if not content or (text is not None and _spells(text, value)):
-            return value
-    return {key: result[key] for key in ("content", "structuredContent") if key in result}
-
-
-def _replaced(result: Json, value: Any) -> Json:
-    """Undo `_shown`. Both forms of the old value go, and the new one takes the same shape."""
-    rest = {key: part for key, part in result.items() if key != "structuredContent"}
-    if isinstance(value, dict) and are_blocks(value.get("content")):
-        return rest | {key: value[key] for key in ("content", "structuredContent") if key in value}
-    rest["content"] = _text(as_text(value))
-    if _is_wrapped(result.get("structuredContent")):
-        rest["structuredContent"] = {"result": value}
-    elif isinstance(value, dict):
-        rest["structuredContent"] = value
-    return rest
-
-
-def _lone_text(content: object) -> str | None:
-    match content:
-        case [{"type": "text", "text": str(text)}]:
-            return text
-    return None
-
-
-def _spells(text: str, value: object) -> bool:
-    try:
-        return text == value or bool(json.loads(text) == value)
-    except (ValueError, RecursionError):
-        return False
-
-
-def _is_wrapped(structured: object) -> bool:
-    """Servers put a value that is not an object under `result`."""
-    return (
-        isinstance(structured, dict)
-        and structured.keys() == {"result"}
-        and not isinstance(structured["result"], dict)
-    )
+    def _resume(self, task_id: object) -> Running | None:
+        """A task's end is reported each time that it is fetched. Effects commit only once."""
+        if isinstance(task_id, str) and task_id in self._tasks:
+            return self.guard.running(self._tasks[task_id])
+        enforced = (plugin for plugin in self.guard.host.plugins if plugin.mode == "enforce")
+        if any(guard.kind == "after" for plugin in enforced for guard in plugin.guards):
+            why = "this process does not know which call started the task"
+            raise Failed(f"The result is withheld: {why}", "unknown_task")
+        return None
 
 
-def _text(text: str) -> list[Json]:
-    return [{"type": "text", "text": text}]
+async def _vetted(running: Running, result: Json, *, failed: bool = False) -> Json:
+    value = shown(result)
+    if failed or result.get("isError"):
+        running.error = as_text(value)
+    vetted = await running.finish(value)
+    return result if vetted is value else replaced(result, vetted)
 
 
-def _result(**fields: Any) -> Json:
-    return {"resultType": "complete", **fields}
+def _without_message(task: Json) -> Json:
+    return {key: part for key, part in task.items() if key != "statusMessage"}
+
+
+def _ended_with(task: Json, failure: Failed) -> Json:
+    task = task | {"statusMessage": failure.message}
+    if task.get("result") is not None:
+        task["result"] = failed_result(failure)
+    if isinstance(error := task.get("error"), dict):
+        task["error"] = {"code": error.get("code"), "message": failure.message}
+    return task
+
+
+def _keep(latest: dict[K, V], key: K, value: V, most: int) -> None:
+    latest[key] = value
+    if len(latest) > most:
+        del latest[next(iter(latest))]

@@ -1,20 +1,29 @@
 """The middle of `plugward mcp-proxy`: it relays JSON-RPC messages, and stops only tool calls.
 
+A call that runs as a task gives its result later, so the messages about tasks are stopped too.
+
 It is neither a client nor a server, so the two ends agree on a protocol version and capabilities
 between themselves, and methods that it has never heard of work.
 """
 
 import itertools
+import json
 import uuid
 from collections.abc import AsyncIterable, Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Protocol
 
 import anyio
 from anyio.abc import TaskGroup
 
-from plugward.adapters._guard import Guard, logger, needs_extra
-from plugward.adapters._mcp_calls import Json, McpCalls
+from plugward.adapters._arguments import Json
+from plugward.adapters._frameworks import needs_extra
+from plugward.adapters._guard import Guard, logger, not_run
+from plugward.adapters._mcp_calls import McpCalls
+from plugward.adapters._mcp_results import failed_result
+from plugward.adapters._mcp_schemas import Schemas
+from plugward.adapters._running import Failed, as_text
 
 with needs_extra("mcp", "plugward mcp-proxy", "mcp"):
     from mcp.shared.message import SessionMessage
@@ -22,6 +31,7 @@ with needs_extra("mcp", "plugward mcp-proxy", "mcp"):
         CONNECTION_CLOSED,
         INTERNAL_ERROR,
         INVALID_REQUEST,
+        METHOD_NOT_FOUND,
         ErrorData,
         JSONRPCError,
         JSONRPCMessage,
@@ -33,8 +43,9 @@ with needs_extra("mcp", "plugward mcp-proxy", "mcp"):
 
 MAX_IN_FLIGHT = 1000
 _GRACE = 2.0  # seconds for answers that are under way when the client closes its input
+_NOTICE = 0.5  # seconds to tell a server of a cancellation, should it have stopped reading
 _CANCELLED = "notifications/cancelled"
-_CHECKED = ("name", "arguments")
+_ABOUT_TASKS = ("tasks/get", "tasks/cancel", "tasks/list")
 
 
 class _Sink(Protocol):
@@ -48,7 +59,8 @@ class RemoteError(Exception):
     """The server answered with a JSON-RPC error."""
 
     def __init__(self, error: ErrorData) -> None:
-        super().__init__(error.message)
+        data = "" if error.data is None else f" {as_text(error.data)}"
+        super().__init__(error.message + data)  # so that after-hooks see all of it
         self.error = error
 
 
@@ -62,9 +74,9 @@ class _Reply:
 
 class Relay:
     def __init__(self, guard: Guard[None], client: Peer, server: Peer) -> None:
-        self._calls = McpCalls(guard)
+        self._calls, self._schemas = McpCalls(guard), Schemas(self._page_of_tools)
         self._client, self._server = client, server
-        self._in_flight: dict[RequestId, anyio.CancelScope] = {}
+        self._in_flight: dict[object, anyio.CancelScope] = {}
         self._replies: dict[RequestId, _Reply] = {}
         # Our own ids: an answer that comes after a cancellation is known, and never gets out.
         self._prefix = f"plugward-{uuid.uuid4().hex[:8]}-"
@@ -95,8 +107,12 @@ class Relay:
                     pass  # not JSON-RPC; the transport has answered it
                 case JSONRPCRequest(method="tools/call") as request:
                     await self._begin(group, request, self._call_tool)
-                case JSONRPCRequest(method="tools/list") as request if self._calls.guard.offered:
+                case JSONRPCRequest(method="tools/list") as request:
                     await self._begin(group, request, self._list_tools)
+                case JSONRPCRequest(method="tasks/result") as request:
+                    await self._begin(group, request, self._task_result)
+                case JSONRPCRequest(method=method) as request if method in _ABOUT_TASKS:
+                    await self._begin(group, request, partial(self._task_states, method))
                 case JSONRPCNotification(method="tools/call"):
                     logger.warning("dropped a tools/call that has no id")
                 case JSONRPCNotification(
@@ -116,6 +132,17 @@ class Relay:
                     self._deliver(id, value)
                 case JSONRPCError(id=str(id), error=error) if id.startswith(self._prefix):
                     self._deliver(id, error)
+                case (
+                    JSONRPCNotification(
+                        method="notifications/tasks" | "notifications/tasks/status",
+                        params=dict(task),
+                    ) as notice
+                ):
+                    notice.params = await self._calls.task_state(task)
+                    await _send(self._client, notice)
+                case JSONRPCNotification(method="notifications/tools/list_changed") as notice:
+                    self._schemas.forget()
+                    await _send(self._client, notice)
                 case message:
                     await _send(self._client, message)
         self._server_left = True
@@ -133,28 +160,56 @@ class Relay:
     ) -> None:
         async def answer(scope: anyio.CancelScope) -> None:
             with scope:
-                await _send(self._client, await _response(request, handle))
-            del self._in_flight[request.id]
+                response = await _response(request, handle)
+            # The client may use the id again as soon as it has the answer.
+            self._in_flight[sending := object()] = self._in_flight.pop(request.id)
+            if not scope.cancel_called:
+                await _send(self._client, response)
+            del self._in_flight[sending]
 
         if request.id in self._in_flight or len(self._in_flight) >= MAX_IN_FLIGHT:
-            why = f"this id is in use, or {MAX_IN_FLIGHT:,} tool calls are under way"
+            why = f"this id is in use, or {MAX_IN_FLIGHT:,} requests about tools are under way"
             await _send(self._client, _error(request, ErrorData(code=INVALID_REQUEST, message=why)))
         else:
             self._in_flight[request.id] = anyio.CancelScope()
             group.start_soon(answer, self._in_flight[request.id])
 
     async def _call_tool(self, params: Json) -> Json:
-        # Some JSON decoders ignore case, and would take "Arguments" for what was checked.
-        rest = {key: part for key, part in params.items() if key.casefold() not in _CHECKED}
-
         async def run(arguments: Json) -> Json:
-            checked = {"name": params["name"], "arguments": arguments}
-            return await self._ask("tools/call", rest | checked)
+            request = _without_lookalikes(params, "name", "arguments")
+            return await self._ask("tools/call", request | {"arguments": arguments})
 
-        return await self._calls.call(None, params, run)
+        try:
+            offered = params.get("name") in list(self._calls.guard.offered)
+            reader = None if offered else await self._schemas.reader_for(params)
+        except Failed as failure:
+            return failed_result(failure)
+        return await self._calls.call(None, params, reader, run)
+
+    async def _page_of_tools(self, params: Json) -> Json:
+        try:
+            return await self._ask("tools/list", params)
+        except RemoteError as remote:
+            if remote.error.code == METHOD_NOT_FOUND:
+                return {}
+            why = f"the server did not list its tools: {remote.error.message}"
+            raise not_run(why, "unknown_schema") from None
+
+    async def _task_result(self, params: Json) -> Json:
+        fetch = partial(self._ask, "tasks/result", _without_lookalikes(params, "taskId"))
+        return await self._calls.task_result(params.get("taskId"), fetch)
+
+    async def _task_states(self, method: str, params: Json) -> Json:
+        result, state = await self._ask(method, params), self._calls.task_state
+        if isinstance(tasks := result.get("tasks"), list):
+            return result | {"tasks": [await state(t) for t in tasks if isinstance(t, dict)]}
+        return await state(result)
 
     async def _list_tools(self, params: Json) -> Json:
+        self._schemas.forget()  # the client may be about to learn of a change
         page, offered = await self._ask("tools/list", params), self._calls.guard.offered
+        if not offered:
+            return page
         tools = [tool for tool in page.get("tools", ()) if tool.get("name") not in offered]
         if page.get("nextCursor") is None:
             tools += [
@@ -173,7 +228,7 @@ class Relay:
                 await reply.arrived.wait()
         except anyio.get_cancelled_exc_class():
             notice = JSONRPCNotification(jsonrpc="2.0", method=_CANCELLED, params={"requestId": id})
-            with anyio.move_on_after(_GRACE, shield=True):
+            with anyio.move_on_after(_NOTICE, shield=True):
                 await _send(self._server, notice)
             raise
         finally:
@@ -183,13 +238,19 @@ class Relay:
         return reply.value
 
 
+def _without_lookalikes(params: Json, *names: str) -> Json:
+    """Some JSON decoders ignore case, and would take "Arguments" for what was checked."""
+    folded = {name.casefold() for name in names}
+    return {key: v for key, v in params.items() if key in names or key.casefold() not in folded}
+
+
 async def _response(
     request: JSONRPCRequest, handle: Callable[[Json], Awaitable[Json]]
 ) -> JSONRPCMessage:
     try:
         result = await handle(request.params or {})
         response = JSONRPCResponse(jsonrpc="2.0", id=request.id, result=result)
-        response.model_dump_json()  # here a value that cannot be sent fails one call, not the link
+        json.dumps(result)  # here a value that cannot be sent fails one call, not the link
     except RemoteError as remote:
         return _error(request, remote.error)
     except Exception as error:

@@ -1,96 +1,195 @@
-"""The two ends of `plugward mcp-proxy`: this process's standard streams, and the server's."""
+"""The two ends of `plugward mcp-proxy`: this process's standard streams, and the server's.
 
-import io
+The SDK's own transports have no limit, and refuse half an emoji, which a server in JavaScript
+writes whenever it cuts a text there.
+"""
+
+import json
 import os
+import signal
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any, BinaryIO
 
 import anyio
+import anyio.to_thread
+from anyio.streams.buffered import BufferedByteReceiveStream
 
 from plugward._concurrency import WorkerThread
-from plugward.adapters._guard import Guard, needs_extra
+from plugward.adapters._frameworks import needs_extra
+from plugward.adapters._guard import Guard, logger
 from plugward.adapters._mcp_relay import Relay
 from plugward.sdk import PlugwardError
 
 with needs_extra("mcp", "plugward mcp-proxy", "mcp"):
-    from mcp.client.stdio import StdioServerParameters, stdio_client
-    from mcp.server.stdio import stdio_server
+    from mcp.os.posix.utilities import terminate_posix_process_tree
+    from mcp.os.win32 import utilities as windows
+    from mcp.shared.message import SessionMessage
+    from mcp.types import (
+        INVALID_REQUEST,
+        PARSE_ERROR,
+        ErrorData,
+        JSONRPCError,
+        JSONRPCNotification,
+        jsonrpc_message_adapter,
+    )
 
 MAX_MESSAGE_BYTES = 64 * 2**20
+_GRACE = 2.0  # seconds for the server to exit once its input is closed
+_LAST_GRACE = 1.0  # and after SIGTERM. A client that has sent us one will soon kill us.
 
 
-async def proxy(guard: Guard[None], command: Sequence[str]) -> None:
-    """Serve `command` through the guard until the client leaves. Any other end is an error."""
+async def proxy(guard: Guard[None], command: Sequence[str]) -> int:
+    """Serve `command` through the guard until the client leaves or a signal comes.
+
+    Returns the exit status. Any other end is an error.
+    """
     stdin, stdout = _claim_standard_streams()
-    lines = _Lines(stdin)
-    problem = None
-    async with guard.host:
-        try:
-            if not await _relay(guard, command, lines, stdout):
+    reader, writer = WorkerThread("plugward-stdin"), WorkerThread("plugward-stdout")
+    client = _Wire(
+        partial(reader.run, partial(stdin.readline, MAX_MESSAGE_BYTES + 1)),
+        lambda line: writer.run(partial(_write, stdout, line)),
+        answers_errors=True,
+    )
+    stop, problem = _Stop(), None
+    try:
+        async with guard.host, stop.on_signals(), _server(command) as server:
+            if not await Relay(guard, (client, client), (server, server)).run():
                 problem = f"the server {command[0]!r} exited"
-        except* BrokenPipeError:
-            pass  # the client has left
-        except* OSError as errors:
-            problem = f"cannot run {command[0]!r}: {errors.exceptions[0]}"
-    if lines.overran:
-        problem = f"a message is over the limit of {MAX_MESSAGE_BYTES:,} bytes"
-    if problem:
+            if client.overran or server.overran:
+                problem = f"a message is over the limit of {MAX_MESSAGE_BYTES:,} bytes"
+    except* BrokenPipeError:
+        pass  # the client has left
+    except* OSError as errors:
+        problem = f"cannot run {command[0]!r}: {errors.exceptions[0]}"
+    finally:
+        reader.close()
+        writer.close()
+    if problem and not stop.signal:
         raise PlugwardError(problem)
+    return stop.signal and 128 + stop.signal
 
 
-async def _relay(
-    guard: Guard[None], command: Sequence[str], lines: "_Lines", stdout: io.TextIOWrapper
-) -> bool:
-    child = StdioServerParameters(command=command[0], args=list(command[1:]), env=dict(os.environ))
-    stdin: Any = lines  # the SDK only iterates over it
-    async with stdio_server(stdin, anyio.wrap_file(stdout)) as client:
+class _Stop:
+    signal = 0
+
+    @asynccontextmanager
+    async def on_signals(self) -> AsyncIterator[None]:
+        """Cancel the block. On Windows, the server is in a job that ends with this process."""
+        if sys.platform == "win32":
+            yield
+            return
+
+        async def watch() -> None:
+            self.signal = await anext(signals)
+            group.cancel_scope.cancel()
+
+        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+            async with anyio.create_task_group() as group:
+                group.start_soon(watch)
+                yield
+                group.cancel_scope.cancel()
+
+
+@asynccontextmanager
+async def _server(command: Sequence[str]) -> AsyncIterator["_Wire"]:
+    """Whatever the server started ends with it."""
+    process: Any
+    with anyio.CancelScope(shield=True):
+        if sys.platform == "win32":
+            program = windows.get_windows_executable_command(command[0])
+            process = await windows.create_windows_process(
+                program, [*command[1:]], errlog=sys.stderr
+            )
+        else:
+            process = await anyio.open_process(command, stderr=None, start_new_session=True)
+    output = BufferedByteReceiveStream(process.stdout)
+
+    async def read_line() -> bytes:
         try:
-            async with stdio_client(child, sys.stderr) as server:
-                return await Relay(guard, client, server).run()
-        finally:
-            lines.stop()
-            await client[1].aclose()
+            return await output.receive_until(b"\n", MAX_MESSAGE_BYTES) + b"\n"
+        except anyio.DelimiterNotFound:
+            return output.buffer
+        except anyio.IncompleteRead:
+            return await output.receive(MAX_MESSAGE_BYTES) if output.buffer else b""
+
+    try:
+        yield _Wire(read_line, process.stdin.send)
+        with anyio.move_on_after(_GRACE), suppress(OSError, anyio.BrokenResourceError):
+            await process.stdin.aclose()
+            await process.wait()
+    finally:
+        with anyio.CancelScope(shield=True):
+            if sys.platform == "win32":
+                await windows.terminate_windows_process_tree(process)
+            else:
+                await terminate_posix_process_tree(process, _LAST_GRACE)
+                with anyio.move_on_after(_LAST_GRACE), suppress(OSError, anyio.BrokenResourceError):
+                    await process.aclose()
 
 
-def _claim_standard_streams() -> tuple[BinaryIO, io.TextIOWrapper]:
+def _claim_standard_streams() -> tuple[BinaryIO, BinaryIO]:
     """Keep them for the protocol. From here on, what a plugin prints goes to standard error."""
     stdin, stdout = os.dup(0), os.dup(1)
     with open(os.devnull, "rb") as nothing:  # noqa: PTH123
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
-    # They stay open to the end: a thread may still be blocked on the first.
-    return (
-        os.fdopen(stdin, "rb", closefd=False),
-        io.TextIOWrapper(os.fdopen(stdout, "wb", closefd=False), encoding="utf-8", newline="\n"),
-    )
+    # They stay open to the end: a thread may still be blocked on either.
+    return os.fdopen(stdin, "rb", closefd=False), os.fdopen(stdout, "wb", closefd=False)
 
 
-class _Lines:
-    """The SDK's own reader has no limit, and keeps the process alive while the client is silent."""
+def _write(stream: BinaryIO, line: bytes) -> None:
+    stream.write(line)
+    stream.flush()
 
-    def __init__(self, stream: BinaryIO) -> None:
-        self._next = partial(stream.readline, MAX_MESSAGE_BYTES + 1)
-        self._thread = WorkerThread("plugward-stdin")
-        self._reading = anyio.CancelScope()
-        self._stopped = self.overran = False
 
-    def stop(self) -> None:
-        self._stopped = True
-        self._reading.cancel()
-        self._thread.close()
+class _Wire:
+    """One message to a line. Each is written afresh, so the peer reads only what we have read."""
 
-    async def __aiter__(self) -> AsyncIterator[str]:
-        while line := await self._read():
+    def __init__(
+        self,
+        read_line: Callable[[], Awaitable[bytes]],
+        write: Callable[[bytes], Awaitable[None]],
+        *,
+        answers_errors: bool = False,
+    ) -> None:
+        self._read_line, self._write, self._answers_errors = read_line, write, answers_errors
+        self._writing = anyio.Lock()
+        self.overran = False
+
+    async def send(self, item: SessionMessage) -> None:
+        text = json.dumps(item.message.model_dump(by_alias=True, exclude_unset=True))
+        async with self._writing:
+            await self._write(text.encode() + b"\n")
+
+    async def __aiter__(self) -> AsyncIterator[SessionMessage]:
+        while line := await self._read_line():
             if len(line) > MAX_MESSAGE_BYTES:
                 self.overran = True
                 return
-            if text := line.decode("utf-8-sig", errors="replace").strip():
-                yield text
+            if not (text := line.decode("utf-8-sig", errors="replace").strip()):
+                continue
+            if isinstance(message := _parse(text), SessionMessage):
+                yield message
+            elif self._answers_errors:
+                await self.send(SessionMessage(message))
+            else:
+                logger.warning("dropped a line from the server: %s", message.error.message)
 
-    async def _read(self) -> bytes:
-        if not self._stopped:
-            with anyio.CancelScope() as self._reading:
-                return await self._thread.run(self._next)
-        return b""
+
+def _parse(text: str) -> SessionMessage | JSONRPCError:
+    """The message, or the answer to a line that is none."""
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError):
+        error = ErrorData(code=PARSE_ERROR, message="it is not JSON")
+        return JSONRPCError(jsonrpc="2.0", id=None, error=error)
+    with suppress(ValueError):
+        message = jsonrpc_message_adapter.validate_python(data, by_name=False)
+        if not (isinstance(message, JSONRPCNotification) and "id" in data):
+            return SessionMessage(message)
+    id = data.get("id") if isinstance(data, dict) and "method" in data else None
+    error = ErrorData(code=INVALID_REQUEST, message="it is not a single JSON-RPC message")
+    return JSONRPCError(jsonrpc="2.0", id=id if type(id) in (int, str) else None, error=error)

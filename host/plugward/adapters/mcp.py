@@ -3,16 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
-from plugward.adapters._guard import DEFAULT_WAIT, Caller, Guard, Resolver, needs_extra
-from plugward.adapters._mcp_calls import Json, McpCalls
+from plugward.adapters._arguments import Json, Reader, by_remote_schema
+from plugward.adapters._frameworks import needs_extra, rely_on
+from plugward.adapters._guard import DEFAULT_WAIT, Caller, Guard, Resolver
+from plugward.adapters._mcp_calls import McpCalls
 from plugward.host import Host
 
 with needs_extra("mcp", "The FastMCP adapter", "fastmcp", "mcp"):
-    from fastmcp.server.dependencies import get_access_token
+    from fastmcp.server import server as fastmcp_server
+    from fastmcp.server.dependencies import get_access_token, without_injected_parameters
     from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
     from fastmcp.server.providers.addressing import parse_hashed_backend_name
-    from fastmcp.tools import InputRequiredToolResult, Tool, ToolResult
+    from fastmcp.tools import FunctionTool, InputRequiredToolResult, Tool, ToolResult
     from mcp.types import CallToolRequestParams, CallToolResult, ListToolsRequest
+    from pydantic import BaseModel
+
+    from plugward.adapters._validated import by_signature
 
 __all__ = ["PlugwardMiddleware"]
 
@@ -35,6 +41,7 @@ class PlugwardMiddleware(Middleware):
         wait: float = DEFAULT_WAIT,
         offer_tools: bool = False,
     ) -> None:
+        rely_on("fastmcp", "_message_version", lambda: fastmcp_server._message_version)
         hint = "authenticate clients, or pass caller to PlugwardMiddleware"
         resolver = _client if caller is None else caller
         self._calls = McpCalls(Guard(host, resolver, hint, wait=wait, offer_tools=offer_tools))
@@ -66,11 +73,24 @@ class PlugwardMiddleware(Middleware):
             own_json = _as_json(own)
             return own_json
 
-        request = context.message.model_dump(by_alias=True) | {"name": await _tool_name(context)}
-        answer = await self._calls.call(context, request, run)
+        name, tool = await _find(context)
+        reader = None if tool is None or name in self._calls.guard.offered else _reader(tool)
+        request = context.message.model_dump(by_alias=True) | {"name": name}
+        answer = await self._calls.call(context, request, reader, run)
         if answer is own_json:
             return own  # type: ignore[no-any-return]
+        if "taskId" in answer:
+            return own.model_validate(answer)  # type: ignore[no-any-return]
         return ToolResult.from_mcp_result(CallToolResult.model_validate(answer))
+
+    async def on_request(
+        self, context: MiddlewareContext[Any], call_next: CallNext[Any, Any]
+    ) -> Any:
+        own = await call_next(context)
+        if context.method != "tasks/get":
+            return own
+        state = _as_json(own)
+        return own if (vetted := await self._calls.task_state(state)) is state else vetted
 
 
 def _client(context: _Call) -> Caller | None:
@@ -82,18 +102,32 @@ def _client(context: _Call) -> Caller | None:
     return Caller(f"mcp:{server.fastmcp.name}") if server and server.transport == "stdio" else None
 
 
-async def _tool_name(context: _Call) -> str:
+async def _find(context: _Call) -> tuple[str, Tool | None]:
     """An app's tool also answers to a hashed name, which must not slip past a policy's patterns."""
-    name, server = context.message.name, context.fastmcp_context
-    hashed = parse_hashed_backend_name(name)
-    return hashed[1] if hashed and server and not await server.fastmcp.get_tool(name) else name
+    name = context.message.name
+    if context.fastmcp_context is None:
+        return name, None
+    server = context.fastmcp_context.fastmcp
+    version = fastmcp_server._message_version(context.message.meta, None)
+    tool = await server.get_tool(name, version=version)
+    if tool is None and (hashed := parse_hashed_backend_name(name)):
+        return hashed[1], await server.get_tool_by_hash(*hashed, version=version)
+    return name, tool
 
 
-def _as_json(result: object) -> Json:
+def _reader(tool: Tool) -> Reader:
+    if isinstance(tool, FunctionTool) and type(tool).run is FunctionTool.run:
+        return by_signature(without_injected_parameters(tool.fn))
+    return by_remote_schema(tool.parameters)
+
+
+def _as_json(result: ToolResult | BaseModel | Json) -> Json:
     if isinstance(result, InputRequiredToolResult):
         return result.input_required.model_dump(by_alias=True)
-    if not isinstance(result, ToolResult):  # the handle of a background task
-        return {}
+    if isinstance(result, dict):
+        return result
+    if not isinstance(result, ToolResult):  # the state of a background task
+        return result.model_dump(mode="json", by_alias=True, exclude_none=True)
     return CallToolResult(
         content=result.content,
         structured_content=result.structured_content,

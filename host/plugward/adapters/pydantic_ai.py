@@ -1,19 +1,23 @@
 """pydantic-ai: `Agent(model, capabilities=[PlugwardCapability(host)])`."""
 
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, get_args
 
+from plugward.adapters._arguments import Arguments, Json, by_remote_schema, spelling
+from plugward.adapters._frameworks import needs_extra
 from plugward.adapters._guard import (
     DEFAULT_WAIT,
     Caller,
-    Failed,
     Guard,
     Resolver,
-    needs_extra,
     not_run,
     pause_details,
 )
+from plugward.adapters._running import Failed, current
 from plugward.host import Decision, Host
 
 with needs_extra("pydantic-ai", "The pydantic-ai adapter", "pydantic_ai", "pydantic_core"):
@@ -22,7 +26,9 @@ with needs_extra("pydantic-ai", "The pydantic-ai adapter", "pydantic_ai", "pydan
         ApprovalRequired,
         CallDeferred,
         DeferredToolRequests,
+        ModelRetry,
         RunContext,
+        ToolCallPart,
         ToolDefinition,
         ToolFailed,
         ToolReturn,
@@ -30,12 +36,19 @@ with needs_extra("pydantic-ai", "The pydantic-ai adapter", "pydantic_ai", "pydan
         WrapperToolset,
     )
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
-    from pydantic_core import SchemaValidator, ValidationError, core_schema, to_jsonable_python
+    from pydantic_core import SchemaValidator, ValidationError, core_schema
+
+    from plugward.adapters._validated import plain_params, refusing
 
 __all__ = ["PlugwardCapability"]
 
 _UNNAMED = "unnamed-"
 _ANY_OBJECT = SchemaValidator(core_schema.dict_schema())
+_MARK = "plugward"  # in the metadata of each tool that runs through `_GuardedToolset`
+_PLUMBING = ("tool-search", "capability-load")  # pydantic-ai's own tools, which reveal other tools
+
+_checked: ContextVar[tuple[str, Json] | None] = ContextVar("plugward_checked", default=None)
+"""The id and args of a call that passed the gate in a hook."""
 
 
 class PlugwardCapability(AbstractCapability[Any]):
@@ -59,8 +72,8 @@ class PlugwardCapability(AbstractCapability[Any]):
         super().__init__()
         hint = "pass conversation_id to the run, or caller to PlugwardCapability"
         resolver = _conversation if caller is None else caller
-        self._guard = Guard(host, resolver, hint, wait=wait, offer_tools=offer_tools)
-        self._pause, self._by_conversation = pause, caller is None
+        guard = Guard(host, resolver, hint, wait=wait, offer_tools=offer_tools)
+        self._gate, self._by_conversation = _Gate(guard, pause), caller is None
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -75,13 +88,58 @@ class PlugwardCapability(AbstractCapability[Any]):
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         # A toolset is called after every capability's tool hooks, any of which may change the args.
-        return _GuardedToolset(toolset, self._guard, self._pause)
+        return _GuardedToolset(toolset, self._gate)
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: Json,
+        handler: Callable[[Json], Awaitable[Any]],
+    ) -> Any:
+        """A tool that another capability's wrapper adds never reaches our toolset."""
+        if (tool_def.metadata or {}).get(_MARK) or tool_def.tool_kind in _PLUMBING:
+            return await handler(args)
+
+        async def run(checked: Json) -> Any:
+            token = _checked.set((call.tool_call_id, deepcopy(checked)))
+            try:
+                return await handler(checked)
+            finally:
+                _checked.reset(token)
+
+        tools = ctx.tool_manager and ctx.tool_manager.tools
+        if (tool := (tools or {}).get(call.tool_name)) is None:
+            raise ToolFailed("The call was denied: its tool is not among those of the run")
+        return await self._gate.call(ctx, tool_def, tool.args_validator, args, run)
+
+    async def before_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Json
+    ) -> Json:
+        if (checked := _checked.get()) and checked[0] == call.tool_call_id and checked[1] != args:
+            raise ToolFailed("The call was denied: a capability changed its args after the check")
+        return args
+
+    async def on_tool_execute_error(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: Json,
+        error: Exception,
+    ) -> Any:
+        """Another capability may yet make a result of it."""
+        if (checked := _checked.get()) and checked[0] == call.tool_call_id and (own := current()):
+            own.error = error
+        raise error
 
 
 @dataclass
 class _GuardedToolset(WrapperToolset[Any]):
-    guard: Guard[RunContext[Any]]
-    pause: bool | None
+    gate: "_Gate"
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         offered = {
@@ -93,82 +151,113 @@ class _GuardedToolset(WrapperToolset[Any]):
                 max_retries=1,
                 args_validator=_ANY_OBJECT,
             )
-            for name, tool in self.guard.offered.items()
+            for name, tool in self.gate.guard.offered.items()
         }
-        return await super().get_tools(ctx) | offered
+        tools = await super().get_tools(ctx) | offered
+        return {name: _marked(tool) for name, tool in tools.items()}
 
     async def call_tool(
-        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+        self, name: str, tool_args: Json, ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        guard = self.guard
+        def run(args: Json) -> Awaitable[Any]:
+            return self.wrapped.call_tool(name, args, ctx, tool)
+
+        tool_def = replace(tool.tool_def, name=name)
+        return await self.gate.call(ctx, tool_def, tool.args_validator, tool_args, run)
+
+
+def _marked(tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
+    metadata = {**(tool.tool_def.metadata or {}), _MARK: True}
+    return replace(tool, tool_def=replace(tool.tool_def, metadata=metadata))
+
+
+@dataclass
+class _Gate:
+    guard: Guard[RunContext[Any]]
+    pause: bool | None
+
+    async def call(
+        self,
+        ctx: RunContext[Any],
+        tool: ToolDefinition,
+        validator: Any,
+        args: Json,
+        run: Callable[[Json], Awaitable[Any]],
+    ) -> Any:
+        guard, retry = self.guard, False
         try:
-            args = _Args(tool_args, ctx, tool)
-            decision = await self._admit(ctx, name, args.params)
-            if name in guard.offered:
-                return await guard.run_offered(decision)
-            try:
-                tool_args = args.typed(decision.params)
-            except ValidationError as error:
-                why = f"its rewritten params do not fit the tool: {error.errors()[0]['msg']}"
-                await guard.abandon(decision, why, ran=False)
-                raise not_run(why, "invalid_value") from error
-            async with guard.running(decision, pauses=(ApprovalRequired, CallDeferred)):
-                result = await self.wrapped.call_tool(name, tool_args, ctx, tool)
+            if tool.name in guard.offered:
+                return await guard.run_offered(await self._admit(ctx, tool.name, Arguments(args)))
+            arguments = _Args(args, ctx, tool, validator).arguments
+            decision = await self._admit(ctx, tool.name, arguments)
+            async with guard.running(decision, ApprovalRequired, CallDeferred) as running:
+                try:
+                    result = await run(arguments.for_tool(decision.params))
+                except ModelRetry:
+                    retry = True
+                    raise
             shown = _shown(result)
-            if (vetted := await guard.report(decision, shown)) is shown:
+            if (vetted := await running.finish(shown)) is shown:
                 return result
         except Failed as failure:
-            raise ToolFailed(failure.message) from None
+            again = retry and failure.code == "tool_failed"
+            raise (ModelRetry if again else ToolFailed)(failure.message) from None
         if isinstance(result, ToolReturn):
             return replace(result, return_value=vetted, content=None)
         return vetted
 
-    async def _admit(self, ctx: RunContext[Any], name: str, params: dict[str, Any]) -> Decision:
+    async def _admit(self, ctx: RunContext[Any], name: str, arguments: Arguments) -> Decision:
         caller = await self.guard.identify(ctx)
         if not (_can_pause(ctx) if self.pause is None else self.pause):
-            return await self.guard.admit(caller, name, params)
+            return await self.guard.admit(caller, name, arguments)
         # `ctx.tool_call_approved` only says that the run was resumed. The grant is in the store.
-        if not (decision := await self.guard.check(caller, name, params, ctx.tool_call_id)):
+        if not (decision := await self.guard.check(caller, name, arguments, ctx.tool_call_id)):
             raise ApprovalRequired(pause_details(decision))
         return decision
 
 
 class _Args:
-    """A call's validated args, and as `params` their JSON in the shape that the model was shown."""
+    """A call's validated args, and their JSON in the shape that the model was shown."""
 
-    def __init__(self, args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]) -> None:
-        self._args = args
+    def __init__(
+        self, args: Json, ctx: RunContext[Any], tool: ToolDefinition, validator: Any
+    ) -> None:
+        self._args, schema = args, tool.parameters_json_schema
         self._validate = partial(
-            tool.args_validator.validate_python, strict=False, context=ctx.validation_context
+            validator.validate_python, strict=False, context=ctx.validation_context
         )
-        try:
-            self.params: dict[str, Any] = to_jsonable_python(args, by_alias=True)
-        except ValueError as error:
-            raise not_run(f"its params are not JSON: {error}", "invalid_value") from error
-        self._lone = self._is_lone_model(tool.tool_def.parameters_json_schema.get("properties", {}))
-        if self._lone:
-            [self.params] = self.params.values()
+        self._params = plain_params(args, {}, reveal=False)
+        if lost := args.keys() - self._params.keys():
+            raise not_run(f"its param {min(lost)!r} is not JSON", "invalid_value")
+        self._lone = self._is_lone_model(schema.get("properties", {}))
+        self._params = self._unwrapped(self._params)
+        # The tools of an MCP server, and those made from a schema, accept any object.
+        validates = getattr(validator, "title", "") not in ("any", "dict[any,any]", "dict[str,any]")
+        self.arguments = Arguments(
+            self._params, self._read if validates else by_remote_schema(schema)
+        )
 
-    def typed(self, params: dict[str, Any]) -> dict[str, Any]:
-        """The args for the checked `params`.
-
-        JSON loses things (a `SecretStr` is masked), so what no hook changed stays as it was.
-        """
-        if params == self.params:
-            return self._args
-        holder = next(iter(self._args.values())) if self._lone else self._args
+    def _read(self, params: Json) -> tuple[Json, Json]:
+        """JSON loses things (a `SecretStr` is masked), so what no hook changed stays as it was."""
+        before = self._params
+        if spelling(params) == spelling(before):
+            return params, self._args
+        holder = self._unwrapped(self._args)
         values = holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
-        both = params.keys() & self.params.keys() & values.keys()
-        kept = {key: values[key] for key in both if params[key] == self.params[key]}
-        if self._lone:
-            return dict(self._validate(params | kept))
-        return dict(self._validate(params)) | kept
+        both = params.keys() & before.keys() & values.keys()
+        kept = {key: values[key] for key in both if spelling(params[key]) == spelling(before[key])}
+        with refusing():
+            args = self._validate(params | kept) if self._lone else self._validate(params) | kept
+        return self._unwrapped(plain_params(args, params, reveal=False)), args
+
+    def _unwrapped(self, args: Json) -> Any:
+        return next(iter(args.values())) if self._lone else args
 
     def _is_lone_model(self, fields: dict[str, Any]) -> bool:
         """Whether the tool takes one model, whose fields pydantic-ai shows as the tool's params."""
         if len(self._args) != 1:
             return False
-        [value], [(name, json)] = self._args.values(), self.params.items()
+        [value], [(name, json)] = self._args.values(), self._params.items()
         if not isinstance(json, dict):
             return False
         if not isinstance(value, dict):

@@ -158,6 +158,8 @@ class Host:
         `decision.params`, inside `running`. If the tool converts its params or has defaults, pass
         a function that does the same as `normalize`, so that policies judge what it will get.
         """
+        if normalize is None and (loaded := self._runtime.loaded) and loaded.tools:
+            normalize = operations.normalizer(loaded, tool)
         return await self._gate.check(
             session_key, tool, params, call_id, principal, parent, normalize
         )
@@ -202,8 +204,9 @@ class Host:
         offered = None if run else operations.find_tool(generation, tool)
         if offered and not generation.chain(tool).rewrites:
             operations.typed_params(offered, params)  # so that a malformed call is not charged
+        normalize = operations.normalizer(generation, tool) if offered else None
         decision = await self._gate.check(
-            session_key, tool, params, call_id, principal, parent, None, generation
+            session_key, tool, params, call_id, principal, parent, normalize, generation
         )
         raise_unless_allowed(decision)
         async with Run(self._runtime, generation, decision) as running:

@@ -15,6 +15,8 @@ class ToolCall(Struct, frozen=True):
     session_key: str
     call_id: str | None = None
     principal: str | None = None
+    defaulted: tuple[str, ...] = ()
+    """Before the tool runs: the params that the caller left out, and its defaults filled in."""
 
 
 class Outcome(Struct, frozen=True):

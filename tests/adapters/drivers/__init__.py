@@ -9,6 +9,7 @@ import importlib
 import importlib.util
 import os
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import pytest
 
@@ -52,6 +53,12 @@ def group(name):
     return pytest.mark.xdist_group("mcp" if "mcp" in name else name)
 
 
+def only(names):
+    return pytest.mark.parametrize(
+        "name", [pytest.param(name, marks=group(name)) for name in names]
+    )
+
+
 @dataclass
 class Run:
     results: list[tuple[bool, str]] = field(default_factory=list)
@@ -59,6 +66,12 @@ class Run:
     saved: str | None = None
     """If the run paused: all that another process needs to resume it."""
     offered: list[str] = field(default_factory=list)
+
+
+def tools_of(*functions):
+    for function in functions:
+        function.__doc__ = function.__doc__ or "A tool."
+    return SimpleNamespace(functions=list(functions))
 
 
 class Tools:

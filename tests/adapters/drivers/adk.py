@@ -14,7 +14,7 @@ from tests.adapters.drivers import Run
 from tests.support import KEY
 
 PAUSES = True
-CONFIRM = "adk_request_confirmation"
+ASKING = ("adk_request_confirmation", "adk_request_input")  # the latter in a workflow
 
 
 class Scripted(BaseLlm):
@@ -26,7 +26,7 @@ class Scripted(BaseLlm):
         self.seen.offered = list(llm_request.tools_dict)
         last = llm_request.contents[-1].parts
         if answers := [part.function_response.response for part in last if part.function_response]:
-            self.seen.results = [("error" not in a, json.dumps(a)) for a in answers]
+            self.seen.results = [("error" not in a, json.dumps(a, default=repr)) for a in answers]
             parts = [Part(text="done")]
         else:
             parts = [Part(function_call=FunctionCall(name=n, args=a)) for n, a in self.calls]
@@ -42,14 +42,15 @@ async def converse(agent, plugins, seen, saved=None, confirmed=True):
         events = Session.model_validate_json(saved).events
         for event in events:
             await sessions.append_event(session, event)
-        asked = [call for e in events for call in e.get_function_calls() if call.name == CONFIRM]
-        answer = FunctionResponse(id=asked[-1].id, name=CONFIRM, response={"confirmed": confirmed})
+        asked = [call for e in events for call in e.get_function_calls() if call.name in ASKING]
+        last = asked[-1]
+        answer = FunctionResponse(id=last.id, name=last.name, response={"confirmed": confirmed})
         parts = [Part(function_response=answer)]
     app = App(name="shop", root_agent=agent, plugins=plugins)
     async with Runner(app=app, session_service=sessions) as runner:
         message = Content(role="user", parts=parts)
         events = [event async for event in runner.run_async(new_message=message, **where)]
-    if any(call.name == CONFIRM for event in events for call in event.get_function_calls()):
+    if any(call.name in ASKING for event in events for call in event.get_function_calls()):
         seen.saved = (await sessions.get_session(app_name="shop", **where)).model_dump_json()
     return seen
 

@@ -30,7 +30,7 @@ async def mcp_proxy(
     ] = False,
     config: ConfigOption = None,
     store: StoreOption = None,
-) -> None:
+) -> int:
     """Stand in for a stdio MCP server: check its tool calls, and pass on everything else."""
     from plugward.adapters._guard import Caller, Guard
     from plugward.adapters._mcp_stdio import proxy
@@ -41,4 +41,4 @@ async def mcp_proxy(
         raise NotFoundError(f"there is no program {command[0]!r}")
     host = Host.from_config(config or DEFAULT_CONFIG, store=store)
     guard = Guard[None](host, Caller(session, principal), "", wait=wait, offer_tools=offer_tools)
-    await proxy(guard, command)
+    return await proxy(guard, command)

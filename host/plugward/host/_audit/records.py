@@ -85,6 +85,8 @@ class DecisionRecord(Struct, kw_only=True, omit_defaults=True, tag="decision", t
     steps: list[Step] = []
     approval_id: str | None = None
     approver: str | None = None
+    defaulted: tuple[str, ...] = ()
+    """The params that the tool's defaults filled in."""
     redacted: bool = False
     """Whether secrets were taken out of the params."""
     cut: bool = False

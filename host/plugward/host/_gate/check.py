@@ -10,7 +10,6 @@ from typing import Any
 
 import anyio.lowlevel
 from msgspec import Raw
-from msgspec.structs import replace
 
 from plugward.host._audit.records import Step
 from plugward.host._callback import Fault
@@ -64,10 +63,8 @@ class Gate:
                 runtime.engine.reader.require_home()
                 await runtime.stalls.give_way(started)
             if normalize is not None:
-                read = partial(normalized, request.params, normalize)
-                request = replace(
-                    request, params=await runtime.stalls.aside(read) if large else read()
-                )
+                read = partial(request.as_the_tool_reads_it, normalize)
+                request = await runtime.stalls.aside(read) if large else read()
             generation = generation or runtime.generation
             chain = generation.chain(request.tool)
             phase, keys = chain.before, (layout.SESSIONS + request.session_key,)

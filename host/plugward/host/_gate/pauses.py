@@ -25,20 +25,21 @@ MAX_PAUSED = 64
 _AFTER_EXPIRY = timedelta(days=1)  # a run is also resumed to learn that its approval has expired
 
 
-async def suspend(runtime: Runtime, decision: Decision, approval_id: str) -> None:
+async def suspend(runtime: Runtime, decision: Decision, approval_id: str | None) -> None:
     charged = await _charged_by(runtime, decision.id)
     call = decision.tool, Json(decision._params), decision.call_id, decision.principal
     digest = ledger.digest_of(*call)
 
     async def work(draft: Draft) -> None:
         now, family = runtime.now(), await Family.find(runtime, draft, decision.session_key)
-        if (awaited := await ledger.find(draft, approval_id)) is None:
+        awaited = await ledger.find(draft, approval_id) if approval_id else None
+        if approval_id and awaited is None:
             raise NotFoundError(f"there is no approval {approval_id!r}", code="unknown_approval")
         if family is None or family.session.session_id != decision.session_id:
             return
         pause = Pause(
             call=digest,
-            expires_at=awaited.approval.expires_at + _AFTER_EXPIRY,
+            expires_at=(awaited.approval.expires_at if awaited else now) + _AFTER_EXPIRY,
             charged=charged,
             decision_id=decision.id,
             approval_id=decision.approval_id,

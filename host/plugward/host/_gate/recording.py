@@ -54,7 +54,7 @@ def record_with_steps(
         record.root_uid = root.uid
     if root.updated_at != record.at:
         record.state_at = root.updated_at
-    record.dropped = judgement.dropped
+    record.dropped, record.defaulted = judgement.dropped, judgement.request.defaulted
     record.edited = family.session.edited or root.edited
     for stage in judgement.stages.values():
         if stage.read_edited:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from plugward.host import _values
 from plugward.host._values import Json, check_name, clip
@@ -21,6 +21,7 @@ class Request(Struct, frozen=True):
     principal: str | None = None
     parent: str | None = None
     normalize: Normalize | None = None
+    defaulted: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -57,7 +58,14 @@ class Request(Struct, frozen=True):
         return cls(key or "", name or "", Json(b"{}"), call_id, principal)
 
     def call(self, params: dict[str, Any]) -> ToolCall:
-        return ToolCall(self.tool, params, self.session_key, self.call_id, self.principal)
+        ids = self.session_key, self.call_id, self.principal
+        return ToolCall(self.tool, params, *ids, self.defaulted)
+
+    def as_the_tool_reads_it(self, normalize: Normalize) -> "Request":
+        given = self.params.copy()
+        named, values = set(given), normalize(given)
+        defaulted = tuple(name for name in values if name not in named)
+        return structs.replace(self, params=freeze(values), defaulted=defaulted)
 
 
 def freeze(params: object) -> Json:

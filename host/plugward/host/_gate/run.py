@@ -64,8 +64,8 @@ class Run:
         """The tool was stopped, perhaps after it had its effect. A cancelled task can call this."""
         await self._end_regardless(_CANCELLED)
 
-    async def paused(self, approval_id: str) -> None:
-        """A call inside the tool waits for this approval, and the tool will be called again.
+    async def paused(self, approval_id: str | None = None) -> None:
+        """A call inside the tool waits for an approval, and the tool will be called again.
 
         Nothing is reported. The next check of the same call takes up this decision, so that the
         call is neither charged nor asked about twice.

@@ -6,9 +6,11 @@ from typing import Any
 
 import msgspec
 
+from plugward._schemas import as_judged
 from plugward.host import _values
 from plugward.host._callback import Fault
 from plugward.host._gate.decision import Decision
+from plugward.host._gate.request import Normalize
 from plugward.host._plugins.registry import Generation, Offered, Operation
 from plugward.host._runtime import Runtime
 from plugward.host._shapes import fit
@@ -28,6 +30,21 @@ def find_tool(generation: Generation, name: str) -> Offered:
 
 def typed_params(operation: Offered, params: object) -> Any:
     return fit(params, operation.params_type, f"the params of {operation.info.name}")
+
+
+def normalizer(generation: Generation, name: object) -> Normalize | None:
+    """If a plugin offers this tool: what fills in its defaults, and writes decimals as numbers."""
+    if not isinstance(name, str) or (tool := generation.tools.get(name)) is None:
+        return None
+
+    def normalize(params: dict[str, Any]) -> dict[str, Any]:
+        try:
+            typed_params(tool, params)
+            return as_judged(params, tool.info.schema, convert=False)
+        except InvalidValueError:
+            return params  # which the tool will refuse
+
+    return normalize
 
 
 async def run_tool(runtime: Runtime, tool: Offered, decision: Decision) -> Any:

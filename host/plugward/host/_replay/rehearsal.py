@@ -182,7 +182,7 @@ def _life(session: Session) -> str:
 def _request(record: DecisionRecord) -> Request:
     params = record.params if record.original_params is None else record.original_params
     call = record.session_key, record.tool, Json(layout.encode(params))
-    return Request(*call, record.call_id, record.principal)
+    return Request(*call, record.call_id, record.principal, defaulted=record.defaulted)
 
 
 def _doubt(record: DecisionRecord) -> str | None:

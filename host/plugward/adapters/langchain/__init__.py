@@ -4,17 +4,21 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from msgspec import UNSET
+
+from plugward.adapters._arguments import Arguments
+from plugward.adapters._frameworks import needs_extra, rely_on
 from plugward.adapters._guard import (
     DEFAULT_WAIT,
     Caller,
-    Failed,
     Guard,
     Resolver,
     are_blocks,
-    as_text,
-    needs_extra,
+    logger,
+    not_run,
     pause_details,
 )
+from plugward.adapters._running import Failed, Running, as_text
 from plugward.host import Decision, Host
 
 with needs_extra("langchain", "The LangChain adapter", "langchain", "langchain_core", "langgraph"):
@@ -23,6 +27,9 @@ with needs_extra("langchain", "The LangChain adapter", "langchain", "langchain_c
     from langgraph.errors import GraphInterrupt, ParentCommand
     from langgraph.prebuilt.tool_node import ToolCallRequest
     from langgraph.types import Command, interrupt
+
+    from plugward.adapters.langchain._nodes import refuse_sync_runs
+    from plugward.adapters.langchain._tools import Watched, answers_in, reader_of
 
 __all__ = ["PlugwardMiddleware"]
 
@@ -48,6 +55,7 @@ class PlugwardMiddleware(AgentMiddleware[Any, Any]):
         offer_tools: bool = False,
     ) -> None:
         super().__init__()
+        rely_on("langgraph", _CHECKPOINTER, lambda: _checkpointer_key() == _CHECKPOINTER)
         hint = "put thread_id in the run's configurable, or pass caller to PlugwardMiddleware"
         resolver = _thread if caller is None else caller
         self._guard = Guard(host, resolver, hint, wait=wait, offer_tools=offer_tools)
@@ -74,46 +82,79 @@ class PlugwardMiddleware(AgentMiddleware[Any, Any]):
         handler: Callable[[ToolCallRequest], Awaitable[ToolMessage | Command[Any]]],
     ) -> ToolMessage | Command[Any]:
         guard, call = self._guard, request.tool_call
-        answers: dict[str, Any] = {"tool_call_id": call["id"], "name": call["name"]}
         try:
-            decision = await self._admit(request)
             if call["name"] in guard.offered:
-                return ToolMessage(as_text(await guard.run_offered(decision)), **answers)
-            checked = request.override(tool_call={**call, "args": decision.params})
+                decision = await self._admit(request, Arguments(call["args"]))
+                return _answer(request, as_text(await guard.run_offered(decision)))
+            arguments = Arguments(call["args"], reader_of(request.tool))
+            decision = await self._admit(request, arguments)
+            args = arguments.for_tool(decision.params)
+            checked = request.override(tool_call={**call, "args": args})
+            if watched := request.tool and Watched(request.tool, args):
+                checked = checked.override(tool=watched.tool)
             handoff = None
-            async with guard.running(decision, pauses=(GraphInterrupt,)):
+            async with guard.running(decision, GraphInterrupt) as running:
                 try:
                     result = await handler(checked)
                 except ParentCommand as command:  # a result, on its way to a graph further out
                     handoff, result = command, command.args[0]
-            await self._vet(decision, _answer_in(result, call["id"]))
+            returned = watched.returned if watched else UNSET
+            await _vet(running, answers_in(result, call["id"]), returned)
         except Failed as failure:
-            artifact = {"plugward": failure.details}
-            return ToolMessage(failure.message, status="error", artifact=artifact, **answers)
+            return _failed(request, failure)
         if handoff:
             raise handoff
         return result
 
-    async def _admit(self, request: ToolCallRequest) -> Decision:
+    async def _admit(self, request: ToolCallRequest, arguments: Arguments) -> Decision:
         guard, call = self._guard, request.tool_call
         caller = await guard.identify(request)
         can_pause = _configurable(request).get(_CHECKPOINTER) not in (None, False)
         if not (can_pause if self._pause is None else self._pause):
-            return await guard.admit(caller, call["name"], call["args"])
+            return await guard.admit(caller, call["name"], arguments)
         # A resume replays this method. A pending check charges nothing, so only the last one does.
-        if not (decision := await guard.check(caller, call["name"], call["args"], call["id"])):
+        if not (decision := await guard.check(caller, call["name"], arguments, call["id"])):
             _interrupt(decision)
         if decision.approval_id:
             with suppress(GraphInterrupt):  # or the tool's own `interrupt` would get our answers
                 _interrupt(decision)
         return decision
 
-    async def _vet(self, decision: Decision, message: ToolMessage | None) -> None:
-        content = message.content if message else None
-        error = as_text(content) if message and message.status == "error" else None
-        vetted = await self._guard.report(decision, content, error)
-        if message and vetted is not content:
-            message.content = vetted if are_blocks(vetted) else as_text(vetted)
+
+def _failed(request: ToolCallRequest, failure: Failed) -> ToolMessage:
+    return _answer(request, failure.message, status="error", artifact={"plugward": failure.details})
+
+
+def _answer(request: ToolCallRequest, text: str, **fields: Any) -> ToolMessage:
+    call = request.tool_call
+    return ToolMessage(text, tool_call_id=call["id"], name=call["name"], **fields)
+
+
+def _refuse_sync_run(request: ToolCallRequest, handler: object) -> ToolMessage:
+    why = "a synchronous run cannot be checked; use ainvoke or astream"
+    logger.error("refused a call: %s", why)
+    return _failed(request, not_run(why, "not_allowed"))
+
+
+refuse_sync_runs(PlugwardMiddleware, _refuse_sync_run)
+
+
+async def _vet(running: Running, answers: list[dict[str, Any]], returned: Any) -> None:
+    contents = [answer["content"] for answer in answers]
+    content = contents[0] if len(contents) == 1 else contents or None
+    if any(answer.get("status") == "error" for answer in answers):
+        running.error = as_text(content)
+    # LangChain writes what is not JSON, such as a model, with `str`, which nobody can read back.
+    lost = not isinstance(returned, str) and content == str(returned)
+    vetted = await running.finish(content, returned=returned if lost else UNSET)
+    for answer in answers if vetted is not content else ():
+        answer["content"] = vetted if are_blocks(vetted) else as_text(vetted)
+
+
+def _checkpointer_key() -> str:
+    from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER
+
+    return CONFIG_KEY_CHECKPOINTER
 
 
 def _interrupt(decision: Decision) -> NoReturn:
@@ -131,15 +172,3 @@ def _thread(request: ToolCallRequest) -> Caller | None:
     return (
         None if thread in (None, "") else Caller(str(thread), None if user is None else str(user))
     )
-
-
-def _answer_in(result: object, call_id: str | None) -> ToolMessage | None:
-    """The message that answers the call. A tool may return it inside one or more `Command`s."""
-    if isinstance(result, ToolMessage):
-        return result if result.tool_call_id == call_id else None
-    if isinstance(result, Command):
-        result = result.update
-    if isinstance(result, dict):
-        result = list(result.values())
-    parts = result if isinstance(result, list | tuple) else ()
-    return next(filter(None, (_answer_in(part, call_id) for part in parts)), None)

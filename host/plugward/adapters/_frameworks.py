@@ -1,0 +1,32 @@
+"""Finding out at set-up whether a framework is there, and is one that we can guard."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from plugward.sdk import MissingExtraError, UsageError
+
+
+@contextmanager
+def needs_extra(extra: str, feature: str, *packages: str) -> Iterator[None]:
+    """Around a framework's imports. Any other import error keeps its own message."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in packages:
+            raise
+        raise MissingExtraError.of(extra, feature) from error
+
+
+def rely_on(framework: str, name: str, probe: Callable[[], object]) -> None:
+    """Require a private name, without which calls would go unchecked. `probe` tries it out."""
+    cause = None
+    try:
+        if probe():
+            return
+    except (AttributeError, ImportError, KeyError, TypeError) as error:
+        cause = error
+    raise UsageError(
+        f"this version of {framework} cannot be guarded, because its `{name}` is gone or has"
+        " changed; use the version that the adapter's page names",
+        code="unsupported_framework",
+    ) from cause

@@ -1,0 +1,123 @@
+"""`host.running`, as a framework needs it: whatever goes wrong becomes a failed result."""
+
+import json
+from contextvars import ContextVar
+from types import TracebackType
+from typing import Any, Self
+
+import msgspec
+from msgspec import UNSET
+
+from plugward.host import Decision, Host, Run, Withheld
+from plugward.sdk import Outcome, PlugwardError
+
+_enclosing: ContextVar[tuple["Running", ...]] = ContextVar("plugward_enclosing", default=())
+
+
+class Failed(Exception):
+    """The call must reach the model as a failed result, with this message."""
+
+    def __init__(self, message: str, code: str | None, decision: Decision | None = None) -> None:
+        super().__init__(message)
+        self.message, self.code = message, code
+        ids = (None, None) if decision is None else (decision.id, decision.approval_id)
+        named = zip(("code", "decision_id", "approval_id"), (code, *ids), strict=True)
+        self.details = {name: value for name, value in named if value}
+
+
+class Running:
+    """An allowed call. Run its tool inside `async with`, and then call `finish`.
+
+    The tool's exception goes on as itself, unless an after-hook replaces or withholds its text.
+    `pauses` are the exceptions by which a tool suspends itself, to be called again.
+    """
+
+    def __init__(
+        self, host: Host, decision: Decision, pauses: tuple[type[BaseException], ...] = ()
+    ) -> None:
+        try:
+            self._run: Run = host.running(decision)
+        except PlugwardError as error:
+            raise Failed(f"The call was not recorded: {error}", error.code, decision) from error
+        self.decision, self._pauses = decision, pauses
+        self.error: BaseException | str | None = None
+        """A failure that the framework has turned into a result."""
+        self.awaited: str | None = None
+        """The approval for which a call inside this one has paused."""
+
+    @property
+    def ended(self) -> bool:
+        return self._run.ended
+
+    async def finish(self, result: Any, *, returned: Any = UNSET) -> Any:
+        """What to hand on: `result` itself, or a replacement. A withheld one raises `Failed`."""
+        if self.error is None:
+            return self._unless_withheld(await self._run.succeeded(result, returned=returned))
+        return self._unless_withheld(await self._run.failed(self.error, result))
+
+    async def fail(self, error: BaseException | str) -> None:
+        """Report a failure. If the model must not read its text, raise `Failed` in its place."""
+        if (shown := self._unless_withheld(await self._run.failed(error))) is not error:
+            raise Failed(as_text(shown), "tool_failed", self.decision) from None
+
+    async def skip(self, reason: str) -> None:
+        await self._run.skipped(reason)
+
+    async def cancel(self) -> None:
+        await self._run.cancelled()
+
+    async def pause(self, *, resumes: bool = False) -> None:
+        """The tool will be called again. It starts anew, unless it `resumes` or we paused it."""
+        if self.awaited or resumes:
+            await self._run.paused(self.awaited)
+        else:
+            await self._run.failed("the tool paused itself")
+
+    async def __aenter__(self) -> Self:
+        self._outside = _enclosing.get()
+        _enclosing.set((*self._outside, self))
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if not isinstance(error, GeneratorExit):  # which comes in the garbage collector's context
+            _enclosing.set(self._outside)
+        if error is None or self.ended:
+            return
+        if isinstance(error, self._pauses):
+            await self.pause()
+        elif isinstance(error, Exception):
+            await self.fail(error)
+        else:
+            await self._run.__aexit__(kind, error, traceback)
+
+    def _unless_withheld(self, vetted: Any) -> Any:
+        if isinstance(vetted, Withheld):
+            message = vetted.reason[:1].upper() + vetted.reason[1:]
+            raise Failed(message, vetted.code, self.decision) from None
+        return vetted
+
+
+def current() -> Running | None:
+    """The call whose tool is running this code."""
+    return next(reversed(_enclosing.get()), None)
+
+
+def note_pause(pending: Decision) -> None:
+    """The framework will unwind every call around this one, and make each again on the resume."""
+    for running in _enclosing.get():
+        running.awaited = pending.approval_id
+
+
+def as_json(value: object) -> Any:
+    return msgspec.to_builtins(value, enc_hook=lambda other: Outcome(other).data)
+
+
+def as_text(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    return json.dumps(as_json(value), ensure_ascii=False, separators=(",", ":"))

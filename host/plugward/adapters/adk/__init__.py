@@ -1,0 +1,173 @@
+"""Google ADK: `App(name=..., root_agent=agent, plugins=[PlugwardPlugin(host)])`."""
+
+import asyncio
+from typing import Any
+
+from plugward.adapters._arguments import Arguments, Json, spelling
+from plugward.adapters._frameworks import needs_extra
+from plugward.adapters._guard import (
+    DEFAULT_WAIT,
+    Caller,
+    Guard,
+    Resolver,
+    logger,
+    not_run,
+    pause_details,
+)
+from plugward.adapters._running import Failed, Running, as_json
+from plugward.host import Host, Operation
+
+with needs_extra("adk", "The Google ADK adapter", "google"):
+    from google.adk.agents.readonly_context import ReadonlyContext
+    from google.adk.plugins import BasePlugin
+    from google.adk.tools.base_tool import BaseTool
+    from google.adk.tools.base_toolset import BaseToolset
+    from google.adk.tools.tool_context import ToolContext
+
+    from plugward.adapters.adk import _calls as calls
+    from plugward.adapters.adk._tools import interruption, require_private_names
+
+__all__ = ["Arguments", "Operation", "PlugwardPlugin", "Running", "as_json", "logger", "spelling"]
+
+
+class PlugwardPlugin(BasePlugin):
+    """Checks each tool call of an app with `host`, and reports its outcome.
+
+    `caller` names the session; by default it is `APP:USER:SESSION`, and the user is the principal.
+    An agent behind an `AgentTool` gets a child of that session. An approval asks for a tool
+    confirmation if `pause` is true and the run can be resumed. Otherwise the call waits for `wait`
+    seconds. Put `toolset` among an agent's tools to give it the plugins' tools.
+    """
+
+    def __init__(
+        self,
+        host: Host,
+        *,
+        caller: Resolver[ToolContext] | None = None,
+        pause: bool = True,
+        wait: float = DEFAULT_WAIT,
+    ) -> None:
+        super().__init__(name="plugward")
+        require_private_names()
+        hint = "the caller of PlugwardPlugin must return one"
+        resolver = _stored_session if caller is None else caller
+        self._guard = Guard(host, resolver, hint, wait=wait, offer_tools=True)
+        self._pause = pause
+        self.toolset: BaseToolset = _Toolset(self._guard)
+
+    async def before_tool_callback(
+        self, *, tool: BaseTool, tool_args: dict[str, Any], tool_context: ToolContext
+    ) -> dict[str, Any] | None:
+        confirmation = tool_context.tool_confirmation
+        asks_itself = await tool.check_require_confirmation(tool_args, tool_context) is True
+        if asks_itself and confirmation is None:
+            # ADK would ask after this callback and then repeat it, so one run would pay twice.
+            return _confirm(tool_context, f"Confirm the call of {tool.name}")
+        asked_as = _asked_as(tool_context) if confirmation else None
+        try:
+            if confirmation and not confirmation.confirmed and (asks_itself or asked_as):
+                raise not_run("its confirmation was rejected", "approval_refused")
+            child = self._child(tool_context)
+            caller = child or await self._guard.identify(tool_context)
+            arguments = calls.arguments_of(tool, tool_args)
+            call = caller, tool.name, arguments
+            live = tool_context.get_invocation_context().live_request_queue is not None
+            # ADK resumes a call only once, whether the pause was its own or that of one inside it.
+            resumed = bool(confirmation or ((outer := calls.enclosing()) and outer.resumed))
+            if self._pause and not (child or live or resumed):
+                decision = await self._guard.check(*call, tool_context.function_call_id)
+            else:
+                decision = await self._guard.admit(*call, asked_as)
+            if not decision:
+                return _confirm(tool_context, decision.reason or "", pause_details(decision))
+            running = self._guard.running(decision, interruption())
+        except Failed as failure:
+            return calls.response(failure)
+        args = calls.put(arguments.for_tool(decision.params), into=tool_args)
+        session = tool_context.session.id
+        calls.watch(
+            tool_context,
+            calls.Call(self, self._guard, tool, running, caller, args, session, resumed),
+        )
+        return None
+
+    # These two report a call that never came to the tool's `run_async`: one that a later
+    # callback answered, or that live mode ran in some other way.
+
+    async def after_tool_callback(
+        self, *, tool: BaseTool, tool_args: Json, tool_context: ToolContext, result: Json
+    ) -> Json | None:
+        if (running := calls.unreported(tool_context)) is None:
+            return None
+        vetted = await calls.vet(running, result)
+        return None if vetted is result else vetted  # `None` lets the later callbacks run
+
+    async def on_tool_error_callback(
+        self, *, tool: BaseTool, tool_args: Json, tool_context: ToolContext, error: BaseException
+    ) -> Json | None:
+        if (running := calls.unreported(tool_context)) is None:
+            return None
+        try:
+            cancelled = isinstance(error, asyncio.CancelledError)
+            await (running.cancel() if cancelled else running.fail(error))
+        except Failed as failure:
+            return calls.response(failure)
+        return None
+
+    def _child(self, context: ToolContext) -> Caller | None:
+        """The caller, if this run was started by a tool. Its ADK session is new, and thrown away.
+
+        The key is the same for each delegation, so that a retry finds its approval.
+        """
+        outer = calls.enclosing()
+        if outer is None or outer.adk_session == context.session.id:
+            return None
+        parent = outer.caller.session_key
+        return Caller(f"{parent}:{_escaped(context.agent_name)}", outer.caller.principal, parent)
+
+
+class _Toolset(BaseToolset):
+    def __init__(self, guard: Guard[ToolContext]) -> None:
+        super().__init__()
+        self.guard = guard
+
+    async def get_tools(self, readonly_context: ReadonlyContext | None = None) -> list[BaseTool]:
+        return [calls.Offered(operation) for operation in self.guard.offered.values()]
+
+
+def _stored_session(context: ToolContext) -> Caller:
+    # An ADK session id is unique only for one app and user.
+    session = context.session
+    key = ":".join(map(_escaped, (session.app_name, session.user_id, session.id)))
+    return Caller(key, session.user_id)
+
+
+def _escaped(part: str) -> str:
+    return part.replace("%", "%25").replace(":", "%3A")
+
+
+def _asked_as(context: ToolContext) -> str | None:
+    """If this call was resumed with a confirmation that we asked for: its id at that time.
+
+    A workflow's tool node asks in another way than an agent, and gets a new id when it resumes.
+    """
+    for event in reversed(context.session.events):
+        payloads = [
+            request.args.get("payload", {}).get("confirmation_payload")
+            for request in event.get_function_calls()
+            if request.args and request.id == f"wf_tool_confirmation:{context.node_path}"
+        ]
+        if asked := event.actions.requested_tool_confirmations.get(context.function_call_id or ""):
+            payloads.append(asked.payload)
+        match payloads:
+            case [{"plugward": dict(about)}]:
+                return about.get("call_id", context.function_call_id)
+            case [_]:
+                return None
+    return None
+
+
+def _confirm(context: ToolContext, hint: str, payload: object = None) -> dict[str, Any]:
+    context.request_confirmation(hint=hint, payload=payload)
+    context.actions.skip_summarization = True
+    return {"error": f"The call has not run yet: {hint}"}

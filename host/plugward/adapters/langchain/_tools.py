@@ -1,0 +1,109 @@
+"""A LangChain tool, seen from the gate: how it reads its arguments, and what it really returned."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import is_dataclass
+from functools import lru_cache, wraps
+from typing import Any
+
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import BaseTool, Tool
+from langgraph.types import Command, Send
+from msgspec import UNSET
+from pydantic import BaseModel, create_model
+
+from plugward.adapters._arguments import Json, Reader, by_remote_schema, by_schema, spelling
+from plugward.adapters._guard import not_run
+from plugward.adapters._validated import by_model
+
+
+def reader_of(tool: BaseTool | None) -> Reader | None:
+    if tool is None or (isinstance(tool, Tool) and tool.args_schema is None):
+        return None  # the latter takes one text, under any name
+    own, shown = tool.args_schema, tool.tool_call_schema
+    if isinstance(shown, dict):  # as the tools of an MCP server have
+        return by_remote_schema(shown)
+    if not issubclass(shown, BaseModel):
+        return by_schema(shown.schema())  # pydantic 1
+    if isinstance(own, type) and issubclass(own, BaseModel):
+        return _without_injected(own, frozenset(own.model_fields.keys() - shown.model_fields))
+    return by_schema(shown.model_json_schema())
+
+
+@lru_cache(maxsize=1024)
+def _without_injected(model: type[BaseModel], injected: frozenset[str]) -> Reader:
+    """The tool's own model, since the one that LangChain shows has lost its validators."""
+    optional: dict[str, Any] = dict.fromkeys(injected, (Any, None))
+    return by_model(create_model("Arguments", __base__=model, **optional), injected)
+
+
+class Watched:
+    """`tool` is a copy of the original that runs once, and only with the checked `args`.
+
+    A middleware that is listed after ours could otherwise change them, or retry without a charge.
+    """
+
+    def __init__(self, original: BaseTool, args: Json) -> None:
+        self.tool = original.model_copy()
+        self.returned: Any = UNSET
+        """The tool's own value, of which LangChain keeps only the text."""
+        self._checked = {key: spelling(value) for key, value in args.items()}
+        self._shown, self._ran = original.args.keys(), False
+        # A tool with its own way of running may keep state, which must stay on the original.
+        ways = type(original).ainvoke, type(original).arun
+        stock = all(way.__module__.startswith("langchain_core.") for way in ways)
+        self._invoke = (self.tool if stock else original).ainvoke
+        noting = {name: self._noting(getattr(original, name)) for name in ("_run", "_arun")}
+        vars(self.tool).update(noting, ainvoke=self._invoke_once)
+
+    async def _invoke_once(self, call: Json, *more: Any, **named: Any) -> Any:
+        args = {key: spelling(call["args"][key]) for key in call["args"].keys() & self._shown}
+        if self._ran or args != {key: v for key, v in self._checked.items() if key in self._shown}:
+            why = (
+                "a middleware changed or repeated it after the check; list PlugwardMiddleware last"
+            )
+            raise not_run(why, "not_allowed")
+        self._ran = True
+        return await self._invoke(call, *more, **named)
+
+    def _noting(self, run: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(run)
+        def call(*args: Any, **named: Any) -> Any:
+            self.returned = run(*args, **named)
+            return self.returned
+
+        @wraps(run)
+        async def acall(*args: Any, **named: Any) -> Any:
+            self.returned = await run(*args, **named)
+            return self.returned
+
+        return acall if inspect.iscoroutinefunction(run) else call
+
+
+def answers_in(result: object, call_id: str | None) -> list[Json]:
+    """The fields of each message that answers the call, wherever and however the tool put it."""
+    if isinstance(result, ToolMessage):
+        return [vars(result)]
+    return list({id(fields): fields for fields in _search(result, call_id, set())}.values())
+
+
+def _search(part: object, call_id: str | None, seen: set[int]) -> Iterator[Json]:
+    if id(part) in seen:
+        return
+    inside: Any = ()
+    if isinstance(part, Command):
+        inside = part.update, part.goto
+    elif isinstance(part, Send):
+        inside = (part.arg,)
+    elif isinstance(part, BaseModel) or is_dataclass(part):  # a message, or a graph's state
+        inside = (getattr(part, "__dict__", None),)
+    elif isinstance(part, dict):
+        if part.get("tool_call_id") == call_id and "content" in part:
+            yield part
+        inside = part.values()
+    elif isinstance(part, list | tuple):
+        inside = part
+    if inside:
+        seen.add(id(part))
+    for item in inside:
+        yield from _search(item, call_id, seen)

@@ -1,0 +1,137 @@
+"""The OpenAI Agents SDK: `agent = guard(Agent(...), host)`."""
+
+import importlib
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from plugward.adapters._frameworks import needs_extra, rely_on
+from plugward.adapters._guard import DEFAULT_WAIT, Caller, Guard, Resolver
+from plugward.host import Host
+from plugward.sdk import UsageError
+
+with needs_extra("openai-agents", "The OpenAI Agents adapter", "agents", "pydantic"):
+    from agents import Agent, AgentBase, FunctionTool, Handoff, RunContextWrapper, Tool, handoff
+
+    from plugward.adapters.openai_agents._functions import GuardedFunction, declared
+    from plugward.adapters.openai_agents._local import guard_local_tool
+
+__all__ = ["guard"]
+
+AgentT = TypeVar("AgentT", bound=AgentBase[Any])
+_Guard = Guard[RunContextWrapper[Any]]
+
+
+def guard(
+    agent: AgentT,
+    host: Host,
+    *,
+    caller: Resolver[RunContextWrapper[Any]] | None = None,
+    pause: bool = True,
+    wait: float = DEFAULT_WAIT,
+    offer_tools: bool = False,
+) -> AgentT:
+    """Check each tool call that `agent` runs locally with `host`, and report its outcome.
+
+    The agent is changed in place and returned. So are the agents that it hands off to or uses as
+    tools. `caller` names the session; by default it is `session_id` on the run's `context`, and
+    `user_id` there is the principal. An approval interrupts the run if `pause` is true. Otherwise
+    the call waits for `wait` seconds. `offer_tools` gives the agent the plugins' tools.
+    """
+    if not isinstance(agent, AgentBase):
+        raise UsageError(f"guard needs an agent, not {type(agent).__name__}")
+    _require_private_names()
+    hint = "give the run a context with a session_id, or pass caller to guard"
+    resolver = _from_context if caller is None else caller
+    _attach(agent, Guard(host, resolver, hint, wait=wait, offer_tools=offer_tools), pause)
+    return agent
+
+
+def _require_private_names() -> None:
+    def function(path: str) -> object:
+        module, _, name = path.rpartition(".")
+        return getattr(importlib.import_module(module), name)
+
+    agent = Agent[None]("probe")
+    probes = {
+        "Handoff._agent_ref": lambda: _target(handoff(agent)) is agent,
+        "FunctionTool._agent_instance": lambda: _target(agent.as_tool("probe", "")) is agent,
+        "FunctionTool._mcp_server_ref": lambda: hasattr(FunctionTool, "_mcp_server_ref"),
+    }
+    for name, probe in probes.items():
+        rely_on("openai-agents", name, probe)
+    for path in (
+        "agents.util._approvals.evaluate_function_tool_approval",
+        "agents.agent_tool_state.peek_agent_tool_run_result",
+        "agents.agent_tool_state.get_agent_tool_state_scope",
+    ):
+        rely_on("openai-agents", path, partial(function, path))
+
+
+def _attach(agent: AgentBase[Any], guard: _Guard, pause: bool) -> None:
+    base: Any = type(agent)
+    if (host := getattr(base, "_plugward_host", None)) is not None:
+        if host is not guard.host:
+            raise UsageError(f"the agent {agent.name!r} is already guarded by another host")
+        return
+
+    def guarded(tool: Tool) -> Tool:
+        if isinstance(tool, FunctionTool):
+            return GuardedFunction(tool, guard, pause).tool
+        return guard_local_tool(tool, guard)
+
+    async def get_all_tools(
+        self: AgentBase[Any], run_context: RunContextWrapper[Any]
+    ) -> list[Tool]:
+        offered = guard.offered
+        own = await base.get_all_tools(self, run_context)
+        _follow([*getattr(self, "handoffs", ()), *own], guard, pause)
+        tools = [tool for tool in own if getattr(tool, "name", None) not in offered]
+        return [guarded(tool) for tool in (*tools, *map(declared, offered.values()))]
+
+    # The SDK has no hook for all of an agent's tools. Unlike a new `tools` list, a subclass also
+    # covers those of MCP servers and those added later; unlike an attribute, it survives `clone`.
+    members = {"get_all_tools": get_all_tools, "_plugward_host": guard.host}
+    agent.__class__ = type(base.__name__, (base,), members)
+    # Now, and not only on the first turn, because a resumed run may start at any agent.
+    _follow([*getattr(agent, "handoffs", ()), *agent.tools], guard, pause)
+
+
+def _follow(links: Iterable[object], guard: _Guard, pause: bool) -> None:
+    for link in links:
+        if isinstance(other := _target(link), AgentBase):
+            _attach(other, guard, pause)
+        if isinstance(link, Handoff) and not isinstance(link.on_invoke_handoff, _Transfer):
+            link.on_invoke_handoff = _Transfer(link.on_invoke_handoff, guard, pause)
+
+
+def _target(link: object) -> object:
+    reference = getattr(link, "_agent_ref", None)
+    return reference() if reference else getattr(link, "_agent_instance", link)
+
+
+@dataclass
+class _Transfer:
+    """Guards the agent that a handoff gives. A realtime or custom one names it no sooner."""
+
+    invoke: Callable[[RunContextWrapper[Any], str], Awaitable[Any]]
+    guard: _Guard
+    pause: bool
+
+    async def __call__(self, *arguments: Any, **named: Any) -> Any:
+        agent = await self.invoke(*arguments, **named)
+        _follow([agent], self.guard, self.pause)
+        return agent
+
+
+def _from_context(ctx: RunContextWrapper[Any]) -> Caller | None:
+    # A context that was saved with a paused run comes back as a mapping.
+    context = ctx.context
+    session, user = (
+        context.get(name) if isinstance(context, Mapping) else getattr(context, name, None)
+        for name in ("session_id", "user_id")
+    )
+    if session in (None, ""):
+        return None
+    return Caller(str(session), None if user is None else str(user))
