@@ -102,3 +102,25 @@ async def test_an_apps_tool_is_judged_by_its_own_name_not_its_hashed_one(serve):
     async with Host(":memory:", plugins=[budget(0, tools="pay")]) as host, serve(host) as client:
         result = await client.call_tool_mcp(hashed_backend_name("till", "pay"), {})
     assert "budget spent" in result.content[0].text
+
+
+@pytest.mark.parametrize(("amounts", "paid"), [([3], [3]), ([9], []), ([3] * 4, [3] * 3)])
+async def test_a_call_that_a_later_middleware_changes_or_repeats_is_checked_too(amounts, paid):
+    driver, tools = load("fastmcp"), Tools()
+    from fastmcp.server.middleware import Middleware
+
+    class Later(Middleware):
+        async def on_request(self, context, call_next):
+            if context.method != "tools/call":
+                return await call_next(context)
+            for amount in amounts:
+                context.message.arguments["amount"] = amount
+                result = await call_next(context)
+            return result
+
+    async with Host(":memory:", plugins=[budget(param="amount", total=10)]) as host:
+        server = driver.FastMCP("shop", tools=tools.functions)
+        server.add_middleware(driver.PlugwardMiddleware(host, caller=KEY))
+        server.add_middleware(Later())
+        await server.call_tool("pay", {"amount": 3})
+    assert tools.paid == paid

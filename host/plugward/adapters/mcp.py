@@ -1,15 +1,18 @@
 """FastMCP: `server.add_middleware(PlugwardMiddleware(host))`."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
-from plugward.adapters._arguments import Json, Reader, by_remote_schema
+from plugward.adapters._arguments import Json, Reader, by_remote_schema, spelling
 from plugward.adapters._frameworks import needs_extra, rely_on
 from plugward.adapters._guard import DEFAULT_WAIT, Caller, Guard, Resolver
 from plugward.adapters._mcp_calls import McpCalls
 from plugward.host import Host
 
 with needs_extra("mcp", "The FastMCP adapter", "fastmcp", "mcp"):
+    from fastmcp import FastMCP
     from fastmcp.server import server as fastmcp_server
     from fastmcp.server.dependencies import get_access_token, without_injected_parameters
     from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
@@ -23,6 +26,7 @@ with needs_extra("mcp", "The FastMCP adapter", "fastmcp", "mcp"):
 __all__ = ["PlugwardMiddleware"]
 
 _Call = MiddlewareContext[CallToolRequestParams]
+_Next = CallNext[CallToolRequestParams, ToolResult]
 
 
 class PlugwardMiddleware(Middleware):
@@ -60,19 +64,22 @@ class PlugwardMiddleware(Middleware):
             ),
         ]
 
-    async def on_call_tool(
-        self, context: _Call, call_next: CallNext[CallToolRequestParams, ToolResult]
-    ) -> ToolResult:
+    async def on_call_tool(self, context: _Call, call_next: _Next) -> ToolResult:
         own: Any = None
         own_json: Json | None = None
 
         async def run(arguments: Json) -> Json:
             nonlocal own, own_json
             message = context.message.model_copy(update={"arguments": arguments})
-            own = await call_next(context.copy(message=message))
+            token = _permit.set(_Permit(self, context, _spelt(message)))
+            try:
+                own = await call_next(context.copy(message=message))
+            finally:
+                _permit.reset(token)
             own_json = _as_json(own)
             return own_json
 
+        _watch_the_last_middleware(self, context)
         name, tool = await _find(context)
         reader = None if tool is None or name in self._calls.guard.offered else _reader(tool)
         request = context.message.model_dump(by_alias=True) | {"name": name}
@@ -93,6 +100,47 @@ class PlugwardMiddleware(Middleware):
         return own if (vetted := await self._calls.task_state(state)) is state else vetted
 
 
+@dataclass
+class _Permit:
+    """What may reach the tool, once."""
+
+    gate: PlugwardMiddleware
+    context: _Call
+    call: str | None
+
+
+_permit: ContextVar[_Permit | None] = ContextVar("plugward_permit", default=None)
+
+
+def _watch_the_last_middleware(gate: PlugwardMiddleware, context: _Call) -> None:
+    """One that comes after ours may change or repeat a call. That is then checked as a new one."""
+    server = _server(context)
+    if server is None or (last := server.middleware[-1]) is gate or "_plugward" in vars(last):
+        return
+    own = last.on_call_tool
+
+    async def on_call_tool(context: _Call, call_next: _Next) -> ToolResult:
+        async def to_the_tool(context: _Call) -> ToolResult:
+            permit = _permit.get()
+            if permit and _server(permit.context) is _server(context):
+                checked, permit.call = permit.call, None
+                if checked != _spelt(context.message):
+                    return await permit.gate.on_call_tool(context, call_next)
+            return await call_next(context)
+
+        return await own(context, call_next=to_the_tool)
+
+    vars(last).update(on_call_tool=on_call_tool, _plugward=True)
+
+
+def _spelt(message: CallToolRequestParams) -> str:
+    return spelling([message.name, message.arguments or {}])
+
+
+def _server(context: _Call) -> FastMCP | None:
+    return None if context.fastmcp_context is None else context.fastmcp_context.fastmcp
+
+
 def _client(context: _Call) -> Caller | None:
     # Not `session_id`: it is new on each request, or whenever a client cares to reconnect.
     if token := get_access_token():
@@ -105,9 +153,8 @@ def _client(context: _Call) -> Caller | None:
 async def _find(context: _Call) -> tuple[str, Tool | None]:
     """An app's tool also answers to a hashed name, which must not slip past a policy's patterns."""
     name = context.message.name
-    if context.fastmcp_context is None:
+    if (server := _server(context)) is None:
         return name, None
-    server = context.fastmcp_context.fastmcp
     version = fastmcp_server._message_version(context.message.meta, None)
     tool = await server.get_tool(name, version=version)
     if tool is None and (hashed := parse_hashed_backend_name(name)):
