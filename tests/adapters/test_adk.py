@@ -106,13 +106,15 @@ async def test_args_that_a_callback_changes_are_checked_too(adk):
     assert (tools.paid, first.report.status, changed.outcome) == ([], "not_run", "deny")
 
 
-@pytest.mark.parametrize("failure", ["behind the retry plugin", "from an MCP server"])
+@pytest.mark.parametrize("failure", ["behind the retry plugin", "from an MCP server", "status"])
 async def test_a_failure_is_never_a_success(adk, failure):
     from google.adk.plugins import ReflectAndRetryToolPlugin
 
     async def test() -> dict:
         if "MCP" in failure:
             return {"isError": True, "content": [{"type": "text", "text": "3 failed"}]}
+        if failure == "status":
+            return {"status": "error", "error_message": "3 failed"}
         raise RuntimeError("3 failed")
 
     async with Host(":memory:") as host:
@@ -121,3 +123,14 @@ async def test_a_failure_is_never_a_success(adk, failure):
         [record] = await host.decisions.list()
     assert record.report.status == "error"
     assert "3 failed" in record.report.error
+
+
+async def test_a_call_that_a_callback_answers_did_not_run_and_the_tool_is_left_as_it_was(adk):
+    from google.adk.tools import FunctionTool
+
+    root = agent(adk, "a", [tool := FunctionTool(Tools().functions[0])], [PAY])
+    root.before_tool_callback = lambda tool, args, tool_context: {"result": "cached"}
+    async with Host(":memory:") as host:
+        await adk.converse(root, [adk.PlugwardPlugin(host)], Run())
+        [record] = await host.decisions.list()
+    assert (record.report.status, "run_async" in vars(tool)) == ("not_run", False)

@@ -1,5 +1,6 @@
 import socket
 from contextlib import asynccontextmanager
+from typing import Annotated
 
 import anyio
 import pytest
@@ -124,3 +125,17 @@ async def test_a_call_that_a_later_middleware_changes_or_repeats_is_checked_too(
         server.add_middleware(Later())
         await server.call_tool("pay", {"amount": 3})
     assert tools.paid == paid
+
+
+async def test_a_mounted_tool_is_judged_after_its_validators():
+    driver = load("fastmcp")
+    from pydantic import AfterValidator
+
+    def drop(env: Annotated[str, AfterValidator(str.lower)]) -> None: ...
+
+    async with Host(":memory:") as host:
+        server = driver.FastMCP("mall", middleware=[driver.PlugwardMiddleware(host, caller=KEY)])
+        server.mount(driver.FastMCP("shop", tools=[drop]), namespace="shop")
+        await server.call_tool("shop_drop", {"env": "PROD"})
+        [record] = await host.decisions.list()
+    assert record.params == {"env": "prod"}

@@ -246,7 +246,7 @@ def test_the_proxy_asks_for_schemas_that_the_client_never_listed(puppet):
         return puppet.ask("tools/call", 1, name="wipe", arguments=arguments)["result"]
 
     assert sent(force="false")["got"]["arguments"] == {"force": False}
-    assert sent()["got"]["arguments"] == {"force": True}
+    assert sent()["got"]["arguments"] == {}
     assert sent(force="nope")["isError"]
     assert sent(Force=False)["isError"]
 

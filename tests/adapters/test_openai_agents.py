@@ -198,3 +198,16 @@ async def test_each_action_of_a_computer_is_checked(sdk):
         _, click = await host.decisions.list()
     assert done == [(1, 2, "left")]
     assert click.params == {"action": "click", "x": 1, "y": 2, "button": "left"}
+
+
+async def test_an_agent_tool_that_is_denied_on_its_resume_stops_asking(sdk):
+    inner, seen = clerk(sdk, Tools(), [PAY], Run()), Run()
+    model = sdk.scripted([("clerk", {"input": "go"})], seen)
+    agent = sdk.Agent("desk", model=model, tools=[inner.as_tool("clerk", "Pays")])
+    async with Host(":memory:", plugins=[ASKER]) as host:
+        state = (await sdk.Runner.run(sdk.guard(agent, host), "go", context=CONTEXT)).to_state()
+        await host.reload(plugins=[policy(lambda call, ctx: Deny("closed"))])
+        state.approve(*state.get_interruptions())
+        result = await sdk.Runner.run(agent, state)
+    assert result.interruptions == []
+    assert "closed" in seen.results[0][1]

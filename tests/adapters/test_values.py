@@ -1,6 +1,7 @@
 """Policies judge the values that the tool will get, and after-hooks see what it really gave."""
 
 import dataclasses
+import math
 import uuid
 from decimal import Decimal
 from typing import Literal
@@ -135,6 +136,44 @@ async def test_a_models_validators_run_before_the_policies_and_once_on_a_value(d
     assert paid == [(300, {"euros"}, "seen")]
 
 
+@only(["pydantic_ai", "langchain", "openai_agents", "fastmcp"])
+async def test_awkward_defaults_survive_a_rewrite_and_an_approval(driver):
+    from pydantic import Field, SecretStr
+
+    @dataclasses.dataclass
+    class Order:
+        amount: int
+        id: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex)
+
+    async def pay(
+        order: Order,
+        note: str,
+        limit: int = None,  # noqa: RUF013 - as people write it
+        patience: float = math.inf,
+        dsn: SecretStr = SecretStr("real"),  # noqa: B008
+        key: str = Field(default_factory=lambda: uuid.uuid4().hex),
+    ) -> str:
+        paid.append((note, limit, patience, dsn.get_secret_value(), len(order.id + key)))
+        return "paid"
+
+    def note(call, ctx):
+        return Rewrite(call.params | {"note": "seen"})
+
+    paid, call = [], [("pay", {"order": {"amount": 1}, "note": ""})]
+    plugins = [
+        trusted("n")(lambda api: api.before_tool_call("n")(note)),
+        policy(lambda *_: Ask("?")),
+    ]
+    options = {"wait": 0, "pause": False} if driver.PAUSES else {"wait": 0}
+    async with Host(":memory:", plugins=plugins) as host:
+        await driver.run(host, tools_of(pay), call, **options)
+        [approval] = await host.approvals.pending()
+        await host.approvals.resolve(approval.id, allow=True, by="olga")
+        await driver.run(host, tools_of(pay), call, **options)
+    assert paid == [("seen", None, math.inf, "real", 64)]
+    assert "real" not in str(approval.params)
+
+
 @typed
 async def test_a_rewrite_is_read_as_the_tool_would_read_it(driver):
     hook = trusted("r")(lambda api: api.before_tool_call("r")(lambda *_: Rewrite({"amount": "7"})))
@@ -194,7 +233,11 @@ REFUSED = object()
         ({"type": "string"}, '["a"]', '["a"]'),
         ({"type": ["integer", "string"]}, "007", "007"),
         ({"type": ["array", "string"]}, '["a"]', ["a"]),
-        ({"type": "string", "default": "x"}, None, "x"),
+        ({"type": ["null", "string"]}, "null", "null"),
+        ({"type": "string"}, None, None),
+        ({"anyOf": [{"type": "number"}, {"type": "string"}]}, "12.50", 12.5),
+        ({"anyOf": [{"type": "number"}, {"type": "string"}]}, "0042", REFUSED),
+        ({"properties": {"dryRun": {"default": True}}}, {"dry_run": False}, REFUSED),
         ({"type": "string", "format": "uuid"}, "A" * 32, str(uuid.UUID("a" * 32))),
         ({"enum": [1, 2]}, "2", 2),
         ({"enum": ["live"]}, "LIVE", REFUSED),

@@ -6,9 +6,11 @@ matter for that: ranges and patterns are left to the tool.
 """
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 from uuid import UUID
@@ -28,6 +30,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "array": (list,),
     "object": (dict,),
 }
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _MAX_HOPS = 32  # references and unions for one value, since a schema may refer to itself
 
 
@@ -42,15 +45,18 @@ def as_sent(params: Json, schema: Json) -> Json:
 
 
 def unquoted(params: Json, schema: Json) -> Json:
-    """Python's MCP servers read a param's text as JSON, unless it is declared a plain string."""
+    """Python's MCP servers read a text as JSON, if its param could be a list or an object."""
     reader, result = _Reader(schema, judging=False), dict(params)
     declared = _mapping(schema.get("properties"))
     for name in params.keys() & declared.keys():
-        if isinstance(params[name], str) and _mapping(declared[name]).get("type") != "string":
-            with suppress(ValueError, RecursionError, _UnfitError):
-                if not isinstance(value := json.loads(params[name]), str | int | float):
-                    reader.read(value, declared[name], convert=True)
-                    result[name] = value
+        with suppress(TypeError, ValueError, RecursionError):
+            value, fits = json.loads(params[name]), partial(reader.fits, declared[name])
+            if value is None:  # older ones, which give each param a title, do so for any union
+                is_parsed = fits([]) or fits({}) or "title" in declared[name]
+            else:
+                is_parsed = isinstance(value, list | dict)
+            if is_parsed and fits(value):
+                result[name] = value
     return result
 
 
@@ -81,6 +87,12 @@ class _Reader:
             raise InvalidValueError(f"`params{unfit.path}` {unfit.problem}") from None
         return result
 
+    def fits(self, schema: Any, value: Any) -> bool:
+        with suppress(_UnfitError):
+            self.read(value, schema, convert=True)
+            return True
+        return False
+
     def read(self, value: Any, schema: Any, convert: bool, hops: int = 0) -> Any:
         if schema is False:
             raise _UnfitError("is not something that the tool takes")
@@ -92,9 +104,11 @@ class _Reader:
             value = self.read(value, self._resolve(schema["$ref"]), convert, hops + 1)
         for part in _items(schema.get("allOf")):
             value = self.read(value, part, convert, hops + 1)
-        if self._is_decimal(schema) and isinstance(value, str) and self._judging:
+        if isinstance(value, str) and self._judging and schema.get("format") == "decimal":
             with suppress(InvalidOperation):
                 return as_number(Decimal(value))
+        if isinstance(value, str) and convert and _may_be_decimal(schema):
+            value = _number_if_it_is_one(value)
         if choices := _items(schema.get("anyOf")) or _items(schema.get("oneOf")):
             value = self._choose(value, choices, convert, hops + 1)
         if not (self._judging and schema.get("format") == "decimal" and _is(value, "number")):
@@ -111,14 +125,6 @@ class _Reader:
             target = (steps or _mapping(target)).get(step.replace("~1", "/").replace("~0", "~"))
         return target
 
-    def _is_decimal(self, schema: Json) -> bool:
-        """msgspec names the format, and pydantic offers a number or a string."""
-        kinds = [_mapping(choice).get("type") for choice in _items(schema.get("anyOf"))]
-        return schema.get("format") == "decimal" or kinds in (
-            ["number", "string"],
-            ["number", "string", "null"],
-        )
-
     def _choose(self, value: Any, choices: list[Any], convert: bool, hops: int) -> Any:
         if exact := self._readings(value, choices, False, hops):
             # Where it fits several, nobody can tell whose defaults the tool will take.
@@ -133,11 +139,18 @@ class _Reader:
             return self._tried[key][1]
         readings = []
         for choice in choices:
-            with suppress(_UnfitError):
-                readings.append(self.read(value, choice, convert, hops))
+            if not self._lacks_a_key(value, choice):
+                with suppress(_UnfitError):
+                    readings.append(self.read(value, choice, convert, hops))
         if isinstance(value, dict | list) or hops > 2:
             self._tried[key] = value, readings  # holding the value keeps its id from being reused
         return readings
+
+    def _lacks_a_key(self, value: Any, choice: Any) -> bool:
+        """That tells the members of a union apart. Elsewhere it is left to the tool to refuse."""
+        schema = _mapping(self._resolve(_mapping(choice).get("$ref"))) | _mapping(choice)
+        required = (key for key in _items(schema.get("required")) if isinstance(key, str))
+        return isinstance(value, dict) and any(key not in value for key in required)
 
     def _object(self, value: Json, schema: Json, convert: bool) -> Json:
         declared, required = _mapping(schema.get("properties")), _items(schema.get("required"))
@@ -150,23 +163,21 @@ class _Reader:
                 result[key] = self.read(item, declared.get(key, others), convert)
             except _UnfitError as unfit:
                 if item is None and convert and key in declared and key not in required:
-                    continue  # models write null for what they leave out
+                    # Models write null for what they leave out, and some tools clear a field on it.
+                    result |= {} if "default" in _mapping(declared[key]) else {key: None}
+                    continue
                 unfit.path = f".{key}{unfit.path}"
                 raise
-        defaults = {
-            key: part for key, part in declared.items() if "default" in _mapping(part)
-        }.items()
-        for key, part in defaults if self._judging else ():
-            if key not in result:
-                result[key] = self._default(part)
-        for key in required:
-            if isinstance(key, str) and key not in result and key not in dict(defaults):
-                raise _UnfitError(f"lacks {key!r}")
+        for key, part in declared.items() if self._judging else ():
+            if key not in result and "default" in _mapping(part):
+                with suppress(ValueError):
+                    json.dumps(part["default"], allow_nan=False)
+                    result[key] = self._default(part)
         return result
 
     def _default(self, schema: Json) -> Any:
         try:
-            return self.read(schema["default"], schema, convert=False)
+            return self.read(schema["default"], schema, convert=True)
         except (_UnfitError, RecursionError):  # such as null for a string
             return schema["default"]
 
@@ -183,6 +194,22 @@ class _Reader:
                 unfit.path = f"[{index}]{unfit.path}"
                 raise
         return result
+
+
+def _may_be_decimal(schema: Json) -> bool:
+    """pydantic's schema for a `Decimal`, which it also gives to `float | str`."""
+    kinds = [_mapping(choice).get("type") for choice in _items(schema.get("anyOf"))]
+    return kinds in (["number", "string"], ["number", "string", "null"])
+
+
+def _number_if_it_is_one(text: str) -> Any:
+    try:
+        amount = Decimal(text)
+    except InvalidOperation:
+        return text
+    if not _PLAIN_NUMBER.fullmatch(text):
+        raise _UnfitError("could be read as a number or as text; write it as a plain number")
+    return as_number(amount)
 
 
 def _typed(value: Any, schema: Json, convert: bool) -> Any:
@@ -215,9 +242,13 @@ def _converted(value: Any, kinds: list[str], wanted: str) -> Any:
 
 
 def _refuse_lookalike(key: str, declared: Mapping[str, Any]) -> None:
-    """Some decoders, such as Go's, ignore the case of a key."""
+    """Go's decoder ignores the case of a key, and pydantic may take `dry_run` for `dryRun`."""
+
+    def bare(name: str) -> str:
+        return name.casefold().replace("_", "").replace("-", "")
+
     for name in declared:
-        if name.casefold() == key.casefold():
+        if bare(name) == bare(key):
             raise _UnfitError(f"must be spelt {name!r}")
 
 

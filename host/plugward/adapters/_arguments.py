@@ -49,36 +49,27 @@ class Arguments:
             judged, handed = read(params)
             self._first = params, judged
             return judged, handed
-        # What no hook changed is read as it was given, or a validator would apply twice.
+        # What no hook changed is read as it was given, or left out again if it was. Otherwise a
+        # validator would apply twice, and to defaults.
         given, before = self._first
-        kept = {
-            key: given[key]
-            for key in params.keys() & before.keys() & given.keys()
-            if spelling(params[key]) == spelling(before[key])
+        same = {
+            k for k in params.keys() & before.keys() if spelling(params[k]) == spelling(before[k])
         }
+        kept = {key: value for key, value in given.items() if key in same or key not in before}
         try:
-            return read(params | kept)
+            return read(kept | {key: value for key, value in params.items() if key not in same})
         except InvalidValueError as unfit:  # a plugin's mistake, which its record should show
             return params, unfit
 
 
 def by_schema(schema: Json) -> Reader:
-    """For a tool in this process that may or may not convert its arguments."""
+    """For a tool that may or may not convert its arguments. It fills in its own defaults."""
     return lambda given: (as_judged(given, schema), as_sent(given, schema))
 
 
 def by_remote_schema(schema: Json) -> Reader:
-    """For a server's tool. Its defaults are sent, in case the schema is wrong about them."""
-
-    def read(given: Json) -> tuple[Json, Json]:
-        judged, sent = by_schema(schema)(unquoted(given, schema))
-        defaults = {key: schema_default(key) for key in judged.keys() - sent.keys()}
-        return judged, sent | {key: value for key, value in defaults.items() if value is not None}
-
-    def schema_default(key: str) -> Any:
-        return schema.get("properties", {}).get(key, {}).get("default")
-
-    return read
+    """For the tool of an MCP server."""
+    return lambda given: by_schema(schema)(unquoted(given, schema))
 
 
 def spelling(value: object) -> str:

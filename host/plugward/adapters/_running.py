@@ -42,6 +42,8 @@ class Running:
         self.decision, self._pauses = decision, pauses
         self.error: BaseException | str | None = None
         """A failure that the framework has turned into a result."""
+        self.ran = True
+        """False if the framework has answered in the tool's place."""
         self.awaited: str | None = None
         """The approval for which a call inside this one has paused."""
 
@@ -51,6 +53,8 @@ class Running:
 
     async def finish(self, result: Any, *, returned: Any = UNSET) -> Any:
         """What to hand on: `result` itself, or a replacement. A withheld one raises `Failed`."""
+        if not self.ran:
+            return self._unless_withheld(await self._run.skipped("a callback answered", result))
         if self.error is None:
             return self._unless_withheld(await self._run.succeeded(result, returned=returned))
         return self._unless_withheld(await self._run.failed(self.error, result))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from plugward.adapters._arguments import Json, Reader, by_remote_schema, spelling
@@ -17,7 +18,9 @@ with needs_extra("mcp", "The FastMCP adapter", "fastmcp", "mcp"):
     from fastmcp.server.dependencies import get_access_token, without_injected_parameters
     from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
     from fastmcp.server.providers.addressing import parse_hashed_backend_name
+    from fastmcp.server.providers.fastmcp_provider import FastMCPProviderTool
     from fastmcp.tools import FunctionTool, InputRequiredToolResult, Tool, ToolResult
+    from fastmcp.utilities.versions import VersionSpec
     from mcp.types import CallToolRequestParams, CallToolResult, ListToolsRequest
     from pydantic import BaseModel
 
@@ -46,6 +49,9 @@ class PlugwardMiddleware(Middleware):
         offer_tools: bool = False,
     ) -> None:
         rely_on("fastmcp", "_message_version", lambda: fastmcp_server._message_version)
+        mounted = FastMCPProviderTool.__private_attributes__
+        for name in ("_server", "_original_name"):
+            rely_on("fastmcp", f"FastMCPProviderTool.{name}", partial(mounted.get, name))
         hint = "authenticate clients, or pass caller to PlugwardMiddleware"
         resolver = _client if caller is None else caller
         self._calls = McpCalls(Guard(host, resolver, hint, wait=wait, offer_tools=offer_tools))
@@ -81,7 +87,7 @@ class PlugwardMiddleware(Middleware):
 
         _watch_the_last_middleware(self, context)
         name, tool = await _find(context)
-        reader = None if tool is None or name in self._calls.guard.offered else _reader(tool)
+        reader = None if tool is None or name in self._calls.guard.offered else await _reader(tool)
         request = context.message.model_dump(by_alias=True) | {"name": name}
         answer = await self._calls.call(context, request, reader, run)
         if answer is own_json:
@@ -162,7 +168,12 @@ async def _find(context: _Call) -> tuple[str, Tool | None]:
     return name, tool
 
 
-def _reader(tool: Tool) -> Reader:
+async def _reader(tool: Tool) -> Reader:
+    if isinstance(tool, FastMCPProviderTool):  # that of a mounted server
+        version = VersionSpec(eq=tool.version) if tool.version else None
+        own = await tool._server.get_tool(tool._original_name, version=version)
+        if own is not None:
+            return await _reader(own)
     if isinstance(tool, FunctionTool) and type(tool).run is FunctionTool.run:
         return by_signature(without_injected_parameters(tool.fn))
     return by_remote_schema(tool.parameters)

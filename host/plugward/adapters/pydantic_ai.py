@@ -47,6 +47,8 @@ _ANY_OBJECT = SchemaValidator(core_schema.dict_schema())
 _MARK = "plugward"  # in the metadata of each tool that runs through `_GuardedToolset`
 _PLUMBING = ("tool-search", "capability-load")  # pydantic-ai's own tools, which reveal other tools
 
+_written: ContextVar[tuple[Json, Json]] = ContextVar("plugward_written")
+"""The args of the current call as the model wrote them, and as they were validated."""
 _checked: ContextVar[tuple[str, Json] | None] = ContextVar("plugward_checked", default=None)
 """The id and args of a call that passed the gate in a hook."""
 
@@ -100,6 +102,7 @@ class PlugwardCapability(AbstractCapability[Any]):
         handler: Callable[[Json], Awaitable[Any]],
     ) -> Any:
         """A tool that another capability's wrapper adds never reaches our toolset."""
+        _written.set((call.args_as_dict(), dict(args)))
         if (tool_def.metadata or {}).get(_MARK) or tool_def.tool_kind in _PLUMBING:
             return await handler(args)
 
@@ -226,11 +229,19 @@ class _Args:
         self._validate = partial(
             validator.validate_python, strict=False, context=ctx.validation_context
         )
-        self._params = plain_params(args, {}, reveal=False)
-        if lost := args.keys() - self._params.keys():
+        fields = schema.get("properties", {})
+        written, validated = _written.get(({}, {}))
+        self._optional = optional = fields.keys() - schema.get("required", ())
+        self._made = [
+            key
+            for key in optional & args.keys() & validated.keys()
+            if "default" not in fields[key] and args[key] == validated[key]
+        ]
+        self._params = plain_params(args, written, self._made, reveal=False)
+        if lost := args.keys() - self._params.keys() - optional:
             raise not_run(f"its param {min(lost)!r} is not JSON", "invalid_value")
-        self._lone = self._is_lone_model(schema.get("properties", {}))
-        self._params = self._unwrapped(self._params)
+        self._lone = bool(self._params) and self._is_lone_model(fields)
+        self._params = self._plain(args, written)
         # The tools of an MCP server, and those made from a schema, accept any object.
         validates = getattr(validator, "title", "") not in ("any", "dict[any,any]", "dict[str,any]")
         self.arguments = Arguments(
@@ -246,9 +257,20 @@ class _Args:
         values = holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
         both = params.keys() & before.keys() & values.keys()
         kept = {key: values[key] for key in both if spelling(params[key]) == spelling(before[key])}
+        # A default of `None` need not be valid input, as in `limit: int = None`.
+        given = {
+            k: v
+            for k, v in params.items()
+            if v is not None or k not in kept.keys() & self._optional
+        }
         with refusing():
-            args = self._validate(params | kept) if self._lone else self._validate(params) | kept
-        return self._unwrapped(plain_params(args, params, reveal=False)), args
+            args = self._validate(given | kept) if self._lone else self._validate(given) | kept
+        return self._plain(args, params), args
+
+    def _plain(self, args: Json, written: Json) -> Json:
+        given = dict.fromkeys(args, written) if self._lone else written
+        params: Json = self._unwrapped(plain_params(args, given, self._made, reveal=False))
+        return params
 
     def _unwrapped(self, args: Json) -> Any:
         return next(iter(args.values())) if self._lone else args

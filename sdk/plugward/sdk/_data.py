@@ -1,6 +1,7 @@
 """A tool's result as plain JSON values, whichever way a framework has wrapped it."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -25,14 +26,24 @@ def data_of(result: object) -> Any:
 
 
 def _plain(value: object) -> Any:
-    try:
-        return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_known))
-    except (TypeError, UnicodeError):  # msgspec takes neither half an emoji nor `None` as a key
-        text = json.dumps(value, default=lambda part: msgspec.to_builtins(part, enc_hook=_known))
-        return json.loads(text, parse_constant=lambda _: None)
+    """`json` has the last word, since msgspec takes neither half an emoji nor `None` as a key."""
+    with suppress(TypeError):
+        value = _builtins(value, str_keys=True)
+    return json.loads(json.dumps(value, default=_known), parse_constant=lambda _: None)
 
 
 def _known(value: object) -> object:
+    if isinstance(value, bytes | bytearray):  # as text, since that is how a model is shown them
+        return value.decode(errors="backslashreplace")
+    return _builtins(value)
+
+
+def _builtins(value: object, *, str_keys: bool = False) -> object:
+    kept = bytes, bytearray
+    return msgspec.to_builtins(value, builtin_types=kept, str_keys=str_keys, enc_hook=_foreign)
+
+
+def _foreign(value: object) -> object:
     if callable(dump := getattr(value, "model_dump", None)):  # pydantic, without importing it
         return dump(mode="json", by_alias=True)
     return str(value)

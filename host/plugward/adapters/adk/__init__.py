@@ -71,10 +71,9 @@ class PlugwardPlugin(BasePlugin):
             caller = child or await self._guard.identify(tool_context)
             arguments = calls.arguments_of(tool, tool_args)
             call = caller, tool.name, arguments
-            live = tool_context.get_invocation_context().live_request_queue is not None
             # ADK resumes a call only once, whether the pause was its own or that of one inside it.
             resumed = bool(confirmation or ((outer := calls.enclosing()) and outer.resumed))
-            if self._pause and not (child or live or resumed):
+            if self._pause and not (child or _is_live(tool_context) or resumed):
                 decision = await self._guard.check(*call, tool_context.function_call_id)
             else:
                 decision = await self._guard.admit(*call, asked_as)
@@ -99,6 +98,7 @@ class PlugwardPlugin(BasePlugin):
     ) -> Json | None:
         if (running := calls.unreported(tool_context)) is None:
             return None
+        running.ran = _is_live(tool_context)
         vetted = await calls.vet(running, result)
         return None if vetted is result else vetted  # `None` lets the later callbacks run
 
@@ -133,6 +133,10 @@ class _Toolset(BaseToolset):
 
     async def get_tools(self, readonly_context: ReadonlyContext | None = None) -> list[BaseTool]:
         return [calls.Offered(operation) for operation in self.guard.offered.values()]
+
+
+def _is_live(context: ToolContext) -> bool:
+    return context.get_invocation_context().live_request_queue is not None
 
 
 def _stored_session(context: ToolContext) -> Caller:

@@ -1,6 +1,7 @@
 """An allowed call on its way from ADK's callback to the tool, and the report of how it ended."""
 
 import asyncio
+import inspect
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -49,8 +50,17 @@ def watch(context: ToolContext, call: Call) -> None:
 
 
 def unreported(context: ToolContext) -> Running | None:
-    call = _calls.pop(context, None)
-    return None if call is None or call.running.ended else call.running
+    """The call is over. If it was its tool's last, the tool is left as we found it."""
+    if (call := _calls.pop(context, None)) is None:
+        return None
+    runner = call.tool.run_async
+    if isinstance(runner, _Runner) and all(
+        other.tool is not call.tool for other in _calls.values()
+    ):
+        del vars(call.tool)["run_async"]
+        if not (inspect.ismethod(runner.own) or isinstance(runner.own, partial)):
+            vars(call.tool)["run_async"] = runner.own
+    return None if call.running.ended else call.running
 
 
 def enclosing() -> Call | None:

@@ -8,6 +8,7 @@ from google.adk.tools.agent_tool import AgentTool
 from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.function_tool import FunctionTool
 from google.adk.tools.tool_context import ToolContext
+from pydantic import BaseModel
 
 from plugward.adapters._arguments import Json, Reader, by_remote_schema, by_schema
 from plugward.adapters._frameworks import rely_on
@@ -48,13 +49,17 @@ def reader_of(tool: BaseTool) -> Reader | None:
         return (by_remote_schema if hasattr(tool, "raw_mcp_tool") else by_schema)(schema)
 
     def read(given: Json) -> tuple[Json, Json]:
-        judged, sent = by_schema(schema)(given)
-        built = tool._preprocess_args(sent)  # models, whose validators may change anything
-        return judged | plain_params(
-            {k: v for k, v in built.items() if v is not sent[k]}, judged
-        ), sent
+        # ADK builds the models among the args, and their validators may take or make anything.
+        built = {k: v for k, v in tool._preprocess_args(given).items() if _holds_a_model(v)}
+        judged, sent = by_schema(schema)({k: v for k, v in given.items() if k not in built})
+        return judged | plain_params(built, given), sent | {key: given[key] for key in built}
 
     return read
+
+
+def _holds_a_model(value: object) -> bool:
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return isinstance(value, BaseModel) or any(map(_holds_a_model, parts))
 
 
 def error_in(result: object) -> str | None:
@@ -62,6 +67,8 @@ def error_in(result: object) -> str | None:
         return None
     if result.get("isError") is True or result.get("is_error") is True:  # from an MCP server
         return as_text(result.get("content") or result)
+    if result.get("status") == "error":  # as ADK's manual advises
+        return as_text(result.get("error_message") or result)
     return as_text(result["error"]) if result.get("error") else None
 
 

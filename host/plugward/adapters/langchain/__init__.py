@@ -86,7 +86,7 @@ class PlugwardMiddleware(AgentMiddleware[Any, Any]):
             if call["name"] in guard.offered:
                 decision = await self._admit(request, Arguments(call["args"]))
                 return _answer(request, as_text(await guard.run_offered(decision)))
-            arguments = Arguments(call["args"], reader_of(request.tool))
+            arguments = Arguments(call["args"], reader_of(request))
             decision = await self._admit(request, arguments)
             args = arguments.for_tool(decision.params)
             checked = request.override(tool_call={**call, "args": args})

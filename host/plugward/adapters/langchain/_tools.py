@@ -1,40 +1,77 @@
 """A LangChain tool, seen from the gate: how it reads its arguments, and what it really returned."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import is_dataclass
-from functools import lru_cache, wraps
+from functools import lru_cache, partial, wraps
 from typing import Any
 
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import BaseTool, Tool
+from langchain_core.tools import BaseTool, InjectedToolArg, InjectedToolCallId, Tool
+from langchain_core.utils.pydantic import get_fields
+from langgraph.prebuilt import InjectedState, InjectedStore
+from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command, Send
 from msgspec import UNSET
 from pydantic import BaseModel, create_model
+from pydantic.v1 import BaseModel as V1
 
 from plugward.adapters._arguments import Json, Reader, by_remote_schema, by_schema, spelling
 from plugward.adapters._guard import not_run
-from plugward.adapters._validated import by_model
+from plugward.adapters._validated import by_model, plain_params, refusing
 
 
-def reader_of(tool: BaseTool | None) -> Reader | None:
+def reader_of(request: ToolCallRequest) -> Reader | None:
+    tool = request.tool
     if tool is None or (isinstance(tool, Tool) and tool.args_schema is None):
         return None  # the latter takes one text, under any name
     own, shown = tool.args_schema, tool.tool_call_schema
     if isinstance(shown, dict):  # as the tools of an MCP server have
         return by_remote_schema(shown)
-    if not issubclass(shown, BaseModel):
-        return by_schema(shown.schema())  # pydantic 1
-    if isinstance(own, type) and issubclass(own, BaseModel):
-        return _without_injected(own, frozenset(own.model_fields.keys() - shown.model_fields))
-    return by_schema(shown.model_json_schema())
+    if not isinstance(own, type):
+        return by_schema(shown.schema() if issubclass(shown, V1) else shown.model_json_schema())
+    if issubclass(own, V1):
+        return partial(_read_v1, own)
+    # The tool's own model, since the one that LangChain shows has lost its validators.
+    hidden = frozenset(own.model_fields.keys() - _shown_names(tool))
+    injected = {name: _injected(name, own.model_fields[name].metadata, request) for name in hidden}
+    return by_model(_lenient_about(own, hidden), injected)
+
+
+def _shown_names(tool: BaseTool) -> Collection[str]:
+    shown = tool.tool_call_schema
+    return (
+        shown.get("properties", {}).keys() if isinstance(shown, dict) else get_fields(shown).keys()
+    )
 
 
 @lru_cache(maxsize=1024)
-def _without_injected(model: type[BaseModel], injected: frozenset[str]) -> Reader:
-    """The tool's own model, since the one that LangChain shows has lost its validators."""
-    optional: dict[str, Any] = dict.fromkeys(injected, (Any, None))
-    return by_model(create_model("Arguments", __base__=model, **optional), injected)
+def _lenient_about(model: type[BaseModel], names: frozenset[str]) -> type[BaseModel]:
+    anything: dict[str, Any] = dict.fromkeys(names, (Any, None))
+    return create_model("Arguments", __base__=model, **anything)
+
+
+def _injected(name: str, marks: list[Any], request: ToolCallRequest) -> Any:
+    """What the tool will be given for a hidden argument, which its validators may read."""
+    for mark in (mark() if isinstance(mark, type) else mark for mark in marks):
+        if isinstance(mark, InjectedState):
+            state = request.state
+            fields = state if isinstance(state, dict) else getattr(state, "__dict__", {})
+            return fields.get(mark.field) if mark.field else state
+        if isinstance(mark, InjectedStore):
+            return request.runtime.store
+        if isinstance(mark, InjectedToolCallId):
+            return request.tool_call["id"]
+        if isinstance(mark, InjectedToolArg):
+            return request.tool_call["args"].get(name)
+    return request.runtime
+
+
+def _read_v1(model: type[V1], given: Json) -> tuple[Json, Json]:
+    with refusing():
+        values = model.parse_obj(given).dict(by_alias=True)
+    made = [field.alias for field in model.__fields__.values() if field.default_factory]
+    return plain_params(values, given, made), given
 
 
 class Watched:
@@ -48,7 +85,7 @@ class Watched:
         self.returned: Any = UNSET
         """The tool's own value, of which LangChain keeps only the text."""
         self._checked = {key: spelling(value) for key, value in args.items()}
-        self._shown, self._ran = original.args.keys(), False
+        self._shown, self._ran = _shown_names(original), False
         # A tool with its own way of running may keep state, which must stay on the original.
         ways = type(original).ainvoke, type(original).arun
         stock = all(way.__module__.startswith("langchain_core.") for way in ways)

@@ -64,6 +64,7 @@ def _require_private_names() -> None:
     for path in (
         "agents.util._approvals.evaluate_function_tool_approval",
         "agents.agent_tool_state.peek_agent_tool_run_result",
+        "agents.agent_tool_state.drop_agent_tool_run_result",
         "agents.agent_tool_state.get_agent_tool_state_scope",
     ):
         rely_on("openai-agents", path, partial(function, path))

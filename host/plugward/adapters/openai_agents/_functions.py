@@ -102,7 +102,8 @@ class GuardedFunction:
         tool = self._original
         if tool.on_invoke_tool is _run_by_plugin:
             return Arguments(params)
-        if inspect.isroutine(function := getattr(tool, "__wrapped__", None)):
+        if (own := getattr(tool, "__wrapped__", None)) is not None:
+            function = own if inspect.isroutine(own) else own.__call__
             return Arguments(params, _by_function(function))
         by = by_remote_schema if tool._mcp_server_ref else by_schema
         return Arguments(params, by(tool.params_json_schema))
@@ -127,6 +128,7 @@ class GuardedFunction:
                 raise Failed(as_text(vetted), "tool_failed", decision)
             return vetted
         except Failed as failure:
+            _forget_interruption(ctx)
             refusal = _Refusal(failure.message)
             refusal.details = failure.details
             return refusal
@@ -152,12 +154,14 @@ class GuardedFunction:
         """The tool's own guardrails run after the check. Report a call that one of them stops."""
 
         async def run(data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
-            output = await guardrail.run(data)
-            if output.behavior["type"] != "allow":
-                answer = self._answers.pop(data.context.tool_call_id, None)
-                if isinstance(answer, tuple):
-                    await self._guard.running(answer[0]).skip("a guardrail stopped it")
-            return output
+            output = None
+            try:
+                return (output := await guardrail.run(data))
+            finally:
+                if output is None or output.behavior["type"] != "allow":
+                    answer = self._answers.pop(data.context.tool_call_id, None)
+                    if isinstance(answer, tuple):
+                        await self._guard.running(answer[0]).skip("a guardrail stopped it")
 
         return ToolInputGuardrail(run, name=guardrail.get_name())
 
@@ -175,6 +179,14 @@ def _was_interrupted(ctx: ToolContext[Any]) -> bool:
     scope = get_agent_tool_state_scope(ctx)
     inner = ctx.tool_call and peek_agent_tool_run_result(ctx.tool_call, scope_id=scope)
     return bool(inner and inner.interruptions)
+
+
+def _forget_interruption(ctx: ToolContext[Any]) -> None:
+    """If the call is refused on a resume, the SDK would go on asking about the one inside it."""
+    from agents.agent_tool_state import drop_agent_tool_run_result, get_agent_tool_state_scope
+
+    if ctx.tool_call:
+        drop_agent_tool_run_result(ctx.tool_call, scope_id=get_agent_tool_state_scope(ctx))
 
 
 def _watch_for_errors(server: Any) -> None:
