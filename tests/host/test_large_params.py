@@ -100,3 +100,13 @@ async def test_a_policy_is_not_blamed_for_the_time_that_another_call_held_the_lo
     async with Host(":memory:", plugins=plugins) as host:
         decision, _ = await gather(partial(host.check, KEY, "pay", {}), other)
     assert decision.allowed
+
+
+async def test_callers_that_fill_the_embedders_thread_pool_still_get_an_answer():
+    def handler():
+        return anyio.from_thread.run(host.check, KEY, "t", {"text": "x" * 300_000})
+
+    pool = anyio.to_thread.current_default_thread_limiter()
+    async with Host(":memory:") as host:
+        handlers = [partial(anyio.to_thread.run_sync, handler)] * int(pool.total_tokens)
+        assert all(await gather(*handlers))

@@ -410,3 +410,14 @@ async def test_a_reload_says_what_no_longer_guards_and_what_it_could_not_apply(t
             ["rules/default", "budget/cap"], ["store", "check_timeout", "records"]
         )
     assert "no longer guard: rules/default, budget/cap" in caplog.text
+
+
+async def test_a_plugin_that_is_named_again_in_another_form_keeps_its_settings():
+    from plugward.plugins.rules import rules
+
+    for again in (PluginConfig("rules", mode="enforce"), rules):
+        async with Host(
+            ":memory:", plugins=[PluginConfig("rules", settings={"default": "deny"})]
+        ) as host:
+            await host.reload(plugins=[again])
+            assert not await host.check(KEY, "t", {})

@@ -12,7 +12,7 @@ import pytest
 from msgspec import Struct
 from pydantic import BaseModel
 
-from plugward.host import Host, ToolFailed, Withheld
+from plugward.host import ApprovalPending, Host, ToolFailed, Withheld
 from plugward.sdk import Allow, Ask, Deny, Outcome, Replace, UsageError
 from tests.support import KEY, Clock, budget, gather, policy, trusted
 from tests.support.stores import Meddled
@@ -218,9 +218,11 @@ OUTER = partial(Host.check, session_key=KEY, tool="delegate", params={"task": "p
 
 
 async def pause(host, decision):
-    held = await host.check(KEY, "pay", {}, call_id="c2")
+    held = await host.check(KEY, "pay", {})
     async with host.running(decision) as run:
         await run.paused(held.approval_id)
+    await host.approvals.resolve(held.approval_id, allow=True, by="ada")
+    assert await host.check(KEY, "pay", {})
 
 
 async def test_a_paused_call_is_resumed_once_and_neither_charged_nor_asked_again(store):
@@ -233,8 +235,8 @@ async def test_a_paused_call_is_resumed_once_and_neither_charged_nor_asked_again
             resumed = await gather(*(partial(OUTER, host) for host in (one, two) * 3))
             assert [decision for decision in resumed if decision] == [first]
         await two.report(first, result="done")
-        [record] = await two.decisions.list(outcome="allow")
-        assert (record.report.status, len(await one.approvals.pending())) == ("ok", 1)
+        [record] = await two.decisions.list(outcome="allow", tool="delegate")
+        assert (record.report.status, len(await one.approvals.pending())) == ("ok", 0)
         assert (await one.approvals.get(first.approval_id)).outcome == "ok"
 
 
@@ -246,6 +248,34 @@ async def test_a_pause_covers_only_its_own_call(other):
         await pause(host, await OUTER(host))
         assert not await OUTER(host, **other)
         assert await OUTER(host)
+
+
+async def test_call_tool_pauses_for_a_call_inside_it_and_waits_for_the_answer():
+    async def delegate(params):
+        starts.append(1)
+        return await host.call_tool(KEY, "pay", {}, run=lambda params: "paid")
+
+    starts, mask = [], after(lambda call, outcome, ctx: Replace("x") if outcome.error else None)
+    async with Host(":memory:", plugins=[INNER, budget(1, tools="delegate"), mask]) as host:
+        for _ in range(3):
+            with pytest.raises(ApprovalPending) as pending:
+                await host.call_tool(KEY, "delegate", {}, run=delegate)
+        await host.approvals.resolve(pending.value.decision.approval_id, allow=True, by="ada")
+        assert await host.call_tool(KEY, "delegate", {}, run=delegate) == "paid"
+        assert not await host.check(KEY, "delegate", {})
+    assert len(starts) == 2
+
+
+async def test_a_pause_gets_past_neither_a_new_question_nor_a_settled_approval():
+    ask = policy(lambda *_: Ask("?"), tools="delegate")
+    async with Host(":memory:", plugins=[INNER]) as host:
+        await pause(host, await OUTER(host))
+        await host.reload(plugins=[INNER, ask])
+        held = await OUTER(host)
+        await host.approvals.resolve(held.approval_id, allow=True, by="ada")
+        await pause(host, await OUTER(host))
+        await host.approvals.settle(held.approval_id, outcome="not_run", by="ada")
+        assert (await OUTER(host)).code == "approval_used"
 
 
 async def test_a_denial_still_stops_a_paused_call():

@@ -7,7 +7,7 @@ import pytest
 
 from plugward.host import Host, RecordOptions
 from plugward.sdk import Ask
-from tests.support import KEY, Clock, budget, policy
+from tests.support import KEY, Clock, budget, policy, trusted
 from tests.support.probe import until
 
 pytestmark = pytest.mark.anyio
@@ -125,3 +125,30 @@ async def test_a_grant_for_a_question_from_the_future_still_expires():
         await host.approvals.resolve(held.approval_id, allow=True, by="ada")
         clock.advance(901)
         assert (await host.check(KEY, "t", {}, call_id="c1")).code == "approval_expired"
+
+
+async def test_no_reading_in_the_past_refills_a_window():
+    clock = Clock()
+    async with Host(":memory:", plugins=[budget(5, window=60)], clock=clock) as host:
+        assert await spend(host, 5) == 5
+        for jump in (-2 * DAY, -DAY):
+            with wrong_by(clock, jump):
+                assert await spend(host, 1) == 0
+            assert await spend(host, 1) == 0
+
+
+async def test_a_call_from_before_the_last_prune_keeps_its_after_hooks_effects(store):
+    @trusted("marks")
+    def marks(api):
+        seen = api.session_extension("seen", bool, description="Seen", default=False)
+        api.after_tool_call("mark")(lambda call, outcome, ctx: seen.becomes(True))
+
+    clock = Clock()
+    async with Host(store, plugins=[marks], clock=clock) as host:
+        await host.report(await host.check("old", "t", {}))
+        clock.advance(DAY)
+        assert await host.decisions.prune(clock.now) == 1
+        with wrong_by(clock, -YEAR):
+            decision = await host.check(KEY, "t", {})
+        await host.report(decision)
+        assert (await host.sessions.get(KEY)).extensions == {"marks": {"seen": True}}

@@ -10,32 +10,41 @@ import anyio.to_thread
 T = TypeVar("T")
 
 NOTICEABLE = 0.005
-"""Seconds. A shorter step on the loop is not counted."""
+"""Seconds. After a longer step on the loop, the other tasks get a turn."""
+
+_MAX_THREADS = 4
 
 
 class Stalls:
     def __init__(self) -> None:
         self._seconds = self._since = 0.0
         self._threads = 0
+        self._limiter: anyio.CapacityLimiter | None = None
 
     @property
     def seconds(self) -> float:
         """For how long such work has gone on, since the host was made."""
         return self._seconds + (time.monotonic() - self._since if self._threads else 0)
 
+    def count(self, seconds: float) -> None:
+        self._seconds += seconds
+
     async def give_way(self, since: float) -> None:
         """If the step that began at `since` was long, count it and let the other tasks run."""
         if (elapsed := time.monotonic() - since) > NOTICEABLE:
-            self._seconds += elapsed
+            self.count(elapsed)
             await anyio.sleep(0.001)  # a bare checkpoint returns before tasks that a timer woke
 
     async def aside(self, work: Callable[[], T]) -> T:
         """Run work on large params in a thread. It counts: a decoder holds the GIL throughout."""
         if not self._threads:
-            self._since = time.monotonic()
+            # Not anyio's own limiter: the embedder's threads may fill it while they wait for us.
+            self._since, self._limiter = time.monotonic(), anyio.CapacityLimiter(_MAX_THREADS)
         self._threads += 1
         try:
-            return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
+            return await anyio.to_thread.run_sync(
+                work, abandon_on_cancel=True, limiter=self._limiter
+            )
         finally:
             self._threads -= 1
             if not self._threads:

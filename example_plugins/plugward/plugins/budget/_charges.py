@@ -66,8 +66,8 @@ class Window:
     def __init__(self, seconds: float, started_at: float) -> None:
         self._seconds, self._step = seconds, seconds / _STEPS
         self._skew = max(seconds, _LEAST_SKEW)
-        self._earliest = started_at
-        self._stepped_back = False
+        self._started_at = started_at
+        self._behind_since: float | None = None
 
     def counted(self, charges: list[Entry], now: float) -> list[Entry]:
         """A charge from the far future is left out, unless it is `now` that looks wrong."""
@@ -105,10 +105,12 @@ class Window:
         return charge.at
 
     def _is_doubtful(self, now: float) -> bool:
-        """True for one window after the clock has stepped back beyond all its earlier readings."""
-        if now < self._earliest - self._skew:
-            self._earliest, self._stepped_back = now, True
-        return self._stepped_back and now < self._earliest + self._seconds
+        """True for the first window of a run of readings from before this host started."""
+        if now >= self._started_at - self._skew:
+            self._behind_since = None
+            return False
+        self._behind_since = min(now, self._behind_since or now)
+        return now < self._behind_since + self._seconds
 
     def _kept_since(self, charges: list[Entry], now: float) -> float:
         """After a gap, the window before it is kept too, in case it was a jump of the clock."""

@@ -84,8 +84,11 @@ class Evaluation:
         if plugin.shadow and self.shadows:
             self.shadows.note(guard, step, fault, elapsed)
             draft.deadline += elapsed  # a slow shadow must not run the real gate out of time
-        if elapsed > NOTICEABLE and callback.place == "inline":
-            await stalls.give_way(started)
+        if callback.place == "inline":
+            if elapsed > NOTICEABLE:
+                await stalls.give_way(started)
+            else:
+                stalls.count(elapsed)  # many short steps hold the loop as well as one long one
         return step
 
     def _recall(self, guard: Guard) -> Step | None:

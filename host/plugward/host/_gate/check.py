@@ -111,7 +111,11 @@ class Gate:
         if ruling is None and family.session.paused and (pause := await pauses.find(judgement)):
             # The call is under way and paid for. Only a denial by another plugin can stop it now.
             others = (p for p in chain.policies if p.plugin.id not in pause.charged)
-            if (ruling := await judgement.judge(others)) is None:
+            ruling = await judgement.judge(others) or await pauses.still_waiting(judgement, pause)
+            if ruling is None and not await pauses.holds(judgement, pause):
+                pauses.drop(judgement, pause)
+                return await self._decide(id, request, generation, chain, watch, shadows, draft)
+            if ruling is None:
                 fresh = _decision(id, request, ALLOW, judgement)
                 return pauses.take_up(judgement, pause, fresh), []
         ruling = ruling or await judgement.judge(chain.policies)

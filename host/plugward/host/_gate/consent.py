@@ -37,7 +37,7 @@ async def consult(judgement: Judgement, decision_id: str) -> Ruling:
     if move == "allow" or entry is None:
         return ALLOW
     if move == "wait":
-        return _pending(entry.approval)
+        return pending(entry.approval)
     if move == "deny":
         return _denial(entry.approval)
     entry.approval.used_by, entry.approval.outcome = decision_id, "unknown"
@@ -89,7 +89,7 @@ async def _open(
     session.asked, session.pending = True, waiting | {approval.id: approval.expires_at}
     family.save(now)
     draft.events.append(ApprovalRequested(approval.id, request.session_key, request.tool))
-    return _pending(approval)
+    return pending(approval)
 
 
 def _unreported(previous: Approval) -> str | None:
@@ -99,7 +99,7 @@ def _unreported(previous: Approval) -> str | None:
     return previous.repeats
 
 
-def _pending(approval: Approval) -> Ruling:
+def pending(approval: Approval) -> Ruling:
     return _about(approval, "pending", "approval_required", waiting_for(approval.asks))
 
 

@@ -129,8 +129,11 @@ class ToolFailed(PlugwardError):
             both: Any = own if isinstance(error, ToolFailed) else None
             both = both or type(own.__name__, (ToolFailed, own), {})
             failure: ToolFailed = own.__new__(both)
-            vars(failure).update(vars(error))
-            ToolFailed.__init__(failure, error, decision, result)
+            vars(failure).update({k: v for k, v in vars(error).items() if k != "__notes__"})
+            about = error.decision if isinstance(error, ToolDenied) else decision
+            ToolFailed.__init__(failure, error, about, result)
+            if isinstance(error, OSError) and isinstance(failure, OSError):
+                failure.errno, failure.filename = error.errno, error.filename
             return failure
         return ToolFailed(error, decision, result)
 

@@ -9,9 +9,11 @@ from datetime import timedelta
 import msgspec
 
 from plugward.host._approvals import ledger
+from plugward.host._approvals.rules import status_at
 from plugward.host._audit.records import DecisionRecord, decode_entry
 from plugward.host._gate.chain import Judgement
-from plugward.host._gate.decision import Decision
+from plugward.host._gate.consent import pending
+from plugward.host._gate.decision import Decision, Ruling
 from plugward.host._runtime import Runtime
 from plugward.host._state.family import Family, session_record
 from plugward.host._storage.draft import Draft
@@ -42,6 +44,7 @@ async def suspend(runtime: Runtime, decision: Decision, approval_id: str | None)
             expires_at=(awaited.approval.expires_at if awaited else now) + _AFTER_EXPIRY,
             charged=charged,
             decision_id=decision.id,
+            awaited=approval_id,
             approval_id=decision.approval_id,
             plugin_id=decision.plugin_id,
             policy_id=decision.policy_id,
@@ -61,10 +64,33 @@ async def find(judgement: Judgement) -> Pause | None:
     return next((p for p in paused if p.call == digest and judgement.now < p.expires_at), None)
 
 
-def take_up(judgement: Judgement, pause: Pause, fresh: Decision) -> Decision:
-    """Use the pause up, and give back the decision that it kept."""
+async def holds(judgement: Judgement, pause: Pause) -> bool:
+    """Not if the call was settled meanwhile, or if a policy now asks what nobody has answered."""
+    draft, answered = judgement.family.draft, set()
+    if pause.approval_id:
+        entry = await ledger.find(draft, pause.approval_id)
+        if entry is None or entry.approval.outcome != "unknown":
+            return False
+        answered = {(ask.plugin_id, ask.policy_id) for ask in entry.approval.asks}
+    return all((ask.plugin_id, ask.policy_id) in answered for ask in judgement.asks)
+
+
+async def still_waiting(judgement: Judgement, pause: Pause) -> Ruling | None:
+    """Until someone answers, a resume would only repeat the tool's first half, for free."""
+    entry = await ledger.find(judgement.family.draft, pause.awaited) if pause.awaited else None
+    if entry is None or status_at(entry.approval, judgement.now) != "pending":
+        return None
+    return pending(entry.approval)
+
+
+def drop(judgement: Judgement, pause: Pause) -> None:
     judgement.family.session.paused.remove(pause)
     judgement.family.save(judgement.now)
+
+
+def take_up(judgement: Judgement, pause: Pause, fresh: Decision) -> Decision:
+    """Use the pause up, and give back the decision that it kept."""
+    drop(judgement, pause)
     return msgspec.structs.replace(
         fresh,
         id=pause.decision_id,

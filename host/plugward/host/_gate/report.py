@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from plugward.host._approvals import ledger
-from plugward.host._audit.records import Report, Step
+from plugward.host._audit.records import DecisionRecord, Report, Step, decode_entry
 from plugward.host._callback import Fault
 from plugward.host._gate.chain import MAX_REASON, Evaluation
 from plugward.host._gate.check import log_fault
@@ -34,12 +34,16 @@ class Vetted(NamedTuple):
     """Whether that is a replacement, or `Withheld`."""
 
 
+class _LooksPrunedError(Exception):
+    """The decision's id is from before the last prune. A clock that is behind makes one too."""
+
+
 async def report(
     runtime: Runtime, generation: Generation, decision: Decision, outcome: Outcome
 ) -> Vetted:
     phase, params = generation.chain(decision.tool).after, Json(decision._params)
 
-    async def work(shadows: Shadows | None, draft: Draft) -> _Review:
+    async def work(is_logged: bool | None, shadows: Shadows | None, draft: Draft) -> _Review:
         review = await _Review.of(runtime, draft, decision, params, outcome, shadows)
         for guard in phase.guards:
             await review.vet(guard)
@@ -47,7 +51,7 @@ async def report(
             await ledger.note_outcome(draft, decision.approval_id, decision.id, outcome.status)
         stages = review.stages.values()
         call_writes = bool(draft.writes) or any(s.changes and not s.plugin.shadow for s in stages)
-        dropped = await review.commit()
+        dropped = await review.commit(is_logged)
         record = await review.on_params(partial(review.record, dropped))
         draft.log.append((decision.id, layout.encode(record)))
         draft.durable = runtime.records.durable
@@ -55,9 +59,16 @@ async def report(
             shadows.end_evaluation(draft, call_writes=call_writes)
         return review
 
+    engine = runtime.engine
     keys = (session_record(decision.session_key),) if phase.guards else ()
     try:
-        review = await transact(runtime.engine, phase, work, keys, large=params.large)
+        try:
+            review = await transact(engine, phase, partial(work, None), keys, large=params.large)
+        except _LooksPrunedError:
+            await engine.flush()
+            found = await engine.reader.ask(lambda store: store.find_log([decision.id]))
+            again = partial(work, any(isinstance(decode_entry(e), DecisionRecord) for e in found))
+            review = await transact(engine, phase, again, keys, large=params.large)
     except PlugwardError as failure:
         logger.error("decision %s: its outcome was not recorded: %s", decision.id, failure)
         if all(guard.plugin.shadow for guard in phase.guards):
@@ -111,7 +122,7 @@ class _Review(Evaluation):
             reason = f"the tool ran, but its result is withheld: {guard.name} {step.reason}"
             self.withheld = Withheld(reason, step.code or "", guard.plugin.id, guard.id)
 
-    async def commit(self) -> str | None:
+    async def commit(self, is_logged: bool | None) -> str | None:
         """Put the effects into the draft, once for each decision. Say why any were dropped."""
         objected = self.decision.shadow_objections
         stages = [
@@ -125,7 +136,9 @@ class _Review(Evaluation):
         await draft.load((mark, layout.PRUNED))
         if await draft.get(mark, bool):
             return "the decision was already reported"
-        if self.decision.id <= (await draft.get(layout.PRUNED, str) or ""):
+        if not is_logged and self.decision.id <= (await draft.get(layout.PRUNED, str) or ""):
+            if is_logged is None:
+                raise _LooksPrunedError
             return "the decision was already pruned"
         draft.put(mark, True)
         dropped = None

@@ -10,7 +10,7 @@ from msgspec import UNSET
 
 from plugward._concurrency import Task
 from plugward.host._gate import pauses
-from plugward.host._gate.decision import Decision, ToolFailed
+from plugward.host._gate.decision import ApprovalPending, Decision, ToolFailed
 from plugward.host._gate.report import Vetted, report
 from plugward.host._plugins.registry import Generation
 from plugward.host._runtime import Runtime
@@ -56,9 +56,9 @@ class Run:
         vetted = await self._end(Outcome(None if result is UNSET else result, describe(error)))
         return error if result is UNSET and not vetted.changed else vetted.result
 
-    async def skipped(self, reason: str) -> None:
-        """The tool never started."""
-        await self._end(Outcome(error=reason, ran=False))
+    async def skipped(self, reason: str, result: Any = None) -> Any:
+        """The tool never started. A `result` that stands in for its own is vetted all the same."""
+        return (await self._end(Outcome(result, reason, ran=False))).result
 
     async def cancelled(self) -> None:
         """The tool was stopped, perhaps after it had its effect. A cancelled task can call this."""
@@ -89,6 +89,8 @@ class Run:
             return
         if error is None:
             await self.succeeded()
+        elif isinstance(error, ApprovalPending):
+            await self.paused(error.decision.approval_id)
         elif isinstance(error, Exception):
             if (shown := await self.failed(error)) is not error:
                 stand_in = ToolFailed.in_place_of(error, self.decision, shown)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from plugward.host._config import PluginConfig
 from plugward.host._plugins.discovery import label
@@ -48,10 +48,13 @@ class Selection:
 
     def _settings_for(self, plugins: Sequence[object]) -> dict[str, Any]:
         """A plugin that is merely named again keeps its settings. Its defaults may allow all."""
+        named = {
+            label(p if isinstance(p, PluginConfig) else PluginConfig(cast(Any, p))) for p in plugins
+        }
         own = {
             label(old): old.settings
             for old in self.plugins
-            if isinstance(old, PluginConfig) and old.settings is not None and old.plugin in plugins
+            if isinstance(old, PluginConfig) and old.settings is not None and label(old) in named
         }
         given = [p for p in plugins if isinstance(p, PluginConfig) and p.settings is not None]
         replaced = set(map(label, given))

@@ -45,6 +45,8 @@ class Pause(Struct, kw_only=True, omit_defaults=True):
     charged: list[str]
     """The plugins whose effects committed with the decision."""
     decision_id: str
+    awaited: str | None = None
+    """The approval of the call inside it."""
     approval_id: str | None = None
     plugin_id: str | None = None
     policy_id: str | None = None
