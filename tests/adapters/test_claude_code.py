@@ -170,6 +170,7 @@ def test_input_that_never_ends_blocks(project):
     [
         ("plugward.toml", None, "cannot read the config"),
         ("plugward.toml", "[plugins", "plugward.toml"),
+        ("plugward.toml", "# Our guards\n", "is empty"),
         ("plugward.toml", 'store = ":memory:"', "would keep nothing"),
         ("g.py", "raise SystemExit(0)", "SystemExit"),
         ("plugward.db", "not a database" * 100, "plugward.db"),
@@ -178,6 +179,7 @@ def test_input_that_never_ends_blocks(project):
     ids=[
         "no config",
         "bad config",
+        "half-saved config",
         "forgetful store",
         "bad plugin",
         "bad store",

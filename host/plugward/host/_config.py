@@ -98,11 +98,14 @@ class Config:
     plugins: tuple[PluginConfig, ...]
     disabled: tuple[str, ...] = ()
     """The ids of the plugins that it switches off."""
+    empty: bool = False
+    """The file has no key at all, as when an editor is halfway through saving it."""
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Config":
         path = Path(path).expanduser()
-        file = _parse(path)
+        keys = read_toml(path)
+        file = _parse(path, keys)
         folder = path.absolute().parent
         store = str(folder / Path(file.store).expanduser()) if is_path(file.store) else file.store
         plugins = tuple(
@@ -126,11 +129,11 @@ class Config:
             records=file.records,
             plugins=plugins,
             disabled=tuple(id for id, table in file.plugins.items() if not table.enabled),
+            empty=not keys,
         )
 
 
-def _parse(path: Path) -> _File:
-    table = read_toml(path)
+def _parse(path: Path, table: dict[str, Any]) -> _File:
     try:
         plugins = table.get("plugins", {})
         if not isinstance(plugins, dict):

@@ -97,6 +97,9 @@ async def _answer(
     from plugward.adapters._guard import Guard
 
     config = Config.read(path)
+    if config.empty:  # each event reads the file again, so a save can be caught halfway
+        why = f"{config.path} is empty, so every call would be allowed"
+        raise ConfigError(f"{why}; to only record calls, set `store` in it", code="empty_config")
     if (store or config.store) == ":memory:":
         raise ConfigError("each event has its own process, so a store in memory would keep nothing")
     config = replace(config, records=msgspec.structs.replace(config.records, durable=True))
