@@ -2,7 +2,7 @@ import pytest
 
 from plugward.host import Host
 from plugward.sdk import Ask
-from tests.adapters.drivers import Run, Tools, group, load
+from tests.adapters.drivers import Reports, Run, Tools, group, load
 from tests.support import budget, policy
 
 pytestmark = [
@@ -134,3 +134,13 @@ async def test_a_call_that_a_callback_answers_did_not_run_and_the_tool_is_left_a
         await adk.converse(root, [adk.PlugwardPlugin(host)], Run())
         [record] = await host.decisions.list()
     assert (record.report.status, "run_async" in vars(tool)) == ("not_run", False)
+
+
+async def test_a_call_that_a_crashing_callback_stops_is_reported_as_not_run(adk):
+    tools, reports = Tools(), Reports()
+    root = agent(adk, "a", tools.functions, [PAY])
+    root.before_tool_callback = lambda tool, args, tool_context: 1 / 0
+    async with Host(":memory:", plugins=[reports.plugin]) as host:
+        with pytest.raises(ZeroDivisionError):
+            await adk.converse(root, [adk.PlugwardPlugin(host)], Run())
+        assert (await reports.first(1), tools.paid) == ({"pay": "not_run"}, [])

@@ -65,9 +65,11 @@ async def test_it_is_checked_once_and_its_result_is_vetted(way):
             ("openai_agents", "agents.util._approvals.evaluate_function_tool_approval"),
             ("openai_agents", "agents.agent_tool_state.peek_agent_tool_run_result"),
             ("openai_agents", "agents.FunctionTool._mcp_server_ref"),
+            ("openai_agents", "agents.sandbox.capabilities.tools.shell_tool._format_response"),
             ("langchain", "langgraph._internal._constants.CONFIG_KEY_CHECKPOINTER"),
             ("adk", "google.adk.tools.function_tool.FunctionTool._preprocess_args"),
             ("adk", "google.adk.workflow._errors.NodeInterruptedError"),
+            ("adk", "google.adk.flows.llm_flows.tools._live_caller._pending_response"),
             ("fastmcp", "fastmcp.server.server._message_version"),
         ]
     ],

@@ -211,3 +211,43 @@ async def test_an_agent_tool_that_is_denied_on_its_resume_stops_asking(sdk):
         result = await sdk.Runner.run(agent, state)
     assert result.interruptions == []
     assert "closed" in seen.results[0][1]
+
+
+async def test_a_call_that_the_run_gives_up_before_its_tool_is_reported_as_not_run(sdk, tmp_path):
+    from agents import RunHooks, UserError
+
+    class Crashing(RunHooks):
+        async def on_tool_start(self, context, agent, tool):
+            raise RuntimeError("no tools today")
+
+    tools, store = Tools(), tmp_path / "state.db"
+    with pytest.raises(UserError, match="no tools today"):
+        async with Host(store) as host:  # which closes at once
+            agent = sdk.guard(clerk(sdk, tools, [PAY], Run()), host)
+            await sdk.Runner.run(agent, "go", context=CONTEXT, hooks=Crashing())
+    async with Host(store) as host:
+        [record] = await host.decisions.list()
+    assert (tools.paid, record.report.status) == ([], "not_run")
+
+
+@pytest.mark.parametrize(("exit_code", "status"), [(0, "ok"), (1, "error"), (None, "error")])
+async def test_a_sandbox_command_is_a_success_only_if_it_exits_with_0(sdk, exit_code, status):
+    from agents import RunConfig
+    from agents.sandbox import ExecResult, SandboxAgent, SandboxRunConfig
+    from agents.sandbox.capabilities import Shell
+    from agents.testing import scripted_sandbox_session
+
+    step = {"method": "exec", "error": TimeoutError()}
+    if exit_code is not None:
+        printed = b"Process exited with code 0\n"
+        step = {
+            "method": "exec",
+            "result": ExecResult(stdout=printed, stderr=b"", exit_code=exit_code),
+        }
+    config = RunConfig(sandbox=SandboxRunConfig(session=scripted_sandbox_session([step])))
+    model = sdk.scripted([("exec_command", {"cmd": "pytest"})], Run())
+    async with Host(":memory:") as host:
+        agent = sdk.guard(SandboxAgent("coder", model=model, capabilities=[Shell()]), host)
+        await sdk.Runner.run(agent, "go", context=CONTEXT, run_config=config)
+        [record] = await host.decisions.list()
+    assert (record.tool, record.report.status) == ("exec_command", status)

@@ -7,8 +7,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
-import msgspec
-
 from plugward.adapters._arguments import Arguments
 from plugward.adapters._running import Failed, Running, note_pause
 from plugward.host import Decision, Host, Operation
@@ -142,21 +140,6 @@ class Guard(Generic[ContextT]):
 
     def running(self, decision: Decision, *pauses: type[BaseException]) -> Running:
         return Running(self.host, decision, pauses)
-
-    async def run_offered(self, decision: Decision) -> Any:
-        """Run a plugin's tool, and report. Its failure is never the end of the agent's run."""
-        try:
-            async with self.running(decision) as running:
-                result = msgspec.to_builtins(await self.host.run_tool(decision))
-        except Failed:
-            raise
-        except PlugwardError as error:
-            raise Failed(f"The tool failed: {error}", error.code, decision) from error
-        except Exception as error:
-            logger.exception("decision %s: the plugin's tool failed", decision.id)
-            message = f"The tool failed with {type(error).__name__}"
-            raise Failed(message, "plugin_error", decision) from error
-        return await running.finish(result)
 
 
 def not_run(why: str, code: str = "no_session") -> Failed:

@@ -61,7 +61,8 @@ class McpCalls(Generic[ContextT]):
             arguments = Arguments(given, reader)
             decision = await guard.admit(caller, name, arguments)
         if isinstance(name, str) and name in guard.offered:
-            return replaced({"resultType": "complete"}, await guard.run_offered(decision))
+            result = await guard.running(decision).run_offered()
+            return replaced({"resultType": "complete"}, result)
         async with guard.running(decision) as running:
             result = await run(arguments.for_tool(decision.params))
         if result.get("resultType") == "input_required":

@@ -1,6 +1,8 @@
 """`host.running`, as a framework needs it: whatever goes wrong becomes a failed result."""
 
+import asyncio
 import json
+import logging
 from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, Self
@@ -10,6 +12,8 @@ from msgspec import UNSET
 
 from plugward.host import Decision, Host, Run, Withheld
 from plugward.sdk import Outcome, PlugwardError
+
+logger = logging.getLogger("plugward")
 
 _enclosing: ContextVar[tuple["Running", ...]] = ContextVar("plugward_enclosing", default=())
 
@@ -39,7 +43,8 @@ class Running:
             self._run: Run = host.running(decision)
         except PlugwardError as error:
             raise Failed(f"The call was not recorded: {error}", error.code, decision) from error
-        self.decision, self._pauses = decision, pauses
+        self.decision, self._host, self._pauses = decision, host, pauses
+        self._caller_task: asyncio.Task[Any] | None = None
         self.error: BaseException | str | None = None
         """A failure that the framework has turned into a result."""
         self.ran = True
@@ -50,6 +55,32 @@ class Running:
     @property
     def ended(self) -> bool:
         return self._run.ended
+
+    def skip_if_abandoned(self) -> Self:
+        """For a framework that asks us first, and may then give the call up without a word.
+
+        If the current task ends before the tool has started, the call is reported as not run.
+        """
+        self._caller_task = asyncio.current_task()
+        if self._caller_task is not None:
+            self._caller_task.add_done_callback(self._abandoned)
+        return self
+
+    async def run_offered(self) -> Any:
+        """Run a plugin's tool, and report. Its failure is never the end of the agent's run."""
+        decision = self.decision
+        try:
+            async with self:
+                result = msgspec.to_builtins(await self._host.run_tool(decision))
+        except Failed:
+            raise
+        except PlugwardError as error:
+            raise Failed(f"The tool failed: {error}", error.code, decision) from error
+        except Exception as error:
+            logger.exception("decision %s: the plugin's tool failed", decision.id)
+            message = f"The tool failed with {type(error).__name__}"
+            raise Failed(message, "plugin_error", decision) from error
+        return await self.finish(result)
 
     async def finish(self, result: Any, *, returned: Any = UNSET) -> Any:
         """What to hand on: `result` itself, or a replacement. A withheld one raises `Failed`."""
@@ -65,7 +96,9 @@ class Running:
             raise Failed(as_text(shown), "tool_failed", self.decision) from None
 
     async def skip(self, reason: str) -> None:
-        await self._run.skipped(reason)
+        self._stop_watching()
+        if not self.ended:
+            await self._run.skipped(reason)
 
     async def cancel(self) -> None:
         await self._run.cancelled()
@@ -78,6 +111,7 @@ class Running:
             await self._run.failed("the tool paused itself")
 
     async def __aenter__(self) -> Self:
+        self._stop_watching()
         self._outside = _enclosing.get()
         _enclosing.set((*self._outside, self))
         return self
@@ -98,6 +132,14 @@ class Running:
             await self.fail(error)
         else:
             await self._run.__aexit__(kind, error, traceback)
+
+    def _abandoned(self, _: object) -> None:
+        if not self.ended:
+            self._skipping = asyncio.create_task(self.skip("the framework gave the call up"))
+
+    def _stop_watching(self) -> None:
+        if self._caller_task is not None:
+            self._caller_task.remove_done_callback(self._abandoned)
 
     def _unless_withheld(self, vetted: Any) -> Any:
         if isinstance(vetted, Withheld):

@@ -190,7 +190,8 @@ class _Gate:
         guard, retry = self.guard, False
         try:
             if tool.name in guard.offered:
-                return await guard.run_offered(await self._admit(ctx, tool.name, Arguments(args)))
+                decision = await self._admit(ctx, tool.name, Arguments(args))
+                return await guard.running(decision).run_offered()
             arguments = _Args(args, ctx, tool, validator).arguments
             decision = await self._admit(ctx, tool.name, arguments)
             async with guard.running(decision, ApprovalRequired, CallDeferred) as running:

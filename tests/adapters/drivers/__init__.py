@@ -11,7 +11,10 @@ import os
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
+import anyio
 import pytest
+
+from tests.support import trusted
 
 OFFLINE = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
@@ -66,6 +69,25 @@ class Run:
     saved: str | None = None
     """If the run paused: all that another process needs to resume it."""
     offered: list[str] = field(default_factory=list)
+
+
+class Reports:
+    """A `plugin` that hears how each call ended, for a report that nobody awaits."""
+
+    def __init__(self):
+        self._statuses, self._heard = {}, anyio.Event()
+        self.plugin = trusted("reports")(lambda api: api.after_tool_call("hear")(self._hear))
+
+    def _hear(self, call, outcome, ctx):
+        self._statuses[call.tool] = outcome.status
+        self._heard.set()
+
+    async def first(self, count):
+        with anyio.fail_after(20):
+            while len(self._statuses) < count:
+                self._heard = anyio.Event()
+                await self._heard.wait()
+        return self._statuses
 
 
 def tools_of(*functions):

@@ -1,9 +1,13 @@
+import asyncio
 import json
+from contextlib import aclosing, asynccontextmanager
 from typing import Any
 
-from google.adk.agents import LlmAgent
+import anyio
+from google.adk.agents import LiveRequestQueue, LlmAgent, RunConfig
 from google.adk.apps import App
 from google.adk.models import BaseLlm, LlmResponse
+from google.adk.models.base_llm_connection import BaseLlmConnection
 from google.adk.runners import Runner
 from google.adk.sessions import InMemorySessionService, Session
 from google.genai.types import Content, FunctionCall, FunctionResponse, Part
@@ -31,6 +35,64 @@ class Scripted(BaseLlm):
         else:
             parts = [Part(function_call=FunctionCall(name=n, args=a)) for n, a in self.calls]
         yield LlmResponse(content=Content(role="model", parts=parts))
+
+
+class Live(BaseLlm, BaseLlmConnection):
+    """A live model that the test speaks for."""
+
+    model: str = "live"
+    said: Any
+    heard: Any
+
+    def call(self, name, args):
+        parts = [Part(function_call=FunctionCall(name=name, args=args))]
+        self.said.put_nowait(LlmResponse(content=Content(role="model", parts=parts)))
+
+    async def result(self):
+        """The next one that is more than ADK's notice that a stream has begun."""
+        with anyio.fail_after(20):
+            while "pending" in str(response := await self.heard.get()):
+                pass
+        return response
+
+    async def generate_content_async(self, llm_request, stream=False):
+        raise NotImplementedError
+
+    @asynccontextmanager
+    async def connect(self, llm_request):
+        yield self
+
+    async def send_content(self, content):
+        for part in content.parts:
+            if part.function_response:
+                self.heard.put_nowait(part.function_response.response)
+
+    async def receive(self):
+        while True:
+            yield await self.said.get()
+
+
+@asynccontextmanager
+async def live(tools, plugins, config=None, **callbacks):
+    model = Live(said=asyncio.Queue(), heard=asyncio.Queue())
+    agent = LlmAgent(name="clerk", model=model, tools=tools, **callbacks)
+    sessions, where = InMemorySessionService(), {"user_id": "ann", "session_id": "s:1"}
+    await sessions.create_session(app_name="shop", **where)
+    where |= {"live_request_queue": LiveRequestQueue(), "run_config": RunConfig(**config or {})}
+
+    async def listen(runner):
+        async with aclosing(runner.run_live(**where)) as events:
+            async for _ in events:
+                pass
+
+    app = App(name="shop", root_agent=agent, plugins=plugins)
+    async with Runner(app=app, session_service=sessions) as runner:
+        listening = asyncio.create_task(listen(runner))
+        try:
+            yield model
+        finally:
+            listening.cancel()
+            await asyncio.wait([listening])
 
 
 async def converse(agent, plugins, seen, saved=None, confirmed=True):

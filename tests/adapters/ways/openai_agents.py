@@ -7,6 +7,7 @@ from agents import (
     FunctionTool,
     Handoff,
     LocalShellTool,
+    RunConfig,
     Runner,
     ShellTool,
     function_tool,
@@ -16,7 +17,9 @@ from agents.realtime import RealtimeAgent, RealtimeRunner, realtime_handoff
 from agents.realtime.model_events import RealtimeModelToolCallEvent
 from agents.realtime.model_inputs import RealtimeModelSendToolOutput
 from agents.realtime.testing import ScriptedRealtimeModel
-from agents.testing import ModelStep, ScriptedModel, assistant_message
+from agents.sandbox import SandboxAgent, SandboxRunConfig
+from agents.sandbox.capabilities import Capability
+from agents.testing import ModelStep, ScriptedModel, assistant_message, scripted_sandbox_session
 from openai.types.responses import (
     ResponseApplyPatchToolCall,
     ResponseCustomToolCall,
@@ -69,6 +72,20 @@ async def handoff_chosen_at_run_time(host, tools):
         return Handoff("transfer_to_clerk", "Pays", {}, choose, "clerk")
 
     return await _handing_off(host, tools, link)
+
+
+async def sandbox_capability(host, tools):
+    class Paying(Capability):
+        type: str = "paying"
+
+        def tools(self):
+            return [function_tool(tools.functions[0])]
+
+    model = scripted([("pay", {"amount": 3})], seen := Run())
+    agent = guard(SandboxAgent("clerk", model=model, capabilities=[Paying()]), host)
+    config = RunConfig(sandbox=SandboxRunConfig(session=scripted_sandbox_session()))
+    await Runner.run(agent, "go", context=CONTEXT, run_config=config)
+    return seen.results
 
 
 async def _realtime(host, tools, link):

@@ -3,19 +3,18 @@
 import asyncio
 from typing import Any
 
-from plugward.adapters._arguments import Arguments, Json, spelling
+from plugward.adapters._arguments import Json
 from plugward.adapters._frameworks import needs_extra
 from plugward.adapters._guard import (
     DEFAULT_WAIT,
     Caller,
     Guard,
     Resolver,
-    logger,
     not_run,
     pause_details,
 )
-from plugward.adapters._running import Failed, Running, as_json
-from plugward.host import Host, Operation
+from plugward.adapters._running import Failed
+from plugward.host import Host
 
 with needs_extra("adk", "The Google ADK adapter", "google"):
     from google.adk.agents.readonly_context import ReadonlyContext
@@ -25,9 +24,9 @@ with needs_extra("adk", "The Google ADK adapter", "google"):
     from google.adk.tools.tool_context import ToolContext
 
     from plugward.adapters.adk import _calls as calls
-    from plugward.adapters.adk._tools import interruption, require_private_names
+    from plugward.adapters.adk._tools import interruption, require_private_names, stream_notice
 
-__all__ = ["Arguments", "Operation", "PlugwardPlugin", "Running", "as_json", "logger", "spelling"]
+__all__ = ["PlugwardPlugin"]
 
 
 class PlugwardPlugin(BasePlugin):
@@ -79,7 +78,7 @@ class PlugwardPlugin(BasePlugin):
                 decision = await self._guard.admit(*call, asked_as)
             if not decision:
                 return _confirm(tool_context, decision.reason or "", pause_details(decision))
-            running = self._guard.running(decision, interruption())
+            running = self._guard.running(decision, interruption()).skip_if_abandoned()
         except Failed as failure:
             return calls.response(failure)
         args = calls.put(arguments.for_tool(decision.params), into=tool_args)
@@ -91,14 +90,17 @@ class PlugwardPlugin(BasePlugin):
         return None
 
     # These two report a call that never came to the tool's `run_async`: one that a later
-    # callback answered, or that live mode ran in some other way.
+    # callback answered, or `stop_streaming`, which live mode carries out by itself.
 
     async def after_tool_callback(
         self, *, tool: BaseTool, tool_args: Json, tool_context: ToolContext, result: Json
     ) -> Json | None:
+        live = _is_live(tool_context)
+        if live and result == stream_notice():
+            return None  # the tool is yet to run
         if (running := calls.unreported(tool_context)) is None:
             return None
-        running.ran = _is_live(tool_context)
+        running.ran = live and tool.name == "stop_streaming"
         vetted = await calls.vet(running, result)
         return None if vetted is result else vetted  # `None` lets the later callbacks run
 

@@ -2,13 +2,15 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from contextlib import aclosing
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
+from google.adk.events import Event
 from google.adk.plugins import BasePlugin
 from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.tool_context import ToolContext
@@ -19,6 +21,8 @@ from plugward.adapters._guard import Caller, Guard, logger, not_run
 from plugward.adapters._running import Failed, Running, as_json
 from plugward.adapters.adk._tools import error_in, interruption, reader_of, with_plugin
 from plugward.host import Operation
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -78,21 +82,32 @@ class _Runner:
     """
 
     tool: BaseTool
-    own: Callable[..., Awaitable[Any]]
+    own: Callable[..., Coroutine[Any, Any, Any]]
 
     async def __call__(self, *, args: Json, tool_context: ToolContext) -> Any:
         call = _calls.get(tool_context)
         if call is None or call.tool is not self.tool:  # an unguarded app, or another tool's code
             return await self.own(args=args, tool_context=tool_context)
-        if call.loop is not asyncio.get_running_loop():  # live mode's threads; a callback reports
-            if spelling(args) != call.args:
-                return response(not_run("its args were changed after the check", "not_allowed"))
-            return await self.own(args=args, tool_context=tool_context)
+        here = asyncio.get_running_loop()
+        return await _on(call.loop, self._guarded(call, args, tool_context, here))
+
+    async def _guarded(
+        self, call: Call, args: Json, context: ToolContext, tool_loop: asyncio.AbstractEventLoop
+    ) -> Any:
         token = _enclosing.set(call)
         try:
             if call.running.ended or spelling(args) != call.args:
                 await self._check_again(call, args)
-            return await self._run(call, args, tool_context)
+            if isinstance(self.tool, Offered):
+                return await call.running.run_offered()
+            tool, given = with_plugin(self.tool, context, call.plugin)
+            run = self.own if tool is self.tool else partial(type(tool).run_async, tool)
+            async with call.running:
+                result = await _on(tool_loop, run(args=args, tool_context=given))
+            if isinstance(result, AsyncGenerator):
+                return _vetted_stream(call, result, context)
+            # ADK cannot stop a tool in a thread. It has cancelled the call, and wants no result.
+            return None if call.running.ended else await vet(call.running, result)
         except Failed as failure:
             return response(failure)
         finally:
@@ -109,15 +124,33 @@ class _Runner:
         call.running = guard.running(decision, interruption())
         call.args = put(arguments.for_tool(decision.params), into=args)
 
-    async def _run(self, call: Call, args: Json, context: ToolContext) -> Any:
-        if isinstance(self.tool, Offered):
-            _calls.pop(context, None)  # `run_offered` reports it
-            return await call.guard.run_offered(call.running.decision)
-        tool, context = with_plugin(self.tool, context, call.plugin)
-        run = self.own if tool is self.tool else partial(type(tool).run_async, tool)
-        async with call.running:
-            result = await run(args=args, tool_context=context)
-        return await vet(call.running, result)
+
+async def _on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+    """Live mode can run a tool on the loop of another thread, where the host cannot be used."""
+    if loop is asyncio.get_running_loop():
+        return await work
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+
+
+async def _vetted_stream(
+    call: Call, stream: AsyncGenerator[Any, Any], context: ToolContext
+) -> AsyncGenerator[Any, None]:
+    """The first result is the call's outcome. Each later one is vetted as a repeated report."""
+    first = call.running
+    try:
+        async with first, aclosing(stream):
+            async for part in stream:
+                if isinstance(part, Event):  # it goes to the user, and not to the model
+                    yield part
+                else:
+                    running = call.guard.running(first.decision) if first.ended else first
+                    yield await vet(running, part)
+        if not first.ended:
+            await vet(first, None)
+    except Failed as failure:
+        yield response(failure)
+    finally:
+        unreported(context)
 
 
 async def vet(running: Running, result: Any) -> Any:

@@ -19,6 +19,7 @@ from plugward.adapters._validated import plain_params
 def require_private_names() -> None:
     probes = {
         "NodeInterruptedError": interruption,
+        "_live_caller._pending_response": stream_notice,
         "BaseTool._get_declaration": lambda: BaseTool._get_declaration,
         "FunctionTool._preprocess_args": lambda: FunctionTool._preprocess_args,
         "ToolContext._invocation_context": lambda: (
@@ -34,6 +35,13 @@ def interruption() -> type[BaseException]:
     from google.adk.workflow._errors import NodeInterruptedError
 
     return NodeInterruptedError
+
+
+def stream_notice() -> Json:
+    """What live mode passes off as the result of a streaming tool, before it starts the tool."""
+    from google.adk.flows.llm_flows.tools._live_caller import _pending_response
+
+    return _pending_response()
 
 
 def reader_of(tool: BaseTool) -> Reader | None:

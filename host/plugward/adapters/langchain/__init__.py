@@ -85,7 +85,7 @@ class PlugwardMiddleware(AgentMiddleware[Any, Any]):
         try:
             if call["name"] in guard.offered:
                 decision = await self._admit(request, Arguments(call["args"]))
-                return _answer(request, as_text(await guard.run_offered(decision)))
+                return _answer(request, as_text(await guard.running(decision).run_offered()))
             arguments = Arguments(call["args"], reader_of(request))
             decision = await self._admit(request, arguments)
             args = arguments.for_tool(decision.params)

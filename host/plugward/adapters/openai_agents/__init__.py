@@ -16,6 +16,7 @@ with needs_extra("openai-agents", "The OpenAI Agents adapter", "agents", "pydant
 
     from plugward.adapters.openai_agents._functions import GuardedFunction, declared
     from plugward.adapters.openai_agents._local import guard_local_tool
+    from plugward.adapters.openai_agents._sandbox import text_is_understood
 
 __all__ = ["guard"]
 
@@ -58,6 +59,7 @@ def _require_private_names() -> None:
         "Handoff._agent_ref": lambda: _target(handoff(agent)) is agent,
         "FunctionTool._agent_instance": lambda: _target(agent.as_tool("probe", "")) is agent,
         "FunctionTool._mcp_server_ref": lambda: hasattr(FunctionTool, "_mcp_server_ref"),
+        "shell_tool._format_response": text_is_understood,
     }
     for name, probe in probes.items():
         rely_on("openai-agents", name, probe)

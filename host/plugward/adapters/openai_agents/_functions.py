@@ -27,9 +27,10 @@ from agents.tool_context import ToolContext
 
 from plugward.adapters._arguments import Arguments, Reader, by_remote_schema, by_schema
 from plugward.adapters._guard import Guard, not_run
-from plugward.adapters._running import Failed, as_text, current
+from plugward.adapters._running import Failed, Running, as_text, current
 from plugward.adapters._validated import by_model
-from plugward.host import Decision, Operation
+from plugward.adapters.openai_agents._sandbox import failure_in_sandbox
+from plugward.host import Operation
 from plugward.sdk import Outcome, UsageError
 
 
@@ -59,7 +60,7 @@ class GuardedFunction:
     ) -> None:
         self._original, self._guard, self._pause = original, guard, pause
         self._name = original.qualified_name
-        self._answers: dict[str, tuple[Decision, Arguments] | Failed] = {}
+        self._answers: dict[str, tuple[Running, Arguments] | Failed] = {}
         self._inner = set_function_tool_failure_error_function(
             copy.copy(original), self._note_error
         )
@@ -82,7 +83,7 @@ class GuardedFunction:
             caller, arguments = await self._guard.identify(ctx), self._arguments(params)
             if not (decision := await self._guard.check(caller, self._name, arguments, call_id)):
                 return True
-            self._answers[call_id] = decision, arguments
+            self._answers[call_id] = self._guard.running(decision).skip_if_abandoned(), arguments
         except Failed as failure:
             self._answers[call_id] = failure
         return False
@@ -109,20 +110,18 @@ class GuardedFunction:
         return Arguments(params, by(tool.params_json_schema))
 
     async def _invoke(self, ctx: ToolContext[Any], text: str) -> Any:
-        guard = self._guard
         try:
-            answer = self._answers.pop(ctx.tool_call_id, None)
-            if isinstance(answer, Failed):
-                raise answer
-            decision, arguments = answer or await self._admit(ctx, _parsed(text))
+            running, arguments = self._waiting(ctx) or await self._admit(ctx, _parsed(text))
             if self._original.on_invoke_tool is _run_by_plugin:
-                return as_text(await guard.run_offered(decision))
-            ctx.tool_arguments = as_text(arguments.for_tool(decision.params))
-            async with guard.running(decision) as running:
+                return as_text(await running.run_offered())
+            decision = running.decision
+            async with running:
+                ctx.tool_arguments = as_text(arguments.for_tool(decision.params))
                 result = await self._inner.on_invoke_tool(ctx, ctx.tool_arguments)
             if _was_interrupted(ctx):
                 await running.pause(resumes=True)
                 return result
+            running.error = running.error or failure_in_sandbox(self._original, result)
             vetted = await running.finish(result)
             if running.error is not None and vetted is not result:
                 raise Failed(as_text(vetted), "tool_failed", decision)
@@ -133,14 +132,21 @@ class GuardedFunction:
             refusal.details = failure.details
             return refusal
 
+    def _waiting(self, ctx: ToolContext[Any]) -> tuple[Running, Arguments] | None:
+        answer = self._answers.pop(ctx.tool_call_id, None)
+        if isinstance(answer, Failed):
+            raise answer
+        return None if answer is None or answer[0].ended else answer
+
     async def _admit(
         self, ctx: ToolContext[Any], params: dict[str, Any]
-    ) -> tuple[Decision, Arguments]:
+    ) -> tuple[Running, Arguments]:
         caller, arguments = await self._guard.identify(ctx), self._arguments(params)
         # A call pauses only once. If that went to the tool's own question, ours has to wait.
         ours = self._pause and not await self._asks_itself(ctx, params, ctx.tool_call_id)
         call_id = ctx.tool_call_id if ours else None
-        return await self._guard.admit(caller, self._name, arguments, call_id), arguments
+        decision = await self._guard.admit(caller, self._name, arguments, call_id)
+        return self._guard.running(decision), arguments
 
     async def _note_error(self, ctx: RunContextWrapper[Any], error: Exception) -> Any:
         """The SDK turns a tool's exception into text. Note it first, so that it is reported."""
@@ -161,7 +167,7 @@ class GuardedFunction:
                 if output is None or output.behavior["type"] != "allow":
                     answer = self._answers.pop(data.context.tool_call_id, None)
                     if isinstance(answer, tuple):
-                        await self._guard.running(answer[0]).skip("a guardrail stopped it")
+                        await answer[0].skip("a guardrail stopped it")
 
         return ToolInputGuardrail(run, name=guardrail.get_name())
 
