@@ -185,6 +185,8 @@ class Packed(Struct):
 
 ORDER = {"id": "A1", "total": 20}
 IMAGE = {"type": "image", "data": "AA=="}
+CYCLE = ["A1"]
+CYCLE.append(CYCLE)
 
 
 def text(value):
@@ -205,6 +207,8 @@ def text(value):
         ),
         ([text("see"), IMAGE], ["see", IMAGE]),
         ({"orders": (Model(**ORDER),), 1: float("nan")}, {"orders": [ORDER], "1": None}),
+        ({("A1", 2): "paid"}, "{('A1', 2): 'paid'}"),
+        (CYCLE, "['A1', [...]]"),
         *((same, same) for same in ("007", "1e5", "{broken", '"quoted"', "", [], None)),
         *((same, same) for same in (["half \ud83d"], [text("hi") | {"author": "ada"}])),
     ],

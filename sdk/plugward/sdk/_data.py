@@ -27,9 +27,12 @@ def data_of(result: object) -> Any:
 
 def _plain(value: object) -> Any:
     """`json` has the last word, since msgspec takes neither half an emoji nor `None` as a key."""
-    with suppress(TypeError):
-        value = _builtins(value, str_keys=True)
-    return json.loads(json.dumps(value, default=_known), parse_constant=lambda _: None)
+    try:
+        with suppress(TypeError):
+            value = _builtins(value, str_keys=True)
+        return json.loads(json.dumps(value, default=_known), parse_constant=lambda _: None)
+    except (TypeError, ValueError, RecursionError):
+        return str(value)  # which is what a model is shown of a tuple as a key, or of a cycle
 
 
 def _known(value: object) -> object:
