@@ -5,6 +5,8 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
+import aiosqlite
+import anyio
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, ToolMessage
@@ -46,9 +48,14 @@ class Scripted(BaseChatModel):
 async def checkpoints(path):
     if path is None:
         yield None
-    else:
-        async with AsyncSqliteSaver.from_conn_string(path) as saver:
-            yield saver
+        return
+    connection = await aiosqlite.connect(path)
+    try:
+        yield AsyncSqliteSaver(connection)
+    finally:
+        # A cancelled close leaves its thread to call a loop that has ended, in some later test.
+        with anyio.CancelScope(shield=True):
+            await connection.close()
 
 
 async def drive(host, tools, calls, options, start, path, session):
