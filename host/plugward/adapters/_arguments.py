@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from plugward._schemas import as_judged, as_sent, unquoted
+from plugward.host import Decision
 from plugward.sdk import InvalidValueError
 
 Json = dict[str, Any]
@@ -19,32 +21,36 @@ It raises `InvalidValueError` if they do not fit the tool.
 class Arguments:
     """Without a `reader`, nothing is known about the tool, and both forms are the same."""
 
+    for_tool: Json
+    """What to hand over, once the call is allowed."""
+
     def __init__(self, given: Mapping[str, Any], reader: Reader | None = None) -> None:
-        self.given, self._reader = given, reader
+        self.given = given
+        self.normalize = reader and partial(self._normalize, reader)
+        """For `host.check`, which calls it with the given arguments and then with any rewrite."""
         self._first: tuple[Json, Json] | None = None
         self._judged: dict[str, Json] = {}
         self._handed: dict[str, Json | InvalidValueError] = {}
 
-    @property
-    def normalize(self) -> Callable[[Json], Json] | None:
-        """For `host.check`, which calls it with the given arguments and then with any rewrite."""
-        return self._reader and self._normalize
-
-    def for_tool(self, params: Json) -> Json:
-        """What to hand over so that the tool gets `params`, which came from `normalize`."""
-        handed = self._handed[spelling(params)] if self._reader else params
+    def accept(self, allowed: Decision) -> None:
+        """Set `for_tool`, so that the tool gets the decision's params. A rewrite may not fit."""
+        if self.normalize is None:
+            self.for_tool = allowed.params
+            return
+        # Only a rewrite leaves a choice, and to spell out large params holds the event loop.
+        keys = list(self._handed)
+        handed = self._handed[keys[0] if len(keys) == 1 else spelling(allowed.params)]
         if isinstance(handed, InvalidValueError):
             raise handed
-        return handed
+        self.for_tool = handed
 
-    def _normalize(self, params: Json) -> Json:
+    def _normalize(self, read: Reader, params: Json) -> Json:
         if (key := spelling(params)) not in self._judged:
-            judged, handed = self._read(params)
+            judged, handed = self._read(read, params)
             self._judged[key], self._handed[spelling(judged)] = judged, handed
         return self._judged[key]
 
-    def _read(self, params: Json) -> tuple[Json, Json | InvalidValueError]:
-        read = self._reader or (lambda params: (params, params))
+    def _read(self, read: Reader, params: Json) -> tuple[Json, Json | InvalidValueError]:
         if self._first is None:
             judged, handed = read(params)
             self._first = params, judged

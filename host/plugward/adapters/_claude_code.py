@@ -71,11 +71,11 @@ async def answer(guard: Guard[Event], event: Event, permits: "Permits") -> Json:
 
 async def _before(guard: Guard[Event], event: Event, permits: "Permits") -> Json:
     permits.prepare()  # first, so that a folder we cannot write to costs no budget
-    caller = await guard.identify(event)
-    decision = await guard.admit(caller, event.tool_name, Arguments(event.tool_input))
+    caller, arguments = await guard.identify(event), Arguments(event.tool_input)
+    decision = await guard.admit(caller, event.tool_name, arguments)
     permits.keep(event, decision)
     # No `permissionDecision`: "allow" would skip the user's own prompts.
-    params = decision.params
+    params = arguments.for_tool
     return {} if params == event.tool_input else _specific(event, updatedInput=params)
 
 

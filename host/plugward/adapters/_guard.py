@@ -108,8 +108,8 @@ class Guard(Generic[ContextT]):
         if decision.outcome == "deny":
             raise Failed(f"The call was denied: {decision.reason}", decision.code, decision)
         try:
-            if decision and arguments.normalize:
-                arguments.for_tool(decision.params)
+            if decision:
+                arguments.accept(decision)
         except InvalidValueError as error:
             why = f"its rewritten params do not fit the tool: {error}"
             await self.running(decision).skip(why)

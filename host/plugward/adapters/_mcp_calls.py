@@ -64,7 +64,7 @@ class McpCalls(Generic[ContextT]):
             result = await guard.running(decision).run_offered()
             return replaced({"resultType": "complete"}, result)
         async with guard.running(decision) as running:
-            result = await run(arguments.for_tool(decision.params))
+            result = await run(arguments.for_tool)
         if result.get("resultType") == "input_required":
             # The tool has a question. The request that brings the answer is still this one call.
             _keep(self._suspended, round_of(result), (decision, arguments), MAX_SUSPENDED)

@@ -196,7 +196,7 @@ class _Gate:
             decision = await self._admit(ctx, tool.name, arguments)
             async with guard.running(decision, ApprovalRequired, CallDeferred) as running:
                 try:
-                    result = await run(arguments.for_tool(decision.params))
+                    result = await run(arguments.for_tool)
                 except ModelRetry:
                     retry = True
                     raise
@@ -242,7 +242,8 @@ class _Args:
         if lost := args.keys() - self._params.keys() - optional:
             raise not_run(f"its param {min(lost)!r} is not JSON", "invalid_value")
         self._lone = bool(self._params) and self._is_lone_model(fields)
-        self._params = self._plain(args, written)
+        if self._lone:
+            self._params = self._plain(args, written)
         # The tools of an MCP server, and those made from a schema, accept any object.
         validates = getattr(validator, "title", "") not in ("any", "dict[any,any]", "dict[str,any]")
         self.arguments = Arguments(

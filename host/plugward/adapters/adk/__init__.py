@@ -81,7 +81,7 @@ class PlugwardPlugin(BasePlugin):
             running = self._guard.running(decision, interruption()).skip_if_abandoned()
         except Failed as failure:
             return calls.response(failure)
-        args = calls.put(arguments.for_tool(decision.params), into=tool_args)
+        args = calls.put(arguments.for_tool, into=tool_args)
         session = tool_context.session.id
         calls.watch(
             tool_context,

@@ -122,7 +122,7 @@ class _Runner:
         arguments = arguments_of(self.tool, args)
         decision = await guard.admit(call.caller, self.tool.name, arguments)
         call.running = guard.running(decision, interruption())
-        call.args = put(arguments.for_tool(decision.params), into=args)
+        call.args = put(arguments.for_tool, into=args)
 
 
 async def _on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:

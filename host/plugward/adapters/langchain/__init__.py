@@ -88,7 +88,7 @@ class PlugwardMiddleware(AgentMiddleware[Any, Any]):
                 return _answer(request, as_text(await guard.running(decision).run_offered()))
             arguments = Arguments(call["args"], reader_of(request))
             decision = await self._admit(request, arguments)
-            args = arguments.for_tool(decision.params)
+            args = arguments.for_tool
             checked = request.override(tool_call={**call, "args": args})
             if watched := request.tool and Watched(request.tool, args):
                 checked = checked.override(tool=watched.tool)

@@ -116,7 +116,7 @@ class GuardedFunction:
                 return as_text(await running.run_offered())
             decision = running.decision
             async with running:
-                ctx.tool_arguments = as_text(arguments.for_tool(decision.params))
+                ctx.tool_arguments = as_text(arguments.for_tool)
                 result = await self._inner.on_invoke_tool(ctx, ctx.tool_arguments)
             if _was_interrupted(ctx):
                 await running.pause(resumes=True)

@@ -60,11 +60,10 @@ class _Gate:
 
     async def call(self, ctx: Any, params: Json, run: Callable[[Json], Any]) -> Any:
         """The SDK gives the model the text of a `Failed`, as of any exception from these tools."""
-        decision = await self.guard.admit(
-            await self.guard.identify(ctx), self.name, Arguments(params)
-        )
+        caller, arguments = await self.guard.identify(ctx), Arguments(params)
+        decision = await self.guard.admit(caller, self.name, arguments)
         async with self.guard.running(decision) as running:
-            result = run(decision.params)
+            result = run(arguments.for_tool)
             if inspect.isawaitable(result):
                 result = await result
         running.error = _failure_in(result)
