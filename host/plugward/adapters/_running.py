@@ -90,9 +90,10 @@ class Running:
             return self._unless_withheld(await self._run.succeeded(result, returned=returned))
         return self._unless_withheld(await self._run.failed(self.error, result))
 
-    async def fail(self, error: BaseException | str) -> None:
-        """Report a failure. If the model must not read its text, raise `Failed` in its place."""
-        if (shown := self._unless_withheld(await self._run.failed(error))) is not error:
+    async def fail(self, error: BaseException | str, result: Any = UNSET) -> None:
+        """Report a failure. Raise `Failed` if the model must not read its `result`, or its text."""
+        own = error if result is UNSET else result
+        if (shown := self._unless_withheld(await self._run.failed(error, result))) is not own:
             raise Failed(as_text(shown), "tool_failed", self.decision) from None
 
     async def skip(self, reason: str) -> None:

@@ -114,18 +114,16 @@ class GuardedFunction:
             running, arguments = self._waiting(ctx) or await self._admit(ctx, _parsed(text))
             if self._original.on_invoke_tool is _run_by_plugin:
                 return as_text(await running.run_offered())
-            decision = running.decision
             async with running:
                 ctx.tool_arguments = as_text(arguments.for_tool)
                 result = await self._inner.on_invoke_tool(ctx, ctx.tool_arguments)
             if _was_interrupted(ctx):
                 await running.pause(resumes=True)
                 return result
-            running.error = running.error or failure_in_sandbox(self._original, result)
-            vetted = await running.finish(result)
-            if running.error is not None and vetted is not result:
-                raise Failed(as_text(vetted), "tool_failed", decision)
-            return vetted
+            if (error := running.error or failure_in_sandbox(self._original, result)) is not None:
+                await running.fail(error, result)
+                return result
+            return await running.finish(result)
         except Failed as failure:
             _forget_interruption(ctx)
             refusal = _Refusal(failure.message)

@@ -66,12 +66,11 @@ class _Gate:
             result = run(arguments.for_tool)
             if inspect.isawaitable(result):
                 result = await result
-        running.error = _failure_in(result)
-        if (vetted := await running.finish(result)) is result:
+        if error := _failure_in(result):
+            await running.fail(error, result)
             return result
-        if running.error:
-            raise Failed(as_text(vetted), "tool_failed", decision)
-        return as_text(vetted)
+        vetted = await running.finish(result)
+        return result if vetted is result else as_text(vetted)
 
 
 def _failure_in(result: object) -> str | None:
