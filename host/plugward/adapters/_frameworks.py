@@ -1,6 +1,6 @@
 """Finding out at set-up whether a framework is there, and is one that we can guard."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 from plugward.sdk import MissingExtraError, UsageError
@@ -17,16 +17,17 @@ def needs_extra(extra: str, feature: str, *packages: str) -> Iterator[None]:
         raise MissingExtraError.of(extra, feature) from error
 
 
-def rely_on(framework: str, name: str, probe: Callable[[], object]) -> None:
-    """Require a private name, without which calls would go unchecked. `probe` tries it out."""
-    cause = None
-    try:
-        if probe():
-            return
-    except (AttributeError, ImportError, KeyError, TypeError) as error:
-        cause = error
-    raise UsageError(
-        f"this version of {framework} cannot be guarded, because its `{name}` is gone or has"
-        " changed; use the version that the adapter's page names",
-        code="unsupported_framework",
-    ) from cause
+def rely_on(framework: str, probes: Mapping[str, Callable[[], object]]) -> None:
+    """Require private names, without which calls would go unchecked. Each probe tries one out."""
+    for name, probe in probes.items():
+        cause = None
+        try:
+            if probe():
+                continue
+        except (AttributeError, ImportError, KeyError, TypeError) as error:
+            cause = error
+        raise UsageError(
+            f"this version of {framework} cannot be guarded, because its `{name}` is gone or has"
+            " changed; use the version that the adapter's page names",
+            code="unsupported_framework",
+        ) from cause

@@ -14,7 +14,6 @@ from functools import partial
 from typing import Any, BinaryIO
 
 import anyio
-import anyio.to_thread
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from plugward._concurrency import WorkerThread

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from plugward.adapters._arguments import Json, Reader, by_remote_schema, spelling
@@ -48,10 +47,13 @@ class PlugwardMiddleware(Middleware):
         wait: float = DEFAULT_WAIT,
         offer_tools: bool = False,
     ) -> None:
-        rely_on("fastmcp", "_message_version", lambda: fastmcp_server._message_version)
         mounted = FastMCPProviderTool.__private_attributes__
-        for name in ("_server", "_original_name"):
-            rely_on("fastmcp", f"FastMCPProviderTool.{name}", partial(mounted.get, name))
+        probes = {
+            "_message_version": lambda: fastmcp_server._message_version,
+            "FastMCPProviderTool._server": lambda: mounted["_server"],
+            "FastMCPProviderTool._original_name": lambda: mounted["_original_name"],
+        }
+        rely_on("fastmcp", probes)
         hint = "authenticate clients, or pass caller to PlugwardMiddleware"
         resolver = _client if caller is None else caller
         self._calls = McpCalls(Guard(host, resolver, hint, wait=wait, offer_tools=offer_tools))

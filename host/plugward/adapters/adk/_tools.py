@@ -26,8 +26,7 @@ def require_private_names() -> None:
             "_invocation_context" in ToolContext.get_invocation_context.__code__.co_names
         ),
     }
-    for name, probe in probes.items():
-        rely_on("google-adk", name, probe)
+    rely_on("google-adk", probes)
 
 
 def interruption() -> type[BaseException]:

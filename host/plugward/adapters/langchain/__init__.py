@@ -55,7 +55,7 @@ class PlugwardMiddleware(AgentMiddleware[Any, Any]):
         offer_tools: bool = False,
     ) -> None:
         super().__init__()
-        rely_on("langgraph", _CHECKPOINTER, lambda: _checkpointer_key() == _CHECKPOINTER)
+        rely_on("langgraph", {_CHECKPOINTER: lambda: _checkpointer_key() == _CHECKPOINTER})
         hint = "put thread_id in the run's configurable, or pass caller to PlugwardMiddleware"
         resolver = _thread if caller is None else caller
         self._guard = Guard(host, resolver, hint, wait=wait, offer_tools=offer_tools)

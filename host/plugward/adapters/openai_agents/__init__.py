@@ -1,9 +1,9 @@
 """The OpenAI Agents SDK: `agent = guard(Agent(...), host)`."""
 
-import importlib
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any, TypeVar
 
 from plugward.adapters._frameworks import needs_extra, rely_on
@@ -50,10 +50,6 @@ def guard(
 
 
 def _require_private_names() -> None:
-    def function(path: str) -> object:
-        module, _, name = path.rpartition(".")
-        return getattr(importlib.import_module(module), name)
-
     agent = Agent[None]("probe")
     probes = {
         "Handoff._agent_ref": lambda: _target(handoff(agent)) is agent,
@@ -61,15 +57,13 @@ def _require_private_names() -> None:
         "FunctionTool._mcp_server_ref": lambda: hasattr(FunctionTool, "_mcp_server_ref"),
         "shell_tool._format_response": text_is_understood,
     }
-    for name, probe in probes.items():
-        rely_on("openai-agents", name, probe)
-    for path in (
+    functions = (
         "agents.util._approvals.evaluate_function_tool_approval",
         "agents.agent_tool_state.peek_agent_tool_run_result",
         "agents.agent_tool_state.drop_agent_tool_run_result",
         "agents.agent_tool_state.get_agent_tool_state_scope",
-    ):
-        rely_on("openai-agents", path, partial(function, path))
+    )
+    rely_on("openai-agents", probes | {path: partial(resolve_name, path) for path in functions})
 
 
 def _attach(agent: AgentBase[Any], guard: _Guard, pause: bool) -> None:
