@@ -10,7 +10,7 @@ import msgspec
 
 from plugward.host._approvals import ledger
 from plugward.host._approvals.rules import status_at
-from plugward.host._audit.records import DecisionRecord, decode_entry
+from plugward.host._audit.records import logged_as
 from plugward.host._gate.chain import Judgement
 from plugward.host._gate.consent import pending
 from plugward.host._gate.decision import Decision, Ruling
@@ -104,6 +104,5 @@ def take_up(judgement: Judgement, pause: Pause, fresh: Decision) -> Decision:
 
 async def _charged_by(runtime: Runtime, decision_id: str) -> list[str]:
     """The plugins whose effects committed. A record that has effects is never only buffered."""
-    entries = await runtime.engine.reader.ask(lambda store: store.find_log([decision_id]))
-    records = (item for item in map(decode_entry, entries) if isinstance(item, DecisionRecord))
+    records = await logged_as(runtime.engine.reader, decision_id)
     return sorted({step.plugin_id for record in records for step in record.steps if step.effects})

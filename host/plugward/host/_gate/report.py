@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from plugward.host._approvals import ledger
-from plugward.host._audit.records import DecisionRecord, Report, Step, decode_entry
+from plugward.host._audit.records import Report, Step, logged_as
 from plugward.host._callback import Fault
 from plugward.host._gate.chain import MAX_REASON, Evaluation
 from plugward.host._gate.check import log_fault
@@ -66,8 +66,7 @@ async def report(
             review = await transact(engine, phase, partial(work, None), keys, large=params.large)
         except _LooksPrunedError:
             await engine.flush()
-            found = await engine.reader.ask(lambda store: store.find_log([decision.id]))
-            again = partial(work, any(isinstance(decode_entry(e), DecisionRecord) for e in found))
+            again = partial(work, bool(await logged_as(engine.reader, decision.id)))
             review = await transact(engine, phase, again, keys, large=params.large)
     except PlugwardError as failure:
         logger.error("decision %s: its outcome was not recorded: %s", decision.id, failure)
