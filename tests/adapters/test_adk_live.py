@@ -12,8 +12,6 @@ from tests.support import budget, trusted
 
 pytestmark = [pytest.mark.anyio, group("adk")]
 
-THREADS = {"tool_thread_pool_config": {"max_workers": 1}}
-
 
 @pytest.fixture
 def adk():
@@ -87,7 +85,7 @@ async def test_args_that_a_callback_changes_are_checked_too(adk, how):
     async with (
         Host(":memory:", plugins=[budget(param="amount", total=10)]) as host,
         adk.live(
-            [tool], [adk.PlugwardPlugin(host)], THREADS, before_tool_callback=inflate
+            [tool], [adk.PlugwardPlugin(host)], adk.THREADS, before_tool_callback=inflate
         ) as model,
     ):
         model.call(tool.__name__, {"amount": 3})
@@ -107,7 +105,7 @@ async def test_a_tool_keeps_its_thread_and_a_plugins_tool_runs_on_the_hosts(adk)
 
     async with Host(":memory:", plugins=[offering]) as host:
         plugin, threads = adk.PlugwardPlugin(host), {}
-        async with adk.live([own, plugin.toolset], [plugin], THREADS) as model:
+        async with adk.live([own, plugin.toolset], [plugin], adk.THREADS) as model:
             for name in ("own", "offered"):
                 model.call(name, {})
                 threads[name] = (await model.result())["result"]

@@ -12,7 +12,7 @@ from plugward.host import Host
 from plugward.sdk import Ask, Deny, Replace, Rewrite
 from tests.adapters import workers
 from tests.adapters.drivers import PACKAGES, SECRET, Tools, group, load, only
-from tests.support import KEY, budget, gather, policy, trusted
+from tests.support import KEY, after, budget, gather, policy, trusted
 
 pytestmark = pytest.mark.anyio
 
@@ -43,10 +43,6 @@ def race():
 
 def waiting(driver, seconds):
     return {"wait": seconds, "pause": False} if driver.PAUSES else {"wait": seconds}
-
-
-def after(hook):
-    return trusted("after")(lambda api: api.after_tool_call("hook")(hook))
 
 
 async def outcomes(host):

@@ -8,7 +8,7 @@ import pytest
 from plugward.host import Host
 from plugward.sdk import Replace
 from tests.adapters.drivers import Tools, group, load
-from tests.support import KEY, budget, trusted
+from tests.support import KEY, after, budget
 
 pytestmark = [pytest.mark.anyio, group("fastmcp")]
 
@@ -34,10 +34,6 @@ async def over_http(server):
             tasks.start_soon(web.serve, [listener])
             yield f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
             web.should_exit = True
-
-
-def after(hook):
-    return trusted("after")(lambda api: api.after_tool_call("hook")(hook))
 
 
 async def test_the_authenticated_subject_is_the_session_across_connections():

@@ -13,7 +13,7 @@ from msgspec import Struct
 from plugward.host import Host, PluginConfig
 from plugward.sdk import Ask, Replace, Rewrite
 from tests.adapters.drivers import PACKAGES, SECRET, Run, Tools, group, load, only, tools_of
-from tests.support import KEY, budget, policy, trusted
+from tests.support import KEY, after, budget, policy, trusted
 
 pytestmark = pytest.mark.anyio
 
@@ -30,10 +30,6 @@ def driver(name):
 def denying(*conditions):
     rules = [{"when": when, "action": "deny"} for when in conditions]
     return PluginConfig("rules", settings={"rules": rules})
-
-
-def after(hook):
-    return trusted("after")(lambda api: api.after_tool_call("hook")(hook))
 
 
 @typed

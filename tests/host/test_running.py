@@ -14,16 +14,12 @@ from pydantic import BaseModel
 
 from plugward.host import ApprovalPending, Host, ToolFailed, Withheld
 from plugward.sdk import Allow, Ask, Deny, Outcome, Replace, UsageError
-from tests.support import KEY, Clock, budget, gather, policy, trusted
+from tests.support import KEY, Clock, after, budget, gather, policy, trusted
 from tests.support.stores import Meddled
 
 pytestmark = pytest.mark.anyio
 
 CARD = "card 4111 declined"
-
-
-def after(hook, id="after"):
-    return trusted(id)(lambda api: api.after_tool_call("hook")(hook))
 
 
 def slots(statuses):

@@ -33,6 +33,11 @@ def trusted(id, **config):
     return lambda register: PluginConfig(plugin(id)(register), trusted=True, **config)
 
 
+def after(hook, id="after"):
+    """A trusted plugin whose one after-hook, named `hook`, is this one."""
+    return trusted(id)(lambda api: api.after_tool_call("hook")(hook))
+
+
 def policy(fn, id="guard", **options):
     """A trusted plugin whose one policy, named `check`, is `fn`."""
 

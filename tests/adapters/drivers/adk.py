@@ -18,6 +18,7 @@ from tests.adapters.drivers import Run
 from tests.support import KEY
 
 PAUSES = True
+THREADS = {"tool_thread_pool_config": {"max_workers": 1}}
 ASKING = ("adk_request_confirmation", "adk_request_input")  # the latter in a workflow
 
 

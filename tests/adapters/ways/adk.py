@@ -7,9 +7,7 @@ from google.adk.workflow import Workflow
 from google.genai.types import Behavior
 
 from tests.adapters.drivers import Run
-from tests.adapters.drivers.adk import PlugwardPlugin, Scripted, converse, live
-
-THREADS = {"tool_thread_pool_config": {"max_workers": 1}}
+from tests.adapters.drivers.adk import THREADS, PlugwardPlugin, Scripted, converse, live
 
 
 class Wrapping(BasePlugin):
