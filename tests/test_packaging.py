@@ -61,6 +61,7 @@ def installed(tmp_path_factory):
     subprocess.run([*PIP, *install, *folder.glob("*.whl")], check=True)
     for part in ("tests/adapters", "tests/support"):
         shutil.copytree(ROOT / part, folder / part)
+    shutil.copytree(ROOT / "examples/demo", folder / "demo", ignore=shutil.ignore_patterns("*.db*"))
     path = os.pathsep.join(map(str, [folder / "site", folder, sysconfig.get_path("purelib")]))
     env = os.environ | NO_NETWORK | {"PYTHONPATH": path, "XDG_STATE_HOME": str(folder / "state")}
 
@@ -71,6 +72,13 @@ def installed(tmp_path_factory):
         return done.stdout
 
     return python
+
+
+@pytest.mark.xdist_group("wheel")
+def test_the_demo_runs_from_a_wheel(installed):
+    files = ["--config", "demo/plugward.toml", "--file", "demo/calls.jsonl"]
+    table = installed("site/bin/plugward", "check", *files)
+    assert table.splitlines()[-1] == "4 allowed, 2 denied, 1 pending"
 
 
 AGENT = """
