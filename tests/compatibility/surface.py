@@ -18,7 +18,8 @@ import msgspec
 import typer
 
 from plugward.cli import _commands, _common
-from plugward.host import Host, _config, installed_plugins
+from plugward.host import Host, installed_plugins
+from plugward.host._base import config as _config
 from tests.support import ROOT
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")

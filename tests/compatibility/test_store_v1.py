@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from plugward.host import Host, PluginConfig
-from plugward.host._storage import layout
+from plugward.host._model import layout
 from plugward.sdk import Replace
 from plugward.stores import copy_store
 from tests.support import KEY, Clock, trusted

@@ -4,27 +4,33 @@ Inside, `_gate` judges calls, `_plugins` loads and runs plugins, `_state` keeps 
 `_storage` commits it. `_approvals`, `_audit` and `_sessions` are behind the attributes of a host.
 """
 
-from plugward.host._approvals.rules import Approval, Question
-from plugward.host._audit.records import Change, DecisionRecord, Report, Step
-from plugward.host._config import Config, PluginConfig, RecordOptions
-from plugward.host._gate.decision import ApprovalPending, Decision, ToolDenied, ToolFailed, Withheld
+from plugward.host._base.config import Config, PluginConfig, RecordOptions
 from plugward.host._gate.run import Run
+from plugward.host._history.replay import Replayed
 from plugward.host._host import Host, Statistics
+from plugward.host._model.approvals import Approval, Question
+from plugward.host._model.decision import (
+    ApprovalPending,
+    Decision,
+    ToolDenied,
+    ToolFailed,
+    Withheld,
+)
+from plugward.host._model.records import Change, DecisionRecord, Report, Step
 from plugward.host._plugins.changes import Reloaded
 from plugward.host._plugins.discovery import installed_plugins
 from plugward.host._plugins.events import HookResult
 from plugward.host._plugins.hookspecs import hookspec
 from plugward.host._plugins.loader import LoadError
-from plugward.host._plugins.registry import Command, ExtensionInfo, GuardInfo, Operation, PluginInfo
 from plugward.host._plugins.services import ServiceHealth, Worker
-from plugward.host._replay import Replayed
+from plugward.host._registry import Command, ExtensionInfo, GuardInfo, Operation, PluginInfo
 from plugward.host._runtime import Diagnostic
 from plugward.host._sessions.cleanup import CleanupFailure, CleanupResult
-from plugward.host._sessions.copies import SessionCopy
 from plugward.host._sessions.entry import SessionEntry
 from plugward.host._sessions.injections import Injection
-from plugward.host._sessions.restore import Restored
-from plugward.host._sessions.sources import SourceEvent
+from plugward.host._sessions.transfer.copies import SessionCopy
+from plugward.host._sessions.transfer.restore import Restored
+from plugward.host._sessions.transfer.sources import SourceEvent
 
 __all__ = [
     "Approval",

@@ -10,25 +10,25 @@ from typing import Any, Self, TypeVar, overload
 from msgspec import Struct
 
 from plugward.host._approvals.api import Approvals
-from plugward.host._audit.decisions import Decisions
-from plugward.host._config import Config, RecordOptions
+from plugward.host._base.config import Config, RecordOptions
+from plugward.host._base.values import check_seconds
 from plugward.host._gate.check import Gate
-from plugward.host._gate.decision import Decision, raise_unless_allowed
 from plugward.host._gate.request import Normalize
 from plugward.host._gate.run import Run, describe, report_whole
+from plugward.host._gate.telemetry import Telemetry
+from plugward.host._history.queries import Decisions
 from plugward.host._lifecycle import Lifecycle
+from plugward.host._model.decision import Decision, raise_unless_allowed
 from plugward.host._plugins import operations, services
 from plugward.host._plugins.changes import Reloaded, needs_restart
 from plugward.host._plugins.events import HookResult
 from plugward.host._plugins.operations import Actions
-from plugward.host._plugins.registry import Command, Operation, PluginInfo, info_of
 from plugward.host._plugins.selection import Selection
 from plugward.host._plugins.services import ServiceHealth, Worker
+from plugward.host._registry import Command, Operation, PluginInfo, info_of
 from plugward.host._runtime import Clock, Diagnostic, Runtime
 from plugward.host._sessions.api import Sessions
 from plugward.host._sessions.cleanup import CleanupResult, Reason, cleanup
-from plugward.host._telemetry import Telemetry
-from plugward.host._values import check_seconds
 from plugward.sdk import (
     ConfigError,
     KeyedState,

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import anyio
 
 from plugward.host._approvals.api import close_expired
-from plugward.host._audit.prune import prune
+from plugward.host._history.pruning import prune
 from plugward.host._plugins.services import workers
 from plugward.host._runtime import Runtime
 from plugward.host._storage import purge

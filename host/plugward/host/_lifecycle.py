@@ -12,9 +12,9 @@ from plugward.host._housekeeping import keep_house
 from plugward.host._plugins import loader
 from plugward.host._plugins.changes import removed_guards
 from plugward.host._plugins.events import Audience, Events
-from plugward.host._plugins.registry import Generation
 from plugward.host._plugins.selection import Selection
 from plugward.host._plugins.services import Services
+from plugward.host._registry import Generation
 from plugward.host._runtime import Diagnostic, Runtime
 from plugward.host._sessions import cleanup
 from plugward.sdk import CleanupContext, StoreError, UsageError

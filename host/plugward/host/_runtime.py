@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from plugward._concurrency import Task
-from plugward.host._audit.redaction import Redactor
-from plugward.host._callback import Fault
-from plugward.host._config import RecordOptions
-from plugward.host._stalls import Stalls
+from plugward.host._base.callback import Fault
+from plugward.host._base.config import RecordOptions
+from plugward.host._base.stalls import Stalls
+from plugward.host._model.redaction import Redactor
 from plugward.host._storage.engine import Engine
 from plugward.host._storage.reader import not_running
 from plugward.sdk import UsageError
@@ -24,7 +24,7 @@ from plugward.sdk.text import visible
 from plugward.stores import Store
 
 if TYPE_CHECKING:
-    from plugward.host._plugins.registry import Generation
+    from plugward.host._registry import Generation
 
 logger = logging.getLogger("plugward")
 

@@ -10,14 +10,14 @@ import anyio
 from msgspec import Raw, Struct
 
 from plugward.host._approvals import ledger
-from plugward.host._approvals.rules import Approval, Status, status_at
-from plugward.host._audit.records import RunStatus
+from plugward.host._base.paging import flatten
+from plugward.host._base.values import Json, check_name, check_page
+from plugward.host._model import layout
+from plugward.host._model.approvals import Approval, Status, status_at
+from plugward.host._model.layout import Session
+from plugward.host._model.records import RunStatus
 from plugward.host._runtime import Runtime
-from plugward.host._storage import layout
 from plugward.host._storage.draft import Draft
-from plugward.host._storage.layout import Session
-from plugward.host._storage.paging import flatten
-from plugward.host._values import Json, check_name, check_page
 from plugward.sdk import NotFoundError, StoreError, UsageError
 from plugward.sdk.events import ApprovalResolved
 from plugward.stores import Store

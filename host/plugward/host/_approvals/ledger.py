@@ -12,13 +12,13 @@ from datetime import datetime
 import msgspec
 from msgspec import Raw, Struct
 
-from plugward.host._approvals.rules import Approval, Question, Status, status_at
-from plugward.host._audit.records import RunStatus
-from plugward.host._audit.redaction import Scrubber
-from plugward.host._storage import layout
+from plugward.host._base.values import Json
+from plugward.host._model import layout
+from plugward.host._model.approvals import Approval, Question, Status, status_at
+from plugward.host._model.layout import Session
+from plugward.host._model.records import RunStatus
+from plugward.host._model.redaction import Scrubber
 from plugward.host._storage.draft import Draft
-from plugward.host._storage.layout import Session
-from plugward.host._values import Json
 
 MAX_PENDING = 64
 """For each session."""

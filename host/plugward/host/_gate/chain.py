@@ -7,19 +7,19 @@ from functools import partial
 from typing import Any, TypeVar
 
 from plugward.host._approvals import ledger
-from plugward.host._approvals.rules import Question
-from plugward.host._audit.records import Change, Step
-from plugward.host._audit.redaction import Scrubber, labelled
-from plugward.host._callback import Fault
-from plugward.host._gate.decision import Ruling
+from plugward.host._base.callback import Fault
+from plugward.host._base.stalls import NOTICEABLE
+from plugward.host._base.values import Json, check_seconds, well_formed
 from plugward.host._gate.request import Request, freeze
 from plugward.host._gate.shadows import DROPPED, Shadows
-from plugward.host._plugins.registry import Guard
-from plugward.host._stalls import NOTICEABLE
+from plugward.host._model.approvals import Question
+from plugward.host._model.decision import Ruling
+from plugward.host._model.records import Change, Step
+from plugward.host._model.redaction import Scrubber, labelled
+from plugward.host._registry import Guard
 from plugward.host._state.context import Context, Stage
 from plugward.host._state.family import Family
 from plugward.host._state.handles import tracked
-from plugward.host._values import Json, check_seconds, well_formed
 from plugward.sdk import Allow, Ask, Deny, Effect, Rewrite, StoreError
 
 T = TypeVar("T")

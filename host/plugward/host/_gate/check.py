@@ -11,21 +11,21 @@ from typing import Any
 import anyio.lowlevel
 from msgspec import Raw
 
-from plugward.host._audit.records import Step
-from plugward.host._callback import Fault
+from plugward.host._base.callback import Fault
 from plugward.host._gate import pauses
 from plugward.host._gate.chain import Judgement
 from plugward.host._gate.consent import consult
-from plugward.host._gate.decision import ALLOW, Decision, Ruling
 from plugward.host._gate.recording import record_of, record_with_steps
 from plugward.host._gate.request import Normalize, Request, normalized
 from plugward.host._gate.shadows import Shadows, transact
-from plugward.host._plugins.registry import Chain, Generation
+from plugward.host._gate.telemetry import Telemetry, Watch
+from plugward.host._model import layout
+from plugward.host._model.decision import ALLOW, Decision, Ruling
+from plugward.host._model.records import Step
+from plugward.host._registry import Chain, Generation
 from plugward.host._runtime import Runtime
 from plugward.host._state.family import Family
-from plugward.host._storage import layout
 from plugward.host._storage.draft import Draft
-from plugward.host._telemetry import Telemetry, Watch
 from plugward.sdk import PlugwardError, StoreError
 from plugward.sdk.text import visible
 

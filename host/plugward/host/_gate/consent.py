@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from plugward.host._approvals import ledger
-from plugward.host._approvals.rules import Approval, Question, next_move, status_at
-from plugward.host._audit.records import DecisionOutcome
 from plugward.host._gate.chain import Judgement
-from plugward.host._gate.decision import ALLOW, Ruling
-from plugward.host._storage import layout
+from plugward.host._model import layout
+from plugward.host._model.approvals import Approval, Question, next_move, status_at
+from plugward.host._model.decision import ALLOW, Ruling
+from plugward.host._model.records import DecisionOutcome
 from plugward.sdk.events import ApprovalRequested
 
 EXPIRED = "the approval for this call expired"

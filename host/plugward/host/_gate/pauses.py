@@ -9,16 +9,16 @@ from datetime import timedelta
 import msgspec
 
 from plugward.host._approvals import ledger
-from plugward.host._approvals.rules import status_at
-from plugward.host._audit.records import logged_as
+from plugward.host._base.values import Json
 from plugward.host._gate.chain import Judgement
 from plugward.host._gate.consent import pending
-from plugward.host._gate.decision import Decision, Ruling
+from plugward.host._model.approvals import status_at
+from plugward.host._model.decision import Decision, Ruling
+from plugward.host._model.layout import Pause
+from plugward.host._model.records import logged_as
 from plugward.host._runtime import Runtime
 from plugward.host._state.family import Family, session_record
 from plugward.host._storage.draft import Draft
-from plugward.host._storage.layout import Pause
-from plugward.host._values import Json
 from plugward.sdk import NotFoundError
 
 MAX_PAUSED = 64

@@ -2,11 +2,11 @@
 
 from datetime import datetime
 
-from plugward.host._audit.records import DecisionRecord
-from plugward.host._audit.redaction import Scrubber
+from plugward.host._base.values import Json
 from plugward.host._gate.chain import Judgement
-from plugward.host._gate.decision import ALLOW, Decision, Ruling
-from plugward.host._values import Json
+from plugward.host._model.decision import ALLOW, Decision, Ruling
+from plugward.host._model.records import DecisionRecord
+from plugward.host._model.redaction import Scrubber
 
 
 def record_of(

@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 import msgspec
 
 from plugward.host._approvals import ledger
-from plugward.host._audit.records import Report, Step, logged_as
-from plugward.host._callback import Fault
+from plugward.host._base.callback import Fault
+from plugward.host._base.values import Json
 from plugward.host._gate.chain import MAX_REASON, Evaluation
 from plugward.host._gate.check import log_fault
-from plugward.host._gate.decision import Decision, Withheld, as_text
 from plugward.host._gate.request import Request
 from plugward.host._gate.shadows import Shadows, transact
-from plugward.host._plugins.registry import Generation, Guard
+from plugward.host._model import layout
+from plugward.host._model.decision import Decision, Withheld, as_text
+from plugward.host._model.records import Report, Step, logged_as
+from plugward.host._registry import Generation, Guard
 from plugward.host._runtime import Runtime
 from plugward.host._state.declared import Extension
 from plugward.host._state.family import Family, session_record
-from plugward.host._storage import layout
 from plugward.host._storage.draft import Draft
-from plugward.host._values import Json
 from plugward.sdk import Effect, Outcome, PlugwardError, Replace
 
 logger = logging.getLogger("plugward")

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from plugward.host import _values
-from plugward.host._values import Json, check_name, clip
+from plugward.host._base import values
+from plugward.host._base.values import Json, check_name, clip
 from plugward.sdk import InvalidValueError, ToolCall, UsageError
 
 Normalize = Callable[[dict[str, Any]], Mapping[str, Any]]
@@ -63,9 +63,9 @@ class Request(Struct, frozen=True):
 
     def as_the_tool_reads_it(self, normalize: Normalize) -> "Request":
         given = self.params.copy()
-        named, values = set(given), normalize(given)
-        defaulted = tuple(name for name in values if name not in named)
-        return structs.replace(self, params=freeze(values), defaulted=defaulted)
+        named, read = set(given), normalize(given)
+        defaulted = tuple(name for name in read if name not in named)
+        return structs.replace(self, params=freeze(read), defaulted=defaulted)
 
 
 def freeze(params: object) -> Json:
@@ -73,7 +73,7 @@ def freeze(params: object) -> Json:
         if not isinstance(params, Mapping):
             raise InvalidValueError(f"params must be a JSON object, not {type(params).__name__}")
         params = dict(params)
-    return Json(_values.encode(params, _values.PARAMS, "the params object"))
+    return Json(values.encode(params, values.PARAMS, "the params object"))
 
 
 def normalized(params: Json, normalize: Normalize) -> Json:

@@ -9,12 +9,12 @@ import anyio
 from msgspec import UNSET
 
 from plugward._concurrency import Task
+from plugward.host._base.values import check_name
 from plugward.host._gate import pauses
-from plugward.host._gate.decision import ApprovalPending, Decision, ToolFailed
 from plugward.host._gate.report import Vetted, report
-from plugward.host._plugins.registry import Generation
+from plugward.host._model.decision import ApprovalPending, Decision, ToolFailed
+from plugward.host._registry import Generation
 from plugward.host._runtime import Runtime
-from plugward.host._values import check_name
 from plugward.sdk import Outcome, PlugwardError, UsageError
 
 logger = logging.getLogger("plugward")

@@ -11,9 +11,9 @@ from typing import TypeVar
 
 import msgspec
 
-from plugward.host._audit.records import Step
-from plugward.host._callback import Fault
-from plugward.host._plugins.registry import Guard, Phase
+from plugward.host._base.callback import Fault
+from plugward.host._model.records import Step
+from plugward.host._registry import Guard, Phase
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.engine import Engine
 from plugward.sdk import StoreError

@@ -6,16 +6,17 @@ from typing import Any, TypeVar
 
 from msgspec import UNSET
 
-from plugward.host._callback import Callback, Place, is_async, off_the_loop
+from plugward.host._base.callback import Callback, Place, is_async, off_the_loop
+from plugward.host._base.values import check_seconds
 from plugward.host._plugins import signatures
-from plugward.host._plugins.registry import (
+from plugward.host._plugins.registration import Decorator, Function, Staging
+from plugward.host._registry import (
     Command,
     Guard,
     GuardKind,
     Offered,
     Operation,
 )
-from plugward.host._plugins.staging import Decorator, Function, Staging
 from plugward.host._runtime import Diagnostic, Runtime
 from plugward.host._sessions import injections
 from plugward.host._sessions.transcripts import GrantedTranscripts, require_grant
@@ -23,7 +24,6 @@ from plugward.host._state.declared import Extension, Keyed
 from plugward.host._state.handles import ExtensionHandle, KeyedHandle, untracked
 from plugward.host._state.slots import check_slot_key
 from plugward.host._state.transaction import run_transaction
-from plugward.host._values import check_seconds
 from plugward.sdk import PluginError, PlugwardError, Transaction
 from plugward.sdk.events import Event, MessageAppended
 

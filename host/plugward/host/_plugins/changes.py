@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from plugward.host._config import Config
-from plugward.host._plugins.registry import Generation
+from plugward.host._base.config import Config
+from plugward.host._registry import Generation
 
 
 class Reloaded(Struct, frozen=True):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from plugward.host._config import PluginConfig
+from plugward.host._base.config import PluginConfig
 from plugward.host._plugins.signatures import identifier
 from plugward.sdk import ConfigError, Plugin, PluginError
 from plugward.sdk.text import decode, did_you_mean

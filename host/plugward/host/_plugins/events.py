@@ -10,8 +10,8 @@ import anyio
 from msgspec import Struct
 
 from plugward._concurrency import Task, in_context
-from plugward.host._callback import Callback, Fault
-from plugward.host._plugins.registry import Generation, LoadedPlugin
+from plugward.host._base.callback import Callback, Fault
+from plugward.host._registry import Generation, LoadedPlugin
 from plugward.host._runtime import Runtime
 from plugward.sdk import NotFoundError, UsageError
 from plugward.sdk.events import Event, HostStarted, HostStopping, MessageAppended

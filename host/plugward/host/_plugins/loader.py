@@ -11,18 +11,18 @@ from typing import get_args
 
 import msgspec
 
-from plugward.host._callback import Callback, off_the_loop
-from plugward.host._config import FILE_KEYS, PLUGIN_KEYS, Grant, Mode, PluginConfig
+from plugward.host._base.callback import Callback, off_the_loop
+from plugward.host._base.config import FILE_KEYS, PLUGIN_KEYS, Grant, Mode, PluginConfig
+from plugward.host._base.shapes import fit
 from plugward.host._plugins import discovery
 from plugward.host._plugins.api import Api
 from plugward.host._plugins.discovery import Found
 from plugward.host._plugins.hookspecs import REGISTER, Validator
 from plugward.host._plugins.ordering import in_dependency_order
-from plugward.host._plugins.registry import Generation, LoadedPlugin
+from plugward.host._plugins.registration import Staging
 from plugward.host._plugins.selection import Selection
-from plugward.host._plugins.staging import Staging
+from plugward.host._registry import Generation, LoadedPlugin
 from plugward.host._runtime import Diagnostic, Runtime
-from plugward.host._shapes import fit
 from plugward.sdk import ConfigError, InvalidValueError, PluginError, PlugwardError
 from plugward.sdk.text import did_you_mean
 

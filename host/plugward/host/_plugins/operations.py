@@ -7,13 +7,13 @@ from typing import Any
 import msgspec
 
 from plugward._schemas import as_judged
-from plugward.host import _values
-from plugward.host._callback import Fault
-from plugward.host._gate.decision import Decision
+from plugward.host._base import values
+from plugward.host._base.callback import Fault
+from plugward.host._base.shapes import fit
 from plugward.host._gate.request import Normalize
-from plugward.host._plugins.registry import Generation, Offered, Operation
+from plugward.host._model.decision import Decision
+from plugward.host._registry import Generation, Offered, Operation
 from plugward.host._runtime import Runtime
-from plugward.host._shapes import fit
 from plugward.host._state.context import ActionContext, Stage, ToolContext
 from plugward.host._state.family import Family, session_record
 from plugward.host._state.handles import ExtensionHandle, KeyedHandle, rejected
@@ -103,7 +103,7 @@ class Actions:
             hint = did_you_mean(str(name), plugin.actions)
             raise NotFoundError(f"{plugin_id} has no action {name!r}{hint}", code="unknown_action")
         if by is not None:
-            _values.check_name(by, "the caller's name (`by`)")
+            values.check_name(by, "the caller's name (`by`)")
         typed = typed_params(action, {} if params is None else params)
         session_record(session_key)
         family = await Family.load(runtime, runtime.engine.view(), session_key)
@@ -118,7 +118,7 @@ class Actions:
             raise PluginError(message) from error
         try:
             plain = msgspec.to_builtins(result)
-            return _values.ANY.decode(_values.encode(plain, _values.PARAMS, "its result"))
+            return values.ANY.decode(values.encode(plain, values.PARAMS, "its result"))
         except (TypeError, RecursionError, InvalidValueError) as error:
             message = f"the action {plugin_id}/{name} ran, but returned no JSON value: {error}"
             raise PluginError(message, code="invalid_result") from None

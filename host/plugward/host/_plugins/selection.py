@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from plugward.host._config import PluginConfig
+from plugward.host._base.config import PluginConfig
 from plugward.host._plugins.discovery import label
 from plugward.sdk import ConfigError
 

@@ -12,10 +12,11 @@ import anyio
 from msgspec import Struct, structs
 
 from plugward._concurrency import Bell, Task
-from plugward.host._callback import Callback, Fault
-from plugward.host._plugins.registry import Generation
+from plugward.host._base.callback import Callback, Fault
+from plugward.host._model import layout
+from plugward.host._registry import Generation
 from plugward.host._runtime import Runtime
-from plugward.host._storage import layout, purge
+from plugward.host._storage import purge
 from plugward.host._storage.draft import Draft
 from plugward.sdk import StoreError
 

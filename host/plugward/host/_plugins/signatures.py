@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable
 from typing import Any, get_type_hints
 
-from plugward.host._callback import is_async
-from plugward.host._shapes import json_schema
-from plugward.host._values import check_name
+from plugward.host._base.callback import is_async
+from plugward.host._base.shapes import json_schema
+from plugward.host._base.values import check_name
 from plugward.sdk import ConfigError, PluginError, ToolPatterns
 
 

@@ -9,10 +9,13 @@ from typing import Any
 from msgspec import UNSET, Raw
 
 from plugward.host._approvals import ledger
+from plugward.host._base.shapes import refuse_unknown_keys
+from plugward.host._base.values import check_name
+from plugward.host._model import layout
+from plugward.host._model.layout import Session
 from plugward.host._runtime import Runtime
-from plugward.host._sessions import cleanup, injections, restore, sources, transcripts
+from plugward.host._sessions import cleanup, injections, transcripts
 from plugward.host._sessions.cleanup import CleanupResult
-from plugward.host._sessions.copies import SessionCopy
 from plugward.host._sessions.entry import (
     MAX_FIELDS,
     SessionEntry,
@@ -22,16 +25,15 @@ from plugward.host._sessions.entry import (
     entry_of,
 )
 from plugward.host._sessions.injections import Injection
-from plugward.host._sessions.restore import Restored
-from plugward.host._sessions.sources import SourceEvent
-from plugward.host._shapes import refuse_unknown_keys
+from plugward.host._sessions.transfer import restore, sources
+from plugward.host._sessions.transfer.copies import SessionCopy
+from plugward.host._sessions.transfer.restore import Restored
+from plugward.host._sessions.transfer.sources import SourceEvent
 from plugward.host._state.declared import Extension
 from plugward.host._state.family import Family, new_session_id, session_record, unknown_session
 from plugward.host._state.handles import set_extension
-from plugward.host._storage import layout, purge
+from plugward.host._storage import purge
 from plugward.host._storage.draft import Draft
-from plugward.host._storage.layout import Session
-from plugward.host._values import check_name
 from plugward.sdk import CleanupContext, Message, NotFoundError, StoreError, UsageError
 from plugward.sdk.events import SessionDeleted, SessionReset
 from plugward.sdk.text import did_you_mean

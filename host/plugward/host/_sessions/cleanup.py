@@ -6,16 +6,17 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from plugward.host._callback import Fault
-from plugward.host._plugins.registry import LoadedPlugin
+from plugward.host._base.callback import Fault
+from plugward.host._base.values import check_name
+from plugward.host._model import layout
+from plugward.host._model.layout import Session
+from plugward.host._registry import LoadedPlugin
 from plugward.host._runtime import Runtime
 from plugward.host._sessions import injections
 from plugward.host._state import slots
 from plugward.host._state.family import refresh_slot, session_record, unknown_session
-from plugward.host._storage import layout, purge
+from plugward.host._storage import purge
 from plugward.host._storage.draft import Draft
-from plugward.host._storage.layout import Session
-from plugward.host._values import check_name
 from plugward.sdk import CleanupContext, StoreError, UsageError
 
 Reason = Literal["disable", "reset", "delete", "restart"]

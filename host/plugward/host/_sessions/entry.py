@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from plugward.host import _values
-from plugward.host._storage import layout
-from plugward.host._storage.layout import Session
-from plugward.host._values import check_name
+from plugward.host._base import values
+from plugward.host._base.values import check_name
+from plugward.host._model import layout
+from plugward.host._model.layout import Session
 from plugward.sdk import UsageError
 
-MAX_FIELDS = 4 * _values.STATE.size
+MAX_FIELDS = 4 * values.STATE.size
 """In bytes, for all the fields of a session."""
 
 _MANAGED_FIELDS = frozenset(
@@ -76,7 +76,7 @@ def check_session_id(session_id: object) -> str:
 
 
 def check_field(name: str, value: object) -> Raw:
-    return Raw(_values.encode(value, _values.STATE, f"the field {check_field_name(name)!r}"))
+    return Raw(values.encode(value, values.STATE, f"the field {check_field_name(name)!r}"))
 
 
 def check_field_name(name: str) -> str:

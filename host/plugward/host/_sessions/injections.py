@@ -6,13 +6,13 @@ from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
-from plugward.host import _values
+from plugward.host._base import values
+from plugward.host._base.values import check_name, check_seconds, well_formed
+from plugward.host._model import layout
+from plugward.host._model.layout import Session
 from plugward.host._runtime import Runtime, as_utc
 from plugward.host._state.family import session_record, unknown_session
-from plugward.host._storage import layout
 from plugward.host._storage.draft import Draft
-from plugward.host._storage.layout import Session
-from plugward.host._values import check_name, check_seconds, well_formed
 from plugward.sdk import UsageError
 
 Placement = Literal["prepend", "append"]
@@ -72,7 +72,7 @@ def checked(injection: Injection) -> Injection:
     if injection.idempotency_key is not None:
         check_name(injection.idempotency_key, "the idempotency key")
     if metadata is not None:
-        metadata = _values.ANY.decode(_values.encode(metadata, _values.STATE, "the metadata"))
+        metadata = values.ANY.decode(values.encode(metadata, values.STATE, "the metadata"))
     return Injection(
         id=check_name(injection.id, "an injection's id"),
         plugin_id=check_name(injection.plugin_id, "a plugin id"),

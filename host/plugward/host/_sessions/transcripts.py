@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from plugward.host import _values
+from plugward.host._base import values
+from plugward.host._base.values import check_name, check_page
+from plugward.host._model import layout
+from plugward.host._model.layout import Session, TranscriptHead
 from plugward.host._runtime import Runtime, as_utc
 from plugward.host._state.family import session_record, unknown_session
-from plugward.host._storage import layout
 from plugward.host._storage.draft import Draft
-from plugward.host._storage.layout import Session, TranscriptHead
-from plugward.host._values import check_name, check_page
 from plugward.sdk import InvalidValueError, Message, PluginError, SessionInfo, UsageError
 from plugward.sdk.events import MessageAppended
 
 if TYPE_CHECKING:
-    from plugward.host._plugins.registry import LoadedPlugin
+    from plugward.host._registry import LoadedPlugin
 
 
 def prepare(
@@ -30,7 +30,7 @@ def prepare(
     """Validate and copy a message. `append` gives it its number and session."""
     body = {"content": content, "provenance": provenance, "owner": owner}
     fields: dict[str, Any] = {
-        **_values.ANY.decode(_values.encode(body, _values.PARAMS, "the message")),
+        **values.ANY.decode(values.encode(body, values.PARAMS, "the message")),
         "role": check_name(role, "the role"),
         "sender": None if sender is None else check_name(sender, "the sender"),
         "timestamp": as_utc(timestamp, "the timestamp"),

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+from plugward.host._model.layout import Value
 from plugward.host._state import keyed
 from plugward.host._state.declared import Extension, Keyed
 from plugward.host._state.family import Family
 from plugward.host._state.handles import declaration, rejected
-from plugward.host._storage.layout import Value
 from plugward.sdk import Effect, PluginError, PlugwardError, ToolCall
 
 if TYPE_CHECKING:
-    from plugward.host._plugins.registry import LoadedPlugin
+    from plugward.host._registry import LoadedPlugin
 
 Target = tuple[Extension | Keyed, str]
 """A declaration, with the key if it is keyed state."""

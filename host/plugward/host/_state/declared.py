@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 from msgspec import UNSET, Raw
 
-from plugward.host import _values
-from plugward.host._callback import Callback
-from plugward.host._shapes import has_numeric_keys
-from plugward.host._storage import layout
-from plugward.host._storage.layout import Value
+from plugward.host._base import values
+from plugward.host._base.callback import Callback
+from plugward.host._base.shapes import has_numeric_keys
+from plugward.host._model import layout
+from plugward.host._model.layout import Value
 from plugward.sdk import InvalidValueError, PluginError
 
 
@@ -47,9 +47,7 @@ class Declared:
         """`encode`, together with what a later read would give."""
         if value is UNSET:
             return None, self.value_of(None)
-        data, copy = _values.round_trip(
-            value, _values.STATE, f"the state {self.name}", self.decoder
-        )
+        data, copy = values.round_trip(value, values.STATE, f"the state {self.name}", self.decoder)
         return Value(self.version, Raw(data)), copy
 
     def value_of(self, stored: Value | None) -> Any:
@@ -126,4 +124,4 @@ class Keyed(Declared):
         self.prefix = self.guard + "/"
 
     def store_key(self, key: str, *, blank: bool = False) -> str:
-        return self.prefix + _values.check_name(key, f"a key of {self.name}", blank=blank)
+        return self.prefix + values.check_name(key, f"a key of {self.name}", blank=blank)

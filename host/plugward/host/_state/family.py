@@ -3,14 +3,14 @@
 import uuid
 from datetime import datetime
 
-from plugward.host._callback import Fault
+from plugward.host._base.callback import Fault
+from plugward.host._base.values import check_name
+from plugward.host._model import layout
+from plugward.host._model.layout import Session, Value
 from plugward.host._runtime import Runtime
 from plugward.host._state import slots
 from plugward.host._state.declared import Extension
-from plugward.host._storage import layout
 from plugward.host._storage.draft import Draft
-from plugward.host._storage.layout import Session, Value
-from plugward.host._values import check_name
 from plugward.sdk import NotFoundError, UsageError
 from plugward.sdk.events import SessionCreated
 

@@ -7,13 +7,13 @@ from typing import Any, ParamSpec, TypeVar
 
 from msgspec import UNSET
 
+from plugward.host._base.paging import flatten
+from plugward.host._model.layout import Value
 from plugward.host._runtime import Runtime
 from plugward.host._state import keyed
 from plugward.host._state.declared import Extension, Keyed
 from plugward.host._state.family import Family, session_record
 from plugward.host._storage.draft import Draft
-from plugward.host._storage.layout import Value
-from plugward.host._storage.paging import flatten
 from plugward.host._storage.reader import PAGE
 from plugward.sdk import Effect, KeyedValue, PluginError
 

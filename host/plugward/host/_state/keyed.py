@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from plugward.host._base.values import check_page
+from plugward.host._model import layout
+from plugward.host._model.layout import Value
 from plugward.host._state.declared import Keyed
-from plugward.host._storage import layout
 from plugward.host._storage.draft import Draft
-from plugward.host._storage.layout import Value
 from plugward.host._storage.reader import Reader
-from plugward.host._values import check_page
 
 
 async def put(draft: Draft, state: Keyed, key: str, value: Value | None, *, edited: bool) -> None:

@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 from msgspec import UNSET, Raw
 
-from plugward.host import _values
-from plugward.host._callback import Fault
+from plugward.host._base import values
+from plugward.host._base.callback import Fault
+from plugward.host._model.layout import Session, Value
 from plugward.host._state.declared import Extension
 from plugward.host._state.reserved import ENTRY_FIELDS, OBJECT_FIELDS
-from plugward.host._storage.layout import Session, Value
 from plugward.sdk import PluginError
 
 
@@ -43,7 +43,7 @@ def project(extension: Extension, value: Value) -> Raw | None:
             return None
         if inspect.isawaitable(shown):
             raise Fault.bad_verdict(shown, "a JSON value")
-        return Raw(_values.encode(msgspec.to_builtins(shown), _values.STATE, "the projection"))
+        return Raw(values.encode(msgspec.to_builtins(shown), values.STATE, "the projection"))
     except KeyboardInterrupt:
         raise
     except BaseException as error:

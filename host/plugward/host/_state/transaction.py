@@ -6,13 +6,13 @@ from typing import Any, TypeVar
 
 from msgspec import UNSET
 
+from plugward.host._model.layout import Value
 from plugward.host._runtime import Runtime
 from plugward.host._state import keyed
 from plugward.host._state.declared import Keyed
 from plugward.host._state.family import Family, session_record
 from plugward.host._state.handles import declaration, tracked
 from plugward.host._storage.draft import Draft
-from plugward.host._storage.layout import Value
 from plugward.sdk import PluginError, Transaction, UsageError
 
 T = TypeVar("T")

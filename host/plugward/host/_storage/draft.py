@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Protocol, TypeVar
 
-from plugward.host._storage import layout
+from plugward.host._model import layout
 from plugward.sdk.events import Event
 from plugward.stores import ABSENT, Conflict, Record
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from plugward.host._storage import layout
+from plugward.host._model import layout
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.engine import Engine
 

@@ -8,8 +8,8 @@ import anyio
 import anyio.lowlevel
 
 from plugward._concurrency import GilValve, Home
-from plugward.host._storage.paging import Pager
-from plugward.host._values import check_page
+from plugward.host._base.paging import Pager
+from plugward.host._base.values import check_page
 from plugward.sdk import StoreError, UsageError
 from plugward.stores import Record, Store
 

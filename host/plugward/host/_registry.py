@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from plugward.host._callback import Callback
-from plugward.host._config import Mode
+from plugward.host._base.callback import Callback
+from plugward.host._base.config import Mode
+from plugward.host._model.layout import owner_of
 from plugward.host._runtime import Diagnostic
 from plugward.host._state.declared import Extension, Keyed
-from plugward.host._storage.layout import owner_of
 from plugward.sdk import NotFoundError, ToolPatterns
 from plugward.sdk.events import Event
 from plugward.sdk.text import did_you_mean

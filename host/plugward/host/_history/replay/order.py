@@ -8,7 +8,7 @@ import heapq
 from collections import deque
 from datetime import datetime
 
-from plugward.host._audit.records import DecisionRecord
+from plugward.host._model.records import DecisionRecord
 
 WINDOW = 4096
 """A record is moved up by at most this many places."""

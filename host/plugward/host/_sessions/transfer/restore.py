@@ -9,15 +9,16 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from plugward.host._approvals import ledger
+from plugward.host._model import layout
+from plugward.host._model.layout import Session, Value
 from plugward.host._runtime import Runtime
-from plugward.host._sessions import copies, injections
-from plugward.host._sessions.copies import Part, SessionCopy, State
+from plugward.host._sessions import injections
 from plugward.host._sessions.injections import Injection
+from plugward.host._sessions.transfer import copies
+from plugward.host._sessions.transfer.copies import Part, SessionCopy, State
 from plugward.host._state import slots
 from plugward.host._state.family import MAX_ANCESTORS, session_record, shared_state, unknown_session
-from plugward.host._storage import layout
 from plugward.host._storage.draft import Draft
-from plugward.host._storage.layout import Session, Value
 from plugward.sdk import InvalidValueError, UsageError
 from plugward.sdk.events import SessionCreated, SessionReset
 

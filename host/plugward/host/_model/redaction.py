@@ -11,9 +11,9 @@ from urllib.parse import quote, quote_plus
 import msgspec
 from msgspec import Raw
 
-from plugward.host._audit.records import Change, Step
-from plugward.host._config import RecordOptions
-from plugward.host._values import Json, well_formed
+from plugward.host._base.config import RecordOptions
+from plugward.host._base.values import Json, well_formed
+from plugward.host._model.records import Change, Step
 from plugward.sdk.text import SECRET_NAMES, Secrets
 
 REDACTED = "[redacted]"

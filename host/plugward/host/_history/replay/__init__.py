@@ -4,7 +4,7 @@
 approvers, and `scratch` keeps the state. Only hooks and policies run.
 """
 
-from plugward.host._replay.rehearsal import Replayed
-from plugward.host._replay.run import Candidate, replay
+from plugward.host._history.replay.rehearsal import Replayed
+from plugward.host._history.replay.run import Candidate, replay
 
 __all__ = ["Candidate", "Replayed", "replay"]

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from plugward.host._shapes import fit
-from plugward.host._toml import read_toml
+from plugward.host._base.shapes import fit
+from plugward.host._base.toml import read_toml
 from plugward.sdk import ConfigError, UsageError
 from plugward.stores import is_path
 

@@ -10,16 +10,16 @@ from typing import TypeAlias
 import anyio.lowlevel
 from msgspec import structs
 
-from plugward.host._audit.records import DecisionRecord, decode_entry
-from plugward.host._config import Config
+from plugward.host._base.config import Config
+from plugward.host._base.paging import Pager
+from plugward.host._history.replay.order import Window
+from plugward.host._history.replay.rehearsal import Rehearsal, Replayed
+from plugward.host._history.replay.scratch import Scratch
+from plugward.host._model import layout
+from plugward.host._model.records import DecisionRecord, decode_entry
 from plugward.host._plugins import loader
 from plugward.host._plugins.selection import Selection
-from plugward.host._replay.order import Window
-from plugward.host._replay.rehearsal import Rehearsal, Replayed
-from plugward.host._replay.scratch import Scratch
 from plugward.host._runtime import Runtime
-from plugward.host._storage import layout
-from plugward.host._storage.paging import Pager
 from plugward.host._storage.reader import PAGE
 from plugward.sdk import StoreError
 from plugward.stores import LogEntry, MemoryStore

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct, field
 
-from plugward.host._audit.records import DecisionOutcome
+from plugward.host._model.records import DecisionOutcome
 from plugward.sdk import InvalidValueError, Outcome, PlugwardError, ToolCall
 
 

@@ -11,13 +11,13 @@ from typing import TypedDict, Unpack
 import anyio
 import anyio.lowlevel
 
-from plugward.host._audit.prune import prune
-from plugward.host._audit.records import DecisionOutcome, DecisionRecord, Report, decode_entry
-from plugward.host._replay import Candidate, Replayed, replay
+from plugward.host._base.paging import flatten
+from plugward.host._base.values import check_name, check_page
+from plugward.host._history.pruning import prune
+from plugward.host._history.replay import Candidate, Replayed, replay
+from plugward.host._model.records import DecisionOutcome, DecisionRecord, Report, decode_entry
 from plugward.host._runtime import Runtime, as_utc
-from plugward.host._storage.paging import flatten
 from plugward.host._storage.reader import PAGE
-from plugward.host._values import check_name, check_page
 from plugward.sdk import StoreError, UsageError
 from plugward.stores import LogEntry
 

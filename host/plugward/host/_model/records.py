@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from plugward.host._storage import layout
+from plugward.host._model import layout
 from plugward.host._storage.reader import Reader
 from plugward.stores import LogEntry
 

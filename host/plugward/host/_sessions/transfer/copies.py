@@ -9,15 +9,15 @@ from typing import Any, NamedTuple, Self
 import msgspec
 from msgspec import Raw, Struct
 
-from plugward.host import _values
+from plugward.host._base import values
+from plugward.host._base.values import check_name
+from plugward.host._model import layout
+from plugward.host._model.layout import Session
 from plugward.host._runtime import as_utc
 from plugward.host._sessions import injections
 from plugward.host._sessions.entry import MAX_FIELDS, check_field, check_session_id, entry_of
 from plugward.host._sessions.injections import Injection
 from plugward.host._state import slots
-from plugward.host._storage import layout
-from plugward.host._storage.layout import Session
-from plugward.host._values import check_name
 from plugward.sdk import PluginError, UsageError
 
 Part = tuple[str, ...]
@@ -155,8 +155,8 @@ def _checked_state(copy: SessionCopy, problems: list[str]) -> dict[str, dict[str
                 version = copy.versions.get(owner, {}).get(namespace, 1)
                 if type(version) is not int or version < 1:
                     raise UsageError(f"the version of {what} must be a whole number from 1")
-                data = _values.encode(value, _values.STATE, what)
-                kept.setdefault(owner, {})[namespace] = _values.ANY.decode(data)
+                data = values.encode(value, values.STATE, what)
+                kept.setdefault(owner, {})[namespace] = values.ANY.decode(data)
     return kept
 
 

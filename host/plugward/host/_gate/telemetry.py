@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from opentelemetry.metrics import Meter
     from opentelemetry.trace import Span, Tracer
 
-    from plugward.host._audit.records import Step
-    from plugward.host._gate.decision import Decision
+    from plugward.host._model.decision import Decision
+    from plugward.host._model.records import Step
     from plugward.host._storage.writer import Writer
 
 logger = logging.getLogger("plugward")

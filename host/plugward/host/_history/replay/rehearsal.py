@@ -7,18 +7,18 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from plugward.host._audit.records import DecisionOutcome, DecisionRecord
+from plugward.host._base.values import Json
 from plugward.host._gate.chain import Judgement
-from plugward.host._gate.decision import ALLOW
 from plugward.host._gate.request import Request
-from plugward.host._replay.answers import Held, follow, is_retry
-from plugward.host._replay.scratch import Scratch
+from plugward.host._history.replay.answers import Held, follow, is_retry
+from plugward.host._history.replay.scratch import Scratch
+from plugward.host._model import layout
+from plugward.host._model.decision import ALLOW
+from plugward.host._model.layout import Session
+from plugward.host._model.records import DecisionOutcome, DecisionRecord
 from plugward.host._runtime import Runtime, id_floor
 from plugward.host._state.family import Family
-from plugward.host._storage import layout
 from plugward.host._storage.draft import Draft
-from plugward.host._storage.layout import Session
-from plugward.host._values import Json
 
 # The scratch store's own keys. A session is kept under its uid and `session_id`, so a reset or a
 # delete needs no action, and a record that was logged late still finds the state it stood on.

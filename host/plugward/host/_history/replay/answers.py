@@ -5,10 +5,10 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from plugward.host._approvals.rules import Question
-from plugward.host._audit.records import DecisionRecord
 from plugward.host._gate.consent import EXPIRED, waiting_for
-from plugward.host._gate.decision import ALLOW, Ruling
+from plugward.host._model.approvals import Question
+from plugward.host._model.decision import ALLOW, Ruling
+from plugward.host._model.records import DecisionRecord
 
 
 class Held(Struct):

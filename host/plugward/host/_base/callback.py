@@ -11,7 +11,7 @@ from typing import Any, Literal
 import anyio
 
 from plugward._concurrency import Task, WorkerThread
-from plugward.host._stalls import Stalls
+from plugward.host._base.stalls import Stalls
 from plugward.sdk import PlugwardError
 
 MAX_THREADS = 64

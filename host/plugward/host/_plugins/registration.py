@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from plugward.host._plugins.hookspecs import Validator
-from plugward.host._plugins.registry import LoadedPlugin
+from plugward.host._registry import LoadedPlugin
 from plugward.host._runtime import Diagnostic
 from plugward.sdk import PluginError, PlugwardError
 

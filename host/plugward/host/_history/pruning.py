@@ -8,8 +8,9 @@ from msgspec import Struct
 
 from plugward.host._approvals import ledger
 from plugward.host._approvals.api import close_expired
+from plugward.host._model import layout
 from plugward.host._runtime import Runtime, id_floor
-from plugward.host._storage import layout, purge
+from plugward.host._storage import purge
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.engine import Engine
 from plugward.host._storage.reader import PAGE

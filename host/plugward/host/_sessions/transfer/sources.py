@@ -6,16 +6,16 @@ from typing import Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
+from plugward.host._base.paging import Pager
+from plugward.host._base.values import check_name
+from plugward.host._model import layout
+from plugward.host._model.layout import Session, TranscriptHead
 from plugward.host._runtime import Runtime
 from plugward.host._sessions import transcripts
 from plugward.host._sessions.entry import check_session_id
 from plugward.host._state.family import session_record, unknown_session
-from plugward.host._storage import layout
 from plugward.host._storage.draft import Draft
-from plugward.host._storage.layout import Session, TranscriptHead
-from plugward.host._storage.paging import Pager
 from plugward.host._storage.reader import Reader
-from plugward.host._values import check_name
 from plugward.sdk import Message, UsageError
 
 T = TypeVar("T")

@@ -1,0 +1,1 @@
+"""Tools that know nothing of sessions or plugins: limits, shapes, the config and the clock."""

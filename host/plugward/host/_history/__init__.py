@@ -1,0 +1,1 @@
+"""The decision log: `queries` reads it, `pruning` shortens it, and `replay` judges it again."""

@@ -1,0 +1,1 @@
+"""Moving sessions in from another system, and out again."""
