@@ -1,7 +1,8 @@
 """Embedding Plugward in a server. Start at `Host`; the other names are what it takes and returns.
 
 Inside, `_gate` judges calls, `_plugins` loads and runs plugins, `_state` keeps their state, and
-`_storage` commits it. `_approvals`, `_audit` and `_sessions` are behind the attributes of a host.
+`_storage` commits it. `_approvals`, `_history` and `_sessions` are behind the attributes of a host.
+docs/architecture.md has the order in which they may import each other.
 """
 
 from plugward.host._base.config import Config, PluginConfig, RecordOptions

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar, overload
 from msgspec import Struct
 
 from plugward.host._approvals.api import Approvals
+from plugward.host._base.clock import Clock, TimeSource
 from plugward.host._base.config import Config, RecordOptions
 from plugward.host._base.values import check_seconds
 from plugward.host._gate.check import Gate
@@ -25,10 +26,11 @@ from plugward.host._plugins.events import HookResult
 from plugward.host._plugins.operations import Actions
 from plugward.host._plugins.selection import Selection
 from plugward.host._plugins.services import ServiceHealth, Worker
-from plugward.host._registry import Command, Operation, PluginInfo, info_of
-from plugward.host._runtime import Clock, Diagnostic, Runtime
+from plugward.host._registry import Command, Operation, PluginInfo, Registry, info_of
+from plugward.host._runtime import Diagnostic, Runtime
 from plugward.host._sessions.api import Sessions
 from plugward.host._sessions.cleanup import CleanupResult, Reason, cleanup
+from plugward.host._state.keeper import Keeper
 from plugward.sdk import (
     ConfigError,
     KeyedState,
@@ -72,7 +74,7 @@ class Host:
         settings: Mapping[str, Any] | None = None,
         policy_timeout: float = 5.0,
         check_timeout: float = 30.0,
-        clock: Clock | None = None,
+        clock: TimeSource | None = None,
         records: RecordOptions | None = None,
         hookspecs: Iterable[object] = (),
         background: bool = True,
@@ -89,16 +91,18 @@ class Host:
             self.store,
             policy_timeout=check_seconds(policy_timeout, "policy_timeout"),
             check_timeout=check_seconds(check_timeout, "check_timeout"),
-            clock=clock,
+            clock=Clock(clock),
             records=records or RecordOptions(),
         )
         selection = Selection().amended(plugins, trust, settings)
-        self._lifecycle = Lifecycle(runtime, selection, tuple(hookspecs), background)
-        self._gate = Gate(runtime)
-        self.sessions = Sessions(runtime)
-        self.approvals = Approvals(runtime)
+        self._keeper = keeper = Keeper(runtime.engine, runtime.clock, runtime.diagnostics)
+        self._registry = registry = Registry(keeper)
+        self._gate = gate = Gate(runtime, keeper, registry)
+        self._lifecycle = Lifecycle(gate, registry, selection, tuple(hookspecs), background)
+        self.sessions = Sessions(keeper, registry)
+        self.approvals = Approvals(runtime.engine, runtime.clock, runtime.redactor)
         self.decisions = Decisions(runtime)
-        self.actions = Actions(runtime)
+        self.actions = Actions(keeper, registry)
         self._started_with: dict[str, object] = {
             "store": str(self.store),
             "policy_timeout": policy_timeout,
@@ -112,7 +116,7 @@ class Host:
         path: str | os.PathLike[str] | Config,
         *,
         store: str | os.PathLike[str] | Store | None = None,
-        clock: Clock | None = None,
+        clock: TimeSource | None = None,
         hookspecs: Iterable[object] = (),
         background: bool = True,
     ) -> Self:
@@ -158,7 +162,7 @@ class Host:
         `decision.params`, inside `running`. If the tool converts its params or has defaults, pass
         a function that does the same as `normalize`, so that policies judge what it will get.
         """
-        if normalize is None and (loaded := self._runtime.loaded) and loaded.tools:
+        if normalize is None and (loaded := self._registry.loaded) and loaded.tools:
             normalize = operations.normalizer(loaded, tool)
         return await self._gate.check(
             session_key, tool, params, call_id, principal, parent, normalize
@@ -166,7 +170,7 @@ class Host:
 
     def running(self, decision: Decision) -> Run:
         """The lifecycle of an allowed call: `async with host.running(decision) as run`."""
-        return Run(self._runtime, self._runtime.generation, decision)
+        return Run(self._gate, self._registry.generation, decision)
 
     async def report(
         self,
@@ -200,7 +204,7 @@ class Host:
         Raises `ToolDenied` or `ApprovalPending`. The tool's own error is reported and then raised,
         as `ToolFailed` if an after-hook has replaced or withheld its text.
         """
-        generation = self._runtime.generation
+        generation = self._registry.generation
         offered = None if run else operations.find_tool(generation, tool)
         if offered and not generation.chain(tool).rewrites:
             operations.typed_params(offered, params)  # so that a malformed call is not charged
@@ -209,9 +213,9 @@ class Host:
             session_key, tool, params, call_id, principal, parent, normalize, generation
         )
         raise_unless_allowed(decision)
-        async with Run(self._runtime, generation, decision) as running:
+        async with Run(self._gate, generation, decision) as running:
             if offered:
-                result = await operations.run_tool(self._runtime, offered, decision)
+                result = await operations.run_tool(self._keeper, offered, decision)
             elif run:
                 result = run(decision.params)
                 if inspect.isawaitable(result):  # a plain function has already run by now
@@ -222,35 +226,35 @@ class Host:
         """Run the plugin's tool that an allowed decision names, inside `running`."""
         if not decision.allowed:
             raise UsageError("only an allowed decision can be run", code="not_allowed")
-        tool = operations.find_tool(self._runtime.generation, decision.tool)
-        return await operations.run_tool(self._runtime, tool, decision)
+        tool = operations.find_tool(self._registry.generation, decision.tool)
+        return await operations.run_tool(self._keeper, tool, decision)
 
     # Plugins
 
     @property
     def plugins(self) -> list[PluginInfo]:
-        return [info_of(plugin) for plugin in self._runtime.generation.plugins.values()]
+        return [info_of(plugin) for plugin in self._registry.generation.plugins.values()]
 
     @property
     def tools(self) -> list[Operation]:
         """The tools that plugins offer to the agent."""
-        return [tool.info for tool in self._runtime.generation.tools.values()]
+        return [tool.info for tool in self._registry.generation.tools.values()]
 
     @property
     def commands(self) -> list[Command]:
-        plugins = self._runtime.generation.plugins.values()
+        plugins = self._registry.generation.plugins.values()
         return [command for plugin in plugins for command in plugin.commands.values()]
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
         """What was skipped at load, followed by the latest faults outside the gate."""
-        loaded = self._runtime.loaded
-        return [*(loaded.diagnostics if loaded else ()), *self._runtime.recent]
+        loaded = self._registry.loaded
+        return [*(loaded.diagnostics if loaded else ()), *self._runtime.diagnostics.recent]
 
     @property
     def fingerprint(self) -> str:
         """Equal on hosts whose plugins, versions and settings are."""
-        return self._runtime.generation.fingerprint
+        return self._registry.generation.fingerprint
 
     @property
     def config_path(self) -> Path | None:
@@ -262,22 +266,24 @@ class Host:
     def facade(self, plugin_id: str, expected: type[T]) -> T: ...
     def facade(self, plugin_id: str, expected: type = object) -> Any:
         """The object that a plugin handed over with `api.expose`. Ask again after a reload."""
-        facade = self._runtime.generation.plugin(plugin_id).facade
+        facade = self._registry.generation.plugin(plugin_id).facade
         if facade is None or not isinstance(facade, expected):
             raise NotFoundError(f"the plugin {plugin_id!r} exposes no {expected.__name__}")
         return facade
 
     def session_extension(self, plugin_id: str, namespace: str) -> SessionExtension[Any]:
         """The plugin's own handle to this state. Ask again after a reload."""
-        return operations.extension_handle(self._runtime, plugin_id, namespace)
+        plugin = self._registry.generation.plugin(plugin_id)
+        return operations.extension_handle(self._keeper, plugin, namespace)
 
     def keyed_state(self, plugin_id: str, namespace: str) -> KeyedState[Any]:
         """The plugin's own handle to this state. Ask again after a reload."""
-        return operations.keyed_handle(self._runtime, plugin_id, namespace)
+        plugin = self._registry.generation.plugin(plugin_id)
+        return operations.keyed_handle(self._keeper, plugin, namespace)
 
     async def emit(self, hook: str, /, **arguments: Any) -> list[HookResult]:
         """Call every implementation of one of the `hookspecs`, concurrently and in isolation."""
-        return await self._lifecycle.events.emit(hook, arguments)
+        return await self._lifecycle.events.emit(self._registry.generation, hook, arguments)
 
     async def reload(
         self,
@@ -318,7 +324,9 @@ class Host:
         `restart` is the exception: it keeps all state, and brings slots up to date. With neither
         `plugin_id` nor `session_key`, the other reasons do nothing.
         """
-        return await cleanup(self._runtime, reason, plugin_id, session_key)
+        return await cleanup(
+            self._keeper, self._registry.generation, reason, plugin_id, session_key
+        )
 
     # Health
 
@@ -334,7 +342,7 @@ class Host:
 
     async def workers(self) -> list[Worker]:
         """The hosts on this store that run services, in any process, with their health."""
-        live, _ = await services.workers(self._runtime)
+        live, _ = await services.workers(self._runtime.engine.reader, self._runtime.clock.now())
         return live
 
     def statistics(self) -> Statistics:

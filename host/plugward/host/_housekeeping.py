@@ -30,16 +30,16 @@ async def keep_house(runtime: Runtime) -> None:
 
 
 async def tidy(runtime: Runtime, now: datetime) -> None:
-    await close_expired(runtime, now)
+    await close_expired(runtime.engine, now)
     await purge.finish(runtime.engine)
-    _, gone = await workers(runtime)
+    _, gone = await workers(runtime.engine.reader, runtime.clock.now())
     await purge.delete(runtime.engine, gone)
     if days := runtime.records.retention_days:
-        await prune(runtime, now - timedelta(days=days), now)
+        await prune(runtime.engine, now - timedelta(days=days), now)
 
 
 async def _confirmed_time(runtime: Runtime) -> datetime:
     """One wrong reading would otherwise prune the whole log, and expire every approval."""
-    first = runtime.now()
+    first = runtime.clock.now()
     await anyio.sleep(_FIRST_PAUSE)
-    return min(first, runtime.now())
+    return min(first, runtime.clock.now())

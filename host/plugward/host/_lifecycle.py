@@ -8,14 +8,15 @@ from typing import TypeVar, cast
 import anyio
 
 from plugward._concurrency import Task
+from plugward.host._gate.check import Gate
 from plugward.host._housekeeping import keep_house
 from plugward.host._plugins import loader
 from plugward.host._plugins.changes import removed_guards
 from plugward.host._plugins.events import Audience, Events
 from plugward.host._plugins.selection import Selection
 from plugward.host._plugins.services import Services
-from plugward.host._registry import Generation
-from plugward.host._runtime import Diagnostic, Runtime
+from plugward.host._registry import Generation, Registry
+from plugward.host._runtime import Diagnostic
 from plugward.host._sessions import cleanup
 from plugward.sdk import CleanupContext, StoreError, UsageError
 
@@ -24,11 +25,17 @@ T = TypeVar("T")
 
 class Lifecycle:
     def __init__(
-        self, runtime: Runtime, selection: Selection, hookspecs: Sequence[object], background: bool
+        self,
+        gate: Gate,
+        registry: Registry,
+        selection: Selection,
+        hookspecs: Sequence[object],
+        background: bool,
     ) -> None:
-        self._runtime, self._hookspecs, self._background = runtime, hookspecs, background
+        self._gate, self._runtime, self._keeper = gate, gate.runtime, gate.keeper
+        self._registry, self._hookspecs, self._background = registry, hookspecs, background
         self.selection = selection
-        self.events = Events(runtime)
+        self.events = Events(gate.runtime.diagnostics, gate.runtime.policy_timeout)
         self.services: Services | None = None
         self._housekeeper: Task[None] | None = None
         self._changing = anyio.Lock()
@@ -39,9 +46,9 @@ class Lifecycle:
         if self._entered:
             raise UsageError("this host is already running", code="already_running")
         runtime = self._runtime
-        runtime.reseed()
+        runtime.clock.reseed()
         # Plugins load first, so that a bad configuration leaves no store behind.
-        generation = loader.load(runtime, self.selection, self._hookspecs)
+        generation = loader.load(runtime, self._keeper, self.selection, self._hookspecs)
         self._entered, self._changing = True, anyio.Lock()
         try:
             await runtime.engine.start(self.events.publish)
@@ -49,7 +56,7 @@ class Lifecycle:
             self._entered = False
             loader.unload(generation.modules)
             raise
-        runtime.loaded = generation
+        self._registry.switch_to(generation)
         self.events.address(generation)
         try:
             await self._begin(generation, reloaded=False)
@@ -74,34 +81,37 @@ class Lifecycle:
     async def _stop(self) -> None:
         runtime = self._runtime
         async with self._changing:
-            generation = runtime.generation
+            generation = self._registry.generation
             try:
                 if self._housekeeper is not None:
                     await self._housekeeper.stop()
-                for report in list(runtime.reports):
+                for report in list(self._gate.background_reports):
                     await report.join()
                 await self._end(self.events.audience, reloaded=False)
             finally:
                 try:
                     await runtime.engine.stop()
                 finally:
-                    runtime.loaded, self._entered = None, False
+                    self._registry.loaded, self._entered = None, False
                     loader.unload(generation.modules)
-                    self.events.audience = Audience(runtime, ())
+                    self.events.audience = Audience()
 
     async def _reload(self, choose: Callable[[Selection], Selection]) -> list[str]:
         runtime = self._runtime
         async with self._changing:
-            old, selection = runtime.generation, choose(self.selection)
-            new = loader.load(runtime, selection, self._hookspecs)
-            runtime.loaded, self.selection = new, selection  # the swap: nothing before it shows
+            old, selection = self._registry.generation, choose(self.selection)
+            new = loader.load(runtime, self._keeper, selection, self._hookspecs)
+            self._registry.switch_to(new)  # nothing before this line shows
+            self.selection = selection
             listeners = self.events.address(new)
             # Calls in flight finish on the old generation, and its types live in its modules.
             weakref.finalize(old, loader.unload, old.modules)
-            runtime.recent.clear()
+            runtime.diagnostics.recent.clear()
             await self._end(listeners, reloaded=True)
             why = CleanupContext("restart")
-            await cleanup.run_callbacks(runtime, old.plugins.values(), why, cleanup.CleanupResult())
+            await cleanup.run_callbacks(
+                runtime.diagnostics, old.plugins.values(), why, cleanup.CleanupResult()
+            )
             await self._move_slots(old, new)
             await self._begin(new, reloaded=True)
             return removed_guards(old, new)
@@ -109,7 +119,8 @@ class Lifecycle:
     async def _begin(self, generation: Generation, *, reloaded: bool) -> None:
         await self.events.audience.greet(reloaded=reloaded)
         if self._background:
-            self.services = Services(self._runtime, generation)
+            runtime = self._runtime
+            self.services = Services(runtime.engine, runtime.clock, runtime.diagnostics, generation)
             await self.services.start()
 
     async def _end(self, audience: Audience, *, reloaded: bool) -> None:
@@ -125,13 +136,13 @@ class Lifecycle:
         runtime = self._runtime
         try:
             await runtime.engine.flush()  # or a session that is being created could be missed
-            change = partial(cleanup.refresh_slots, runtime, changed)
-            problems = [f.error for f in (await cleanup.sweep(runtime, change, None)).failures]
+            revise = partial(cleanup.refresh_slots, self._keeper, new, changed)
+            problems = [f.error for f in (await cleanup.sweep(self._keeper, revise, None)).failures]
         except StoreError as error:
             problems = [str(error)]
         for id in sorted(changed) if problems else ():
             message = f"its slots may be stale until a `restart` cleanup: {problems[0]}"
-            runtime.recent.append(Diagnostic(id, "stale_slots", message))
+            runtime.diagnostics.recent.append(Diagnostic(id, "stale_slots", message))
 
 
 async def _to_the_end(step: Callable[[], Awaitable[T]]) -> T:

@@ -11,6 +11,8 @@ from plugward.host._base.config import Mode
 from plugward.host._model.layout import owner_of
 from plugward.host._runtime import Diagnostic
 from plugward.host._state.declared import Extension, Keyed
+from plugward.host._state.keeper import Keeper
+from plugward.host._storage.reader import not_running
 from plugward.sdk import NotFoundError, ToolPatterns
 from plugward.sdk.events import Event
 from plugward.sdk.text import did_you_mean
@@ -149,9 +151,9 @@ class Phase:
     def __init__(self, guards: Iterable[Guard]) -> None:
         self.guards = tuple(guards)
         self.has_shadows = any(guard.plugin.shadow for guard in self.guards)
-        apart = [guard for guard in self.guards if guard.callback.place != "inline"]
-        self.quick = not apart
-        self.quick_without_shadows = all(guard.plugin.shadow for guard in apart)
+        off_loop = [guard for guard in self.guards if guard.callback.place != "inline"]
+        self.quick = not off_loop
+        self.quick_without_shadows = all(guard.plugin.shadow for guard in off_loop)
         self.likely_writes = False
         """Whether the last call did. Only a hint for where to run the next."""
 
@@ -186,6 +188,12 @@ class Generation:
             for extension in plugin.extensions.values()
             if extension.slot_key
         }
+        self.not_inherited = {
+            extension.name
+            for plugin in plugins
+            for extension in plugin.extensions.values()
+            if not extension.inherit
+        }
         self.tools = {name: tool for plugin in plugins for name, tool in plugin.tools.items()}
         self._guards = sorted((g for plugin in plugins for g in plugin.guards), key=_running_order)
         self._chains: dict[str, Chain] = {}
@@ -203,6 +211,24 @@ class Generation:
             message = f"the plugin {id!r} is not loaded{did_you_mean(str(id), self.plugins)}"
             raise NotFoundError(message, code="unknown_plugin")
         return self.plugins[id]
+
+
+class Registry:
+    """Which generation is live. There is none unless the host is running."""
+
+    def __init__(self, keeper: Keeper) -> None:
+        self._keeper = keeper
+        self.loaded: Generation | None = None
+
+    @property
+    def generation(self) -> Generation:
+        if self.loaded is None:
+            raise not_running()
+        return self.loaded
+
+    def switch_to(self, generation: Generation) -> None:
+        self.loaded = generation
+        self._keeper.slots, self._keeper.not_inherited = generation.slots, generation.not_inherited
 
 
 def _running_order(guard: Guard) -> tuple[int, int]:

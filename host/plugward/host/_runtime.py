@@ -1,34 +1,23 @@
-"""What the parts of one host share."""
+"""What the parts of one host share.
 
-import itertools
+The gate and the loader use nearly all of it. Every other part is handed only the pieces it needs.
+"""
+
 import logging
-import secrets
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
-from datetime import UTC, datetime
-from functools import partial
-from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from plugward._concurrency import Task
 from plugward.host._base.callback import Fault
+from plugward.host._base.clock import Clock
 from plugward.host._base.config import RecordOptions
 from plugward.host._base.stalls import Stalls
 from plugward.host._model.redaction import Redactor
 from plugward.host._storage.engine import Engine
-from plugward.host._storage.reader import not_running
-from plugward.sdk import UsageError
 from plugward.sdk.text import visible
 from plugward.stores import Store
 
-if TYPE_CHECKING:
-    from plugward.host._registry import Generation
-
 logger = logging.getLogger("plugward")
-
-Clock = Callable[[], datetime | float]
 
 MAX_RECENT_DIAGNOSTICS = 200
 
@@ -41,6 +30,27 @@ class Diagnostic(Struct, frozen=True):
     message: str
 
 
+class Diagnostics:
+    """Takes plugins' faults outside the gate, where there is no decision record to carry them."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+        self.recent: deque[Diagnostic] = deque(maxlen=MAX_RECENT_DIAGNOSTICS)
+
+    def warn(self, plugin_id: str, what: str, fault: Fault) -> None:
+        message = f"{what} {fault.summary}"
+        diagnostic = Diagnostic(plugin_id, fault.code, message)
+        if diagnostic not in self.recent:
+            self.recent.append(diagnostic)
+        details = f"\n{self._redactor.traceback(fault.error)}" if fault.error else ""
+        logger.warning("plugin %s: %s%s", plugin_id, visible(message), details)
+
+    def describe(self, fault: Fault) -> str:
+        """The fault with its error's own message, for an operator."""
+        detail = f": {fault.error}" if fault.error else ""
+        return self._redactor.scrubber(()).text(fault.summary + detail)
+
+
 class Runtime:
     def __init__(
         self,
@@ -48,56 +58,11 @@ class Runtime:
         *,
         policy_timeout: float,
         check_timeout: float,
-        clock: Clock | None,
+        clock: Clock,
         records: RecordOptions,
     ) -> None:
         self.engine = Engine(store, check_timeout, records.buffer)
-        self.policy_timeout = policy_timeout
-        self.records = records
+        self.clock, self.policy_timeout, self.records = clock, policy_timeout, records
         self.redactor = Redactor(records)
-        self.now: Callable[[], datetime] = (
-            partial(datetime.now, UTC) if clock is None else lambda: as_utc(clock(), "the clock")
-        )
-        self.loaded: Generation | None = None
-        self.recent: deque[Diagnostic] = deque(maxlen=MAX_RECENT_DIAGNOSTICS)
+        self.diagnostics = Diagnostics(self.redactor)
         self.stalls = Stalls()
-        self.reports: set[Task[Any]] = set()
-        """Reports that go on after their callers were cancelled."""
-        self.reseed()
-
-    @property
-    def generation(self) -> "Generation":
-        if self.loaded is None:
-            raise not_running()
-        return self.loaded
-
-    def reseed(self) -> None:
-        """Called at each start, since workers may have been forked from one constructed host."""
-        self._serials = itertools.count(secrets.randbits(47))
-
-    def new_id(self, now: datetime) -> str:
-        """A unique id that sorts by time."""
-        return f"{id_floor(now)}{next(self._serials):012x}"
-
-    def warn(self, plugin_id: str, what: str, fault: Fault) -> None:
-        """Report a fault outside the gate, where there is no decision record to carry it."""
-        message = f"{what} {fault.summary}"
-        diagnostic = Diagnostic(plugin_id, fault.code, message)
-        if diagnostic not in self.recent:
-            self.recent.append(diagnostic)
-        details = f"\n{self.redactor.traceback(fault.error)}" if fault.error else ""
-        logger.warning("plugin %s: %s%s", plugin_id, visible(message), details)
-
-
-def id_floor(moment: datetime) -> str:
-    """Sorts after every id made before `moment`, and before the rest."""
-    return f"{max(0, int(moment.timestamp() * 1000)):011x}"
-
-
-def as_utc(moment: object, what: str) -> datetime:
-    if isinstance(moment, datetime) and moment.tzinfo is not None:
-        with suppress(OverflowError):  # on the calendar's first or last day
-            return moment.astimezone(UTC)
-    if isinstance(moment, int | float) and 0 <= moment < 1e11:
-        return datetime.fromtimestamp(moment, UTC)
-    raise UsageError(f"{what} must be a datetime with a time zone, or epoch seconds: {moment!r}")

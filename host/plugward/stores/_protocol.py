@@ -98,7 +98,10 @@ class Store(Protocol):
         """Read every entry that has one of these ids, oldest first."""
 
     def read_nowait(self, keys: Collection[str]) -> dict[str, Record] | None:
-        """Like `read`, or `None` if that would mean waiting. It spares a check its timer."""
+        """Like `read`, or `None` if that would mean waiting.
+
+        The host tries this first, because a read that cannot wait needs no costly timeout.
+        """
         return None
 
     async def wait_for_signal(self, seen: int | None) -> int:

@@ -1,1 +1,1 @@
-"""Approvals: `rules` decides, `ledger` keeps the books in a draft, `api` serves the operator."""
+"""Approvals: `ledger` keeps the books in a draft, and `api` serves the operator."""

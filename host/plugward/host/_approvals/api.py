@@ -10,14 +10,16 @@ import anyio
 from msgspec import Raw, Struct
 
 from plugward.host._approvals import ledger
+from plugward.host._base.clock import Clock
 from plugward.host._base.paging import flatten
 from plugward.host._base.values import Json, check_name, check_page
 from plugward.host._model import layout
 from plugward.host._model.approvals import Approval, Status, status_at
-from plugward.host._model.layout import Session
 from plugward.host._model.records import RunStatus
-from plugward.host._runtime import Runtime
+from plugward.host._model.redaction import Redactor
+from plugward.host._state import sessions
 from plugward.host._storage.draft import Draft
+from plugward.host._storage.engine import Engine
 from plugward.sdk import NotFoundError, StoreError, UsageError
 from plugward.sdk.events import ApprovalResolved
 from plugward.stores import Store
@@ -27,8 +29,8 @@ _MAX_REASON = 2000
 
 
 class Approvals:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, engine: Engine, clock: Clock, redactor: Redactor) -> None:
+        self._engine, self._clock, self._redactor = engine, clock, redactor
 
     async def pending(
         self, *, session_key: str | None = None, after: str | None = None, limit: int | None = None
@@ -36,7 +38,7 @@ class Approvals:
         """The approvals that wait for an answer, oldest first, each with its whole call."""
         most = math.inf if limit is None else check_page(limit)
         found: list[Approval] = []
-        now, engine = self._runtime.now(), self._runtime.engine
+        now, engine = self._clock.now(), self._engine
         start = layout.PENDING + _cursor(after)
         async for page in engine.reader.pages(layout.PENDING, start):
             for key, record in page.items():
@@ -52,20 +54,20 @@ class Approvals:
 
     async def get(self, id: str) -> Approval | None:
         check_name(id, "the approval id")
-        return await self._runtime.engine.transact(
-            partial(_current, id=id, now=self._runtime.now()),
+        return await self._engine.run_quick(
+            partial(_current, id=id, now=self._clock.now()),
             (layout.APPROVALS + id, layout.PENDING + id),
         )
 
     def stream(self, *, after: str | None = None) -> AsyncIterator[Approval]:
         """Every approval after an id, closed ones too, oldest first."""
         start = layout.APPROVALS + _cursor(after)
-        pages = self._runtime.engine.reader.pages(layout.APPROVALS, start)
+        pages = self._engine.reader.pages(layout.APPROVALS, start)
 
         async def fetch() -> list[Approval] | None:
             if (page := await anext(pages, None)) is None:
                 return None
-            draft, now = self._runtime.engine.view(), self._runtime.now()
+            draft, now = self._engine.view(), self._clock.now()
             for key, record in page.items():
                 draft.saw(key, record)
             ids = (key.removeprefix(layout.APPROVALS) for key in page)
@@ -83,7 +85,7 @@ class Approvals:
             raise UsageError("allow must be True or False, and reason a string or None")
 
         async def work(draft: Draft) -> Approval:
-            now = self._runtime.now()
+            now = self._clock.now()
             entry = await ledger.find(draft, id)
             if entry is None:
                 raise _unknown(id)
@@ -99,19 +101,19 @@ class Approvals:
             if reason:
                 # The approver saw the call's secrets, and may have quoted one.
                 whole = await draft.get(layout.PENDING + id, _Params)
-                scrubber = self._runtime.redactor.scrubber([Json(whole.params)] if whole else [])
+                scrubber = self._redactor.scrubber([Json(whole.params)] if whole else [])
                 approval.reason = scrubber.text(reason, _MAX_REASON)
             ledger.move_to(draft, entry, "granted" if allow else "refused")
-            session_record = layout.SESSIONS + approval.session_key
-            if (session := await draft.get(session_record, Session)) and id in session.pending:
+            session = await sessions.find(draft, approval.session_key)
+            if session is not None and id in session.pending:
                 del session.pending[id]
-                draft.put(session_record, session)
+                sessions.save(draft, approval.session_key, session, session.updated_at)
             draft.events.append(
                 ApprovalResolved(id, approval.session_key, approval.tool, allow, by)
             )
             return approval
 
-        return await self._runtime.engine.write(work, (layout.APPROVALS + id,))
+        return await self._engine.write(work, (layout.APPROVALS + id,))
 
     async def settle(self, id: str, *, outcome: RunStatus, by: str) -> Approval:
         """Say what came of a used approval whose outcome is in doubt. No after-hook runs."""
@@ -134,7 +136,7 @@ class Approvals:
             ledger.move_to(draft, entry, "used")
             return approval
 
-        return await self._runtime.engine.write(work, (layout.APPROVALS + id,))
+        return await self._engine.write(work, (layout.APPROVALS + id,))
 
     async def wait(self, id: str, *, timeout: float | None = None) -> Approval:
         """Wait until the approval is answered, in any process, or expires, or is voided.
@@ -145,7 +147,7 @@ class Approvals:
         if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
             raise UsageError(f"timeout must be seconds, 0 or more, not {timeout!r}")
         give_up = time.monotonic() + (math.inf if timeout is None else timeout)
-        ask, seen = self._runtime.engine.reader.ask, None
+        ask, seen = self._engine.reader.ask, None
         approval: Approval | None = None
         while True:
             try:
@@ -169,16 +171,16 @@ async def _wait_for_signal(store: Store, seen: int | None) -> int:
     return await store.wait_for_signal(seen)
 
 
-async def close_expired(runtime: Runtime, now: datetime) -> None:
+async def close_expired(engine: Engine, now: datetime) -> None:
     """Drop the raw params of approvals that nobody answered."""
-    async for page in runtime.engine.reader.pages(layout.PENDING):
+    async for page in engine.reader.pages(layout.PENDING):
         expired = [
             key.removeprefix(layout.PENDING)
             for key, record in page.items()
             if now >= layout.decode(key, record.value, _Expiry).expires_at
         ]
         if expired:
-            await runtime.engine.write(partial(ledger.close_expired, ids=expired, now=now), ())
+            await engine.write(partial(ledger.close_expired, ids=expired, now=now), ())
 
 
 class _Expiry(Struct):
@@ -203,7 +205,7 @@ async def _current(draft: Draft, id: str, now: datetime) -> Approval | None:
 async def _status(draft: Draft, entry: ledger.Entry, now: datetime) -> Status:
     """A reset leaves a grant's entry alone, and voids it by changing the `session_id`."""
     if (status := status_at(entry.approval, now)) == "granted":
-        session = await draft.get(layout.SESSIONS + entry.approval.session_key, Session)
+        session = await sessions.find(draft, entry.approval.session_key)
         if session is None or not entry.ticket.startswith(layout.ticket_root(session)):
             return "void"
     return status

@@ -17,7 +17,8 @@ from plugward.host._model.decision import Ruling
 from plugward.host._model.records import Change, Step
 from plugward.host._model.redaction import Scrubber, labelled
 from plugward.host._registry import Guard
-from plugward.host._state.context import Context, Stage
+from plugward.host._runtime import Runtime
+from plugward.host._state.context import Context, PluginView
 from plugward.host._state.family import Family
 from plugward.host._state.handles import tracked
 from plugward.sdk import Allow, Ask, Deny, Effect, Rewrite, StoreError
@@ -30,16 +31,21 @@ Judge = Callable[[Guard, Step, Any], Awaitable[None]]
 
 
 class Evaluation:
-    """Runs guards, and collects their steps, their faults and their staged effects."""
+    """Runs guards, and collects their steps, their faults and their proposed effects."""
 
     def __init__(
-        self, request: Request, family: Family, now: datetime, shadows: Shadows | None = None
+        self,
+        runtime: Runtime,
+        request: Request,
+        family: Family,
+        now: datetime,
+        shadows: Shadows | None = None,
     ) -> None:
         self.request, self.family, self.now, self.shadows = request, family, now, shadows
-        self.params = request.params
+        self.runtime, self.params = runtime, request.params
         self.steps: list[Step] = []
         self.faults: list[tuple[Step, Fault]] = []
-        self.stages: dict[str, Stage] = {}
+        self.views: dict[str, PluginView] = {}
         self.has_effects = False
 
     @property
@@ -48,11 +54,11 @@ class Evaluation:
 
     async def run(self, guard: Guard, judge: Judge, *extra: object) -> Step | None:
         """Call one guard and let `judge` read its verdict. Any failure becomes a fault step."""
-        plugin, draft, stalls = guard.plugin, self.family.draft, self.family.runtime.stalls
+        plugin, draft, stalls = guard.plugin, self.family.draft, self.runtime.stalls
         if plugin.shadow and not (self.shadows and self.shadows.taking_part):
             return self._recall(guard)
-        if (stage := self.stages.get(plugin.id)) is None:
-            stage = self.stages[plugin.id] = Stage(plugin, self.family, self.now)
+        if (view := self.views.get(plugin.id)) is None:
+            view = self.views[plugin.id] = PluginView(plugin, self.family, self.now)
         step = Step(guard.kind, plugin.id, plugin.version, guard.id, shadow=plugin.shadow)
         self.steps.append(step)
         # A bundled plugin never changes the params. Any other gets a copy, to do with as it likes.
@@ -61,17 +67,17 @@ class Evaluation:
         callback, fault, started = guard.callback, None, time.monotonic()
         token = tracked.set(True)
         try:
-            arguments = call, *extra, Context(stage)
+            arguments = call, *extra, Context(view, call.session_key)
             if callback.place == "inline":
                 verdict = callback.run_inline(arguments)
             else:
                 verdict = await callback.run(*arguments, deadline=draft.deadline, stalls=stalls)
-            if stage.error is not None:
-                raise stage.error
+            if view.error is not None:
+                raise view.error
             if verdict is not None:
                 await judge(guard, step, verdict)
         except (Exception, SystemExit) as error:
-            cause, stage.error = stage.error or error, None
+            cause, view.error = view.error or error, None
             if isinstance(cause, StoreError) and not plugin.shadow:
                 raise cause from None
             fault = Fault.of(cause)
@@ -100,12 +106,12 @@ class Evaluation:
             self.faults.append((step, fault))
         return step
 
-    async def stage(self, guard: Guard, step: Step, effects: Sequence[Effect]) -> None:
+    async def propose(self, guard: Guard, step: Step, effects: Sequence[Effect]) -> None:
         for effect in effects:
             if not isinstance(effect, Effect):
                 raise Fault.bad_verdict(effect, "an effect made with `becomes`")
-        staged = await self.stages[guard.plugin.id].stage(effects)
-        for (state, key), value in staged.items():
+        proposed = await self.views[guard.plugin.id].propose(effects)
+        for (state, key), value in proposed.items():
             step.effects += (Change(state.namespace, value and value.json, key or None, not value),)
             self.has_effects = True
 
@@ -115,7 +121,7 @@ class Evaluation:
 
     async def on_params(self, work: Callable[[], T]) -> T:
         """Do work whose time grows with the params, off the loop if they are large."""
-        return await self.family.runtime.stalls.aside(work) if self.large else work()
+        return await self.runtime.stalls.aside(work) if self.large else work()
 
     def json_values(self) -> list[Json]:
         """All the JSON that goes into this evaluation's record."""
@@ -137,9 +143,14 @@ class Judgement(Evaluation):
     """The evaluation before the tool: hooks rewrite, then policies judge the final params."""
 
     def __init__(
-        self, request: Request, family: Family, now: datetime, shadows: Shadows | None = None
+        self,
+        runtime: Runtime,
+        request: Request,
+        family: Family,
+        now: datetime,
+        shadows: Shadows | None = None,
     ) -> None:
-        super().__init__(request, family, now, shadows)
+        super().__init__(runtime, request, family, now, shadows)
         self.asks: list[Question] = []
         self.expires_in = float("inf")
         self._stopped_shadows: set[str] = set()
@@ -174,10 +185,10 @@ class Judgement(Evaluation):
 
     async def commit(self, *, shadows: bool) -> None:
         """Put the effects of an allowed call into the draft, a shadow's only if it agreed."""
-        for id, stage in self.stages.items():
-            wanted = stage.plugin.shadow == shadows and id not in self.objecting_shadows
-            if wanted and stage.changes:
-                await stage.commit(edited=None)
+        for id, view in self.views.items():
+            wanted = view.plugin.shadow == shadows and id not in self.objecting_shadows
+            if wanted and view.changes:
+                await view.commit()
 
     async def _hook(self, guard: Guard, step: Step, verdict: object) -> None:
         if isinstance(verdict, Rewrite):
@@ -192,7 +203,7 @@ class Judgement(Evaluation):
     async def _policy(self, guard: Guard, step: Step, verdict: object) -> None:
         if isinstance(verdict, Allow):
             if verdict.effects:
-                await self.stage(guard, step, verdict.effects)
+                await self.propose(guard, step, verdict.effects)
             step.verdict = "allow"
         elif isinstance(verdict, Deny):
             self._deny(guard, step, verdict)
@@ -205,7 +216,7 @@ class Judgement(Evaluation):
         title = self._text(ask.title, "a title") or f"{guard.name} asks for approval"
         description = self._text(ask.description, "a description")
         expires_in = check_seconds(ask.expires_in, "expires_in")
-        await self.stage(guard, step, ask.effects)
+        await self.propose(guard, step, ask.effects)
         step.verdict, step.reason = "ask", title
         if not guard.plugin.shadow:
             self.asks.append(Question(guard.plugin.id, guard.id, title, description))
@@ -221,4 +232,4 @@ class Judgement(Evaluation):
         if len(text) <= MAX_REASON:
             return well_formed(text)
         # Masked before the cut, since half a secret would no longer be recognised.
-        return self.family.runtime.redactor.scrubber(self.json_values()).text(text, MAX_REASON)
+        return self.runtime.redactor.scrubber(self.json_values()).text(text, MAX_REASON)

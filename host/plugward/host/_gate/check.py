@@ -11,6 +11,7 @@ from typing import Any
 import anyio.lowlevel
 from msgspec import Raw
 
+from plugward._concurrency import Task
 from plugward.host._base.callback import Fault
 from plugward.host._gate import pauses
 from plugward.host._gate.chain import Judgement
@@ -22,9 +23,11 @@ from plugward.host._gate.telemetry import Telemetry, Watch
 from plugward.host._model import layout
 from plugward.host._model.decision import ALLOW, Decision, Ruling
 from plugward.host._model.records import Step
-from plugward.host._registry import Chain, Generation
+from plugward.host._registry import Chain, Generation, Registry
 from plugward.host._runtime import Runtime
+from plugward.host._state import sessions
 from plugward.host._state.family import Family
+from plugward.host._state.keeper import Keeper
 from plugward.host._storage.draft import Draft
 from plugward.sdk import PlugwardError, StoreError
 from plugward.sdk.text import visible
@@ -36,8 +39,10 @@ _MISPLACED = ("forked_host", "wrong_loop")  # these denials cannot be recorded, 
 
 
 class Gate:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, runtime: Runtime, keeper: Keeper, registry: Registry) -> None:
+        self.runtime, self.keeper, self._registry = runtime, keeper, registry
+        self.background_reports: set[Task[Any]] = set()
+        """Reports that go on after their callers were cancelled."""
         self._pause_at = 0.0
         self.telemetry: Telemetry | None = None
 
@@ -56,7 +61,7 @@ class Gate:
         if watch is None and self.telemetry is not None:
             call = session_key, tool, params, call_id, principal, parent, normalize, generation
             return await self.telemetry.observe(partial(self.check, *call))
-        runtime, request, id, started = self._runtime, None, "", time.monotonic()
+        runtime, request, id, started = self.runtime, None, "", time.monotonic()
         try:
             request = Request.of(session_key, tool, params, call_id, principal, parent, normalize)
             if large := request.params.large:
@@ -65,12 +70,12 @@ class Gate:
             if normalize is not None:
                 read = partial(request.as_the_tool_reads_it, normalize)
                 request = await runtime.stalls.aside(read) if large else read()
-            generation = generation or runtime.generation
+            generation = generation or self._registry.generation
             chain = generation.chain(request.tool)
-            phase, keys = chain.before, (layout.SESSIONS + request.session_key,)
+            phase, keys = chain.before, (sessions.store_key(request.session_key),)
             if not phase.likely_writes and started > self._pause_at:
                 await self._pause()
-            id = runtime.new_id(runtime.now())
+            id = runtime.clock.new_id(runtime.clock.now())
             decide = partial(self._decide, id, request, generation, chain, watch)
             decision, faults = await transact(runtime.engine, phase, decide, keys, large=large)
         except Exception as error:
@@ -98,13 +103,13 @@ class Gate:
         draft: Draft,
     ) -> tuple[Decision, list[tuple[Step, Fault]]]:
         """One attempt. Its effects, its use of an approval and its record all go into the draft."""
-        runtime = self._runtime
-        now = runtime.now()
+        runtime = self.runtime
+        now, draft.author = runtime.clock.now(), None
         family = await Family.ensure(
-            runtime, draft, request.session_key, now, parent=request.parent
+            self.keeper, draft, request.session_key, now, parent=request.parent
         )
         family.require_root()
-        judgement = Judgement(request, family, now, shadows)
+        judgement = Judgement(runtime, request, family, now, shadows)
         if watch is not None:
             watch.evaluating(judgement.steps)
         ruling = await _rewrite(judgement, chain) if chain.hooks else None
@@ -139,7 +144,7 @@ class Gate:
 
     async def _refuse(self, id: str, request: Request, error: Exception) -> Decision:
         """Deny a call that could not be judged, or whose judgement could not be committed."""
-        runtime, now = self._runtime, datetime.now(UTC)
+        runtime, now = self.runtime, datetime.now(UTC)
         learn = partial(runtime.redactor.scrubber, [request.params])
         misplaced = isinstance(error, PlugwardError) and error.code in _MISPLACED
         large = request.params.large and not misplaced
@@ -154,10 +159,10 @@ class Gate:
             ruling = Ruling("deny", "internal_error", reason, fault=True)
             logger.error("denied %s: %s", visible(request.tool), scrubber.traceback(error))
         with suppress(Exception):  # the embedder's clock may be what failed
-            now = runtime.now()
-        decision = _decision(id or runtime.new_id(now), request, ruling, None)
-        if runtime.loaded is not None:
-            fingerprint = runtime.loaded.fingerprint
+            now = runtime.clock.now()
+        decision = _decision(id or runtime.clock.new_id(now), request, ruling, None)
+        if self._registry.loaded is not None:
+            fingerprint = self._registry.loaded.fingerprint
             record = record_of(decision, request.params, ruling, now, fingerprint, scrubber)
             runtime.engine.record_nowait([(decision.id, layout.encode(record))])
         return decision

@@ -1,17 +1,13 @@
 """The gate's use of approvals, for a call that no policy denied."""
 
-from collections.abc import Sequence
 from datetime import timedelta
 
 from plugward.host._approvals import ledger
 from plugward.host._gate.chain import Judgement
-from plugward.host._model import layout
-from plugward.host._model.approvals import Approval, Question, next_move, status_at
+from plugward.host._model import approvals, layout
+from plugward.host._model.approvals import Approval, next_move, status_at
 from plugward.host._model.decision import ALLOW, Ruling
-from plugward.host._model.records import DecisionOutcome
 from plugward.sdk.events import ApprovalRequested
-
-EXPIRED = "the approval for this call expired"
 
 
 async def consult(judgement: Judgement, decision_id: str) -> Ruling:
@@ -37,19 +33,19 @@ async def consult(judgement: Judgement, decision_id: str) -> Ruling:
     if move == "allow" or entry is None:
         return ALLOW
     if move == "wait":
-        return pending(entry.approval)
+        return approvals.waiting_for(entry.approval.asks, entry.approval.id)
     if move == "deny":
-        return _denial(entry.approval)
+        return approvals.denied_by(entry.approval)
     entry.approval.used_by, entry.approval.outcome = decision_id, "unknown"
     ledger.move_to(draft, entry, "used")
-    return _about(entry.approval, "allow")
+    return approvals.allowed_by(entry.approval)
 
 
 async def _open(
     judgement: Judgement, decision_id: str, ticket: str, previous: ledger.Entry | None
 ) -> Ruling:
     request, family, now = judgement.request, judgement.family, judgement.now
-    session, draft, runtime = family.session, family.draft, family.runtime
+    session, draft, runtime = family.session, family.draft, judgement.runtime
     replaced = previous.approval if previous else None
     waiting = {
         id: expiry
@@ -67,7 +63,7 @@ async def _open(
     await ledger.close_expired(draft, session.pending.keys() - waiting.keys(), now)
 
     approval = Approval(
-        id=runtime.new_id(now),
+        id=runtime.clock.new_id(now),
         session_key=request.session_key,
         session_id=session.session_id,
         tool=request.tool,
@@ -89,7 +85,7 @@ async def _open(
     session.asked, session.pending = True, waiting | {approval.id: approval.expires_at}
     family.save(now)
     draft.events.append(ApprovalRequested(approval.id, request.session_key, request.tool))
-    return pending(approval)
+    return approvals.waiting_for(approval.asks, approval.id)
 
 
 def _unreported(previous: Approval) -> str | None:
@@ -97,29 +93,3 @@ def _unreported(previous: Approval) -> str | None:
     if previous.status == "used":
         return previous.id if previous.in_doubt else None
     return previous.repeats
-
-
-def pending(approval: Approval) -> Ruling:
-    return _about(approval, "pending", "approval_required", waiting_for(approval.asks))
-
-
-def waiting_for(asks: Sequence[Question]) -> str:
-    return "waiting for approval: " + "; ".join(ask.title for ask in asks)
-
-
-def _denial(approval: Approval) -> Ruling:
-    if approval.status == "refused":
-        why = f": {approval.reason}" if approval.reason else ""
-        return _about(approval, "deny", "approval_refused", f"refused by {approval.by}{why}")
-    if approval.status == "used":
-        unknown = " and its outcome is unknown" if approval.in_doubt else ""
-        reason = f"the approval for this call was already used{unknown}"
-        return _about(approval, "deny", "approval_used", reason)
-    return _about(approval, "deny", "approval_expired", EXPIRED)
-
-
-def _about(
-    approval: Approval, outcome: DecisionOutcome, code: str | None = None, reason: str | None = None
-) -> Ruling:
-    asker = approval.asks[0]
-    return Ruling(outcome, code, reason, asker.plugin_id, asker.policy_id, approval.id, approval.by)

@@ -11,14 +11,15 @@ import msgspec
 from plugward.host._approvals import ledger
 from plugward.host._base.values import Json
 from plugward.host._gate.chain import Judgement
-from plugward.host._gate.consent import pending
-from plugward.host._model.approvals import status_at
+from plugward.host._model.approvals import status_at, waiting_for
 from plugward.host._model.decision import Decision, Ruling
 from plugward.host._model.layout import Pause
-from plugward.host._model.records import logged_as
-from plugward.host._runtime import Runtime
-from plugward.host._state.family import Family, session_record
+from plugward.host._state import sessions
+from plugward.host._state.family import Family
+from plugward.host._state.keeper import Keeper
 from plugward.host._storage.draft import Draft
+from plugward.host._storage.log import logged_as
+from plugward.host._storage.reader import Reader
 from plugward.sdk import NotFoundError
 
 MAX_PAUSED = 64
@@ -27,13 +28,13 @@ MAX_PAUSED = 64
 _AFTER_EXPIRY = timedelta(days=1)  # a run is also resumed to learn that its approval has expired
 
 
-async def suspend(runtime: Runtime, decision: Decision, approval_id: str | None) -> None:
-    charged = await _charged_by(runtime, decision.id)
+async def suspend(keeper: Keeper, decision: Decision, approval_id: str | None) -> None:
+    charged = await _charged_by(keeper.engine.reader, decision.id)
     call = decision.tool, Json(decision._params), decision.call_id, decision.principal
     digest = ledger.digest_of(*call)
 
     async def work(draft: Draft) -> None:
-        now, family = runtime.now(), await Family.find(runtime, draft, decision.session_key)
+        now, family = keeper.clock.now(), await Family.find(keeper, draft, decision.session_key)
         awaited = await ledger.find(draft, approval_id) if approval_id else None
         if approval_id and awaited is None:
             raise NotFoundError(f"there is no approval {approval_id!r}", code="unknown_approval")
@@ -55,7 +56,7 @@ async def suspend(runtime: Runtime, decision: Decision, approval_id: str | None)
         family.session.paused = [p for p in (*others, pause) if now < p.expires_at][-MAX_PAUSED:]
         family.save(now)
 
-    await runtime.engine.write(work, (session_record(decision.session_key),))
+    await keeper.engine.write(work, (sessions.store_key(decision.session_key),))
 
 
 async def find(judgement: Judgement) -> Pause | None:
@@ -80,7 +81,7 @@ async def still_waiting(judgement: Judgement, pause: Pause) -> Ruling | None:
     entry = await ledger.find(judgement.family.draft, pause.awaited) if pause.awaited else None
     if entry is None or status_at(entry.approval, judgement.now) != "pending":
         return None
-    return pending(entry.approval)
+    return waiting_for(entry.approval.asks, entry.approval.id)
 
 
 def drop(judgement: Judgement, pause: Pause) -> None:
@@ -102,7 +103,7 @@ def take_up(judgement: Judgement, pause: Pause, fresh: Decision) -> Decision:
     )
 
 
-async def _charged_by(runtime: Runtime, decision_id: str) -> list[str]:
+async def _charged_by(reader: Reader, decision_id: str) -> list[str]:
     """The plugins whose effects committed. A record that has effects is never only buffered."""
-    records = await logged_as(runtime.engine.reader, decision_id)
+    records = await logged_as(reader, decision_id)
     return sorted({step.plugin_id for record in records for step in record.steps if step.effects})

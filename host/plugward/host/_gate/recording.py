@@ -7,6 +7,7 @@ from plugward.host._gate.chain import Judgement
 from plugward.host._model.decision import ALLOW, Decision, Ruling
 from plugward.host._model.records import DecisionRecord
 from plugward.host._model.redaction import Scrubber
+from plugward.host._state import edits
 
 
 def record_of(
@@ -42,7 +43,7 @@ def record_of(
 def record_with_steps(
     decision: Decision, ruling: Ruling, judgement: Judgement, fingerprint: str
 ) -> DecisionRecord:
-    scrubber = judgement.family.runtime.redactor.scrubber(judgement.json_values())
+    scrubber = judgement.runtime.redactor.scrubber(judgement.json_values())
     rewritten = judgement.params is not judgement.request.params
     original = scrubber.value(judgement.request.params) if rewritten else None
     record = record_of(decision, judgement.params, ruling, judgement.now, fingerprint, scrubber)
@@ -55,8 +56,6 @@ def record_with_steps(
     if root.updated_at != record.at:
         record.state_at = root.updated_at
     record.dropped, record.defaulted = judgement.dropped, judgement.request.defaulted
-    record.edited = family.session.edited or root.edited
-    for stage in judgement.stages.values():
-        if stage.read_edited:
-            record.edited = record.edited or "a plugin"
+    fetched = [value for view in judgement.views.values() for value in view.fetched.values()]
+    record.edited = edits.author_behind(family.session, root, fetched)
     return record

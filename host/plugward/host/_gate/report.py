@@ -11,17 +11,18 @@ from plugward.host._approvals import ledger
 from plugward.host._base.callback import Fault
 from plugward.host._base.values import Json
 from plugward.host._gate.chain import MAX_REASON, Evaluation
-from plugward.host._gate.check import log_fault
+from plugward.host._gate.check import Gate, log_fault
 from plugward.host._gate.request import Request
 from plugward.host._gate.shadows import Shadows, transact
 from plugward.host._model import layout
 from plugward.host._model.decision import Decision, Withheld, as_text
-from plugward.host._model.records import Report, Step, logged_as
+from plugward.host._model.records import Report, Step
 from plugward.host._registry import Generation, Guard
-from plugward.host._runtime import Runtime
+from plugward.host._state import sessions
 from plugward.host._state.declared import Extension
-from plugward.host._state.family import Family, session_record
+from plugward.host._state.family import Family
 from plugward.host._storage.draft import Draft
+from plugward.host._storage.log import logged_as
 from plugward.sdk import Effect, Outcome, PlugwardError, Replace
 
 logger = logging.getLogger("plugward")
@@ -39,18 +40,20 @@ class _LooksPrunedError(Exception):
 
 
 async def report(
-    runtime: Runtime, generation: Generation, decision: Decision, outcome: Outcome
+    gate: Gate, generation: Generation, decision: Decision, outcome: Outcome
 ) -> Vetted:
+    runtime = gate.runtime
     phase, params = generation.chain(decision.tool).after, Json(decision._params)
 
     async def work(is_logged: bool | None, shadows: Shadows | None, draft: Draft) -> _Review:
-        review = await _Review.of(runtime, draft, decision, params, outcome, shadows)
+        draft.author = "an after-hook"
+        review = await _Review.of(gate, draft, decision, params, outcome, shadows)
         for guard in phase.guards:
             await review.vet(guard)
         if decision.approval_id:
             await ledger.note_outcome(draft, decision.approval_id, decision.id, outcome.status)
-        stages = review.stages.values()
-        call_writes = bool(draft.writes) or any(s.changes and not s.plugin.shadow for s in stages)
+        views = review.views.values()
+        call_writes = bool(draft.writes) or any(v.changes and not v.plugin.shadow for v in views)
         dropped = await review.commit(is_logged)
         record = await review.on_params(partial(review.record, dropped))
         draft.log.append((decision.id, layout.encode(record)))
@@ -60,7 +63,7 @@ async def report(
         return review
 
     engine = runtime.engine
-    keys = (session_record(decision.session_key),) if phase.guards else ()
+    keys = (sessions.store_key(decision.session_key),) if phase.guards else ()
     try:
         try:
             review = await transact(engine, phase, partial(work, None), keys, large=params.large)
@@ -91,21 +94,22 @@ class _Review(Evaluation):
     @classmethod
     async def of(
         cls,
-        runtime: Runtime,
+        gate: Gate,
         draft: Draft,
         decision: Decision,
         params: Json,
         outcome: Outcome,
         shadows: Shadows | None,
     ) -> "_Review":
-        now, key = runtime.now(), decision.session_key
-        family = await Family.find(runtime, draft, key) if draft.reads else None
+        keeper = gate.keeper
+        now, key = keeper.clock.now(), decision.session_key
+        family = await Family.find(keeper, draft, key) if draft.reads else None
         if family is None or family.session.session_id != decision.session_id:
-            family = Family.blank(runtime, draft, key, now)
+            family = Family(keeper, draft, key, sessions.new(keeper.clock, now))
         if family.root is None:
-            family.root = Family.blank(runtime, draft, family.root_key, now).session
+            family.root = sessions.new(keeper.clock, now)
         request = Request(key, decision.tool, params, decision.call_id, decision.principal)
-        review = cls(request, family, now, shadows)
+        review = cls(gate.runtime, request, family, now, shadows)
         review.decision, review.outcome = decision, outcome
         return review
 
@@ -124,12 +128,12 @@ class _Review(Evaluation):
     async def commit(self, is_logged: bool | None) -> str | None:
         """Put the effects into the draft, once for each decision. Say why any were dropped."""
         objected = self.decision.shadow_objections
-        stages = [
-            stage
-            for id, stage in self.stages.items()
-            if stage.changes and not (stage.plugin.shadow and id in objected)
+        views = [
+            view
+            for id, view in self.views.items()
+            if view.changes and not (view.plugin.shadow and id in objected)
         ]
-        if not stages:
+        if not views:
             return None
         draft, mark = self.family.draft, layout.REPORTS + self.decision.id
         await draft.load((mark, layout.PRUNED))
@@ -141,17 +145,17 @@ class _Review(Evaluation):
             return "the decision was already pruned"
         draft.put(mark, True)
         dropped = None
-        for stage in stages:
-            for target in [target for target in stage.changes if self._outdated(target[0])]:
-                del stage.changes[target]
+        for view in views:
+            for target in [target for target in view.changes if self._outdated(target[0])]:
+                del view.changes[target]
                 dropped = "the session was reset or deleted after the check"
-            await stage.commit(edited="an after-hook")
+            await view.commit()
         return dropped
 
     def record(self, dropped: str | None) -> Report:
         error = self.outcome.error
         if error or self.faults or self.has_effects:  # the rest holds no text but our own
-            scrubber = self.family.runtime.redactor.scrubber(self.json_values())
+            scrubber = self.runtime.redactor.scrubber(self.json_values())
             self.scrub(scrubber)
             error = error and scrubber.text(error, MAX_REASON)
         return Report(
@@ -181,7 +185,7 @@ class _Review(Evaluation):
         for part in parts:
             if not isinstance(part, Effect | Replace):
                 raise Fault.bad_verdict(part, "None, effects or Replace")
-        await self.stage(guard, step, [part for part in parts if isinstance(part, Effect)])
+        await self.propose(guard, step, [part for part in parts if isinstance(part, Effect)])
         for replace in (part for part in parts if isinstance(part, Replace)):
             step.verdict = "replace"
             if not guard.plugin.shadow:

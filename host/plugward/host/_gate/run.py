@@ -11,10 +11,10 @@ from msgspec import UNSET
 from plugward._concurrency import Task
 from plugward.host._base.values import check_name
 from plugward.host._gate import pauses
+from plugward.host._gate.check import Gate
 from plugward.host._gate.report import Vetted, report
 from plugward.host._model.decision import ApprovalPending, Decision, ToolFailed
 from plugward.host._registry import Generation
-from plugward.host._runtime import Runtime
 from plugward.sdk import Outcome, PlugwardError, UsageError
 
 logger = logging.getLogger("plugward")
@@ -30,12 +30,12 @@ class Run:
     ends with nothing reported counts as a success without a result.
     """
 
-    def __init__(self, runtime: Runtime, generation: Generation, decision: Decision) -> None:
+    def __init__(self, gate: Gate, generation: Generation, decision: Decision) -> None:
         if not isinstance(decision, Decision) or not decision.allowed:
             raise UsageError("only an allowed decision can be run or reported", code="not_allowed")
         check_name(decision.id, "the decision id")
-        runtime.engine.reader.require_home()
-        self._runtime, self._generation = runtime, generation
+        gate.runtime.engine.reader.require_home()
+        self._gate, self._generation = gate, generation
         self.decision = decision
         self.ended = False
 
@@ -72,7 +72,7 @@ class Run:
         """
         self._mark_ended()
         try:
-            await pauses.suspend(self._runtime, self.decision, approval_id)
+            await pauses.suspend(self._gate.keeper, self.decision, approval_id)
         except PlugwardError as error:
             logger.error("decision %s: its pause was not stored: %s", self.decision.id, error)
 
@@ -106,7 +106,7 @@ class Run:
     async def _end(self, outcome: Outcome) -> Vetted:
         self._mark_ended()
         try:
-            return await report(self._runtime, self._generation, self.decision, outcome)
+            return await report(self._gate, self._generation, self.decision, outcome)
         except anyio.get_cancelled_exc_class():
             # The tool has run, so the after-hooks must hear of it. Their effects commit only once.
             await self._end_regardless(outcome)
@@ -119,9 +119,9 @@ class Run:
 
     def _end_in_background(self, outcome: Outcome) -> Task[Vetted]:
         """In a task of the host's, since no shield holds against a second `Task.cancel`."""
-        self.ended, reports = True, self._runtime.reports
+        self.ended, reports = True, self._gate.background_reports
         task = Task(
-            lambda: report(self._runtime, self._generation, self.decision, outcome),
+            lambda: report(self._gate, self._generation, self.decision, outcome),
             name="plugward report",
             on_end=reports.discard,
         )

@@ -7,6 +7,7 @@ shadows said kept on record and their effects dropped.
 
 import time
 from collections.abc import Awaitable, Callable, Collection
+from functools import partial
 from typing import TypeVar
 
 import msgspec
@@ -14,6 +15,7 @@ import msgspec
 from plugward.host._base.callback import Fault
 from plugward.host._model.records import Step
 from plugward.host._registry import Guard, Phase
+from plugward.host._state.sessions import SHADOWS_MAY_WRITE
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.engine import Engine
 from plugward.sdk import StoreError
@@ -40,7 +42,9 @@ class Shadows:
     def begin_evaluation(self, draft: Draft) -> None:
         """A call that has already waited long, perhaps for other calls' shadows, goes without."""
         self.taking_part &= time.monotonic() - self._started < self._patience + self._seconds
-        self.call_writes, draft.ignores_shadows = True, not self.taking_part
+        self.call_writes = True
+        if not self.taking_part:
+            draft.tolerance = SHADOWS_MAY_WRITE
 
     def note(self, guard: Guard, step: Step, fault: Fault | None, seconds: float) -> None:
         self._said[guard.kind, guard.name] = step, fault
@@ -73,14 +77,15 @@ def transact(
     """Run and commit the evaluation of a phase. `large` params are too slow for the writer."""
     if phase.has_shadows:
         return _with_shadows(engine, phase, work, keys, large)
+    if phase.quick and not large:
+        return engine.run_quick(partial(work, None), keys, likely_writes=phase.likely_writes)
 
     def evaluate(draft: Draft) -> Awaitable[T]:
-        draft.ignores_shadows = not quick  # another tool, or another host, may have shadows
+        draft.tolerance = SHADOWS_MAY_WRITE  # another tool, or another host, may have shadows
         return work(None, draft)
 
-    quick = phase.quick and not large
-    return engine.transact(
-        evaluate, keys, quick=quick, likely_writes=phase.likely_writes, relay=True
+    return engine.run_slow(
+        evaluate, keys, likely_writes=phase.likely_writes, build_on_previous=True
     )
 
 
@@ -94,20 +99,18 @@ async def _with_shadows(
     shadows = Shadows(engine.reader.timeout)
     try:
         if phase.quick and not large:  # it runs inside the writer, where it loses no race
-            return await engine.transact(
-                evaluate, keys, quick=True, likely_writes=phase.likely_writes
-            )
+            return await engine.run_quick(evaluate, keys, likely_writes=phase.likely_writes)
         return await engine.try_once(evaluate, keys)
     except StoreError as error:
         if error.code == "commit_unknown" and shadows.call_writes:
             raise  # to go on could charge the call twice
     except Exception:
         pass  # if no shadow was the cause, it happens again
-    return await engine.transact(
-        evaluate,
-        keys,
-        quick=phase.quick_without_shadows and not large,
-        likely_writes=phase.likely_writes,
-        relay=True,
-        deadline=shadows.leave(),
+    likely_writes, deadline = phase.likely_writes, shadows.leave()
+    if phase.quick_without_shadows and not large:
+        return await engine.run_quick(
+            evaluate, keys, likely_writes=likely_writes, deadline=deadline
+        )
+    return await engine.run_slow(
+        evaluate, keys, likely_writes=likely_writes, build_on_previous=True, deadline=deadline
     )

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from plugward.host._approvals import ledger
 from plugward.host._approvals.api import close_expired
+from plugward.host._base.clock import id_floor
 from plugward.host._model import layout
-from plugward.host._runtime import Runtime, id_floor
 from plugward.host._storage import purge
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.engine import Engine
@@ -24,15 +24,14 @@ class _Stamp(Struct):
     at: datetime
 
 
-async def prune(runtime: Runtime, before: datetime, now: datetime) -> int:
-    engine = runtime.engine
+async def prune(engine: Engine, before: datetime, now: datetime) -> int:
     floor = id_floor(before)
-    await close_expired(runtime, now)
+    await close_expired(engine, now)
     count = await _trim_log(engine, floor, id_floor(max(now, before) + _SKEW))
     async for page in engine.reader.pages(layout.REPORTS):
         if not (old := [key for key in page if key < layout.REPORTS + floor]):
             break
-        await engine.write(partial(_raise_horizon, old[-1].removeprefix(layout.REPORTS)), ())
+        await engine.write(partial(_note_last_pruned, old[-1].removeprefix(layout.REPORTS)), ())
         await purge.delete(engine, old)
     async for page in engine.reader.pages(layout.APPROVALS):
         if not (old := [key for key in page if key < layout.APPROVALS + floor]):
@@ -83,6 +82,9 @@ async def _trim(position: int, times: list[datetime], draft: Draft) -> None:
         draft.put(layout.TRIMMED, max(earlier, *times))
 
 
-async def _raise_horizon(decision_id: str, draft: Draft) -> None:
-    """Without its mark, a decision could be reported again. The horizon stands in for the marks."""
+async def _note_last_pruned(decision_id: str, draft: Draft) -> None:
+    """A decision's mark keeps its after-hooks' effects from committing twice.
+
+    Before marks are deleted, note the last id. A report of any decision up to it is then refused.
+    """
     draft.put(layout.PRUNED, max(decision_id, await draft.get(layout.PRUNED, str) or ""))

@@ -11,12 +11,13 @@ from typing import TypedDict, Unpack
 import anyio
 import anyio.lowlevel
 
+from plugward.host._base.clock import as_utc
 from plugward.host._base.paging import flatten
 from plugward.host._base.values import check_name, check_page
 from plugward.host._history.pruning import prune
 from plugward.host._history.replay import Candidate, Replayed, replay
 from plugward.host._model.records import DecisionOutcome, DecisionRecord, Report, decode_entry
-from plugward.host._runtime import Runtime, as_utc
+from plugward.host._runtime import Runtime
 from plugward.host._storage.reader import PAGE
 from plugward.sdk import StoreError, UsageError
 from plugward.stores import LogEntry
@@ -135,7 +136,9 @@ class Decisions:
     async def prune(self, before: datetime) -> int:
         """Remove older decisions and closed approvals in small batches, and count the decisions."""
         await self._flush()
-        return await prune(self._runtime, as_utc(before, "before"), self._runtime.now())
+        return await prune(
+            self._runtime.engine, as_utc(before, "before"), self._runtime.clock.now()
+        )
 
     async def _flush(self) -> None:
         """Let a host read its own decisions. A store that takes no writes can still be read."""

@@ -6,6 +6,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from plugward.host._model.decision import Ruling
+from plugward.host._model.records import DecisionOutcome
+
 Status = Literal["pending", "granted", "refused", "used", "expired", "void"]
 Move = Literal["allow", "open", "wait", "use", "deny"]
 
@@ -82,3 +85,33 @@ def next_move(
             return "deny"
         case _:
             return afresh
+
+
+def waiting_for(asks: Sequence[Question], approval_id: str | None) -> Ruling:
+    reason = "waiting for approval: " + "; ".join(ask.title for ask in asks)
+    asker = asks[0]
+    return Ruling(
+        "pending", "approval_required", reason, asker.plugin_id, asker.policy_id, approval_id
+    )
+
+
+def allowed_by(approval: Approval) -> Ruling:
+    return _about(approval, "allow")
+
+
+def denied_by(approval: Approval) -> Ruling:
+    if approval.status == "refused":
+        why = f": {approval.reason}" if approval.reason else ""
+        return _about(approval, "deny", "approval_refused", f"refused by {approval.by}{why}")
+    if approval.status == "used":
+        unknown = " and its outcome is unknown" if approval.in_doubt else ""
+        reason = f"the approval for this call was already used{unknown}"
+        return _about(approval, "deny", "approval_used", reason)
+    return _about(approval, "deny", "approval_expired", "the approval for this call expired")
+
+
+def _about(
+    approval: Approval, outcome: DecisionOutcome, code: str | None = None, reason: str | None = None
+) -> Ruling:
+    asker = approval.asks[0]
+    return Ruling(outcome, code, reason, asker.plugin_id, asker.policy_id, approval.id, approval.by)

@@ -15,12 +15,13 @@ from plugward.sdk import StoreError
 
 T = TypeVar("T")
 
-SESSIONS = "session/"  # + session key: Session
+SESSIONS = "session/"  # + session key: Session. Only `_state.sessions` uses this.
 INJECTIONS = "injections/"  # + session key: a list of Injection
 APPROVALS = "approval/"  # + approval id: the approval, redacted
 PENDING = "pending/"  # + approval id: the whole approval, until it is answered or expires
 REPORTS = "report/"  # + decision id: marks that its after-hooks' effects are committed
 PURGES = "purge/"  # + a prefix: marks that the records under it are still to be deleted
+KEYED = "keyed/"  # + owner/namespace/key: Value
 WORKERS = "worker/"  # + host id: the health of its services
 RECEIPTS = "receipt/"  # + session key: what was last restored from elsewhere; outlives a delete
 TRIMMED = "trimmed"  # the time of the latest decision that was pruned from the log
@@ -94,11 +95,15 @@ def is_shadow(owner: str) -> bool:
 
 
 def keyed_root(owner: str) -> str:
-    return f"keyed/{owner}/"
+    return f"{KEYED}{owner}/"
 
 
-def keyed_guard(owner: str, namespace: str) -> str:
-    """Rewritten by every insert into the namespace, and read by every scan in a transaction."""
+def keyed_namespace(owner: str, namespace: str) -> str:
+    """The start of a namespace's keys, and itself the key of a marker.
+
+    Every insert rewrites the marker and every scan in a transaction reads it, so that a scan
+    conflicts with a key that appears meanwhile.
+    """
     return keyed_root(owner) + quote(namespace, safe="")
 
 
@@ -130,25 +135,6 @@ def decode(key: str, data: bytes, type: type[T]) -> T:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         message = f"the stored record {key!r} is damaged ({error}); restore a backup"
         raise StoreError(message, code="store_damaged") from None
-
-
-def differ_only_in_shadows(key: str, one: bytes | None, other: bytes | None) -> bool:
-    """Whether two values of a record look the same to every plugin that is not a shadow."""
-    if one is None or other is None or not key.startswith(SESSIONS) or b'"~' not in one + other:
-        return False
-    session = decode(key, with_shadows_of(key, other, one), Session)
-    same = decode(key, other, Session)
-    session.updated_at, session.edited = same.updated_at, same.edited
-    return session == same
-
-
-def with_shadows_of(key: str, source: bytes, target: bytes) -> bytes:
-    """The session `target`, with the state that shadow plugins have in `source`."""
-    theirs, session = decode(key, source, Session), decode(key, target, Session)
-    session.state = {owner: v for owner, v in session.state.items() if not is_shadow(owner)}
-    session.state |= {owner: v for owner, v in theirs.state.items() if is_shadow(owner)}
-    session.edited = session.edited or theirs.edited
-    return encode(session)
 
 
 def plain(json: Raw) -> Any:

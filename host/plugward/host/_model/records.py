@@ -6,7 +6,6 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from plugward.host._model import layout
-from plugward.host._storage.reader import Reader
 from plugward.stores import LogEntry
 
 DecisionOutcome = Literal["allow", "deny", "pending"]
@@ -112,9 +111,3 @@ def decode_entry(entry: LogEntry) -> DecisionRecord | Report:
     if isinstance(decoded, DecisionRecord):
         decoded.position = entry.position
     return decoded
-
-
-async def logged_as(reader: Reader, decision_id: str) -> list[DecisionRecord]:
-    """Its records in the store. After a commit with an unknown outcome there can be two."""
-    entries = await reader.ask(lambda store: store.find_log([decision_id]))
-    return [item for item in map(decode_entry, entries) if isinstance(item, DecisionRecord)]

@@ -1,4 +1,4 @@
-"""The `PluginApi` of one plugin. It declares into a staged plugin that the loader may discard."""
+"""The `PluginApi` of one plugin. It declares into a registration that the loader may discard."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
@@ -9,7 +9,7 @@ from msgspec import UNSET
 from plugward.host._base.callback import Callback, Place, is_async, off_the_loop
 from plugward.host._base.values import check_seconds
 from plugward.host._plugins import signatures
-from plugward.host._plugins.registration import Decorator, Function, Staging
+from plugward.host._plugins.registration import Decorator, Function, Registration
 from plugward.host._registry import (
     Command,
     Guard,
@@ -17,11 +17,12 @@ from plugward.host._registry import (
     Offered,
     Operation,
 )
-from plugward.host._runtime import Diagnostic, Runtime
+from plugward.host._runtime import Diagnostic
 from plugward.host._sessions import injections
 from plugward.host._sessions.transcripts import GrantedTranscripts, require_grant
 from plugward.host._state.declared import Extension, Keyed
 from plugward.host._state.handles import ExtensionHandle, KeyedHandle, untracked
+from plugward.host._state.keeper import Keeper
 from plugward.host._state.slots import check_slot_key
 from plugward.host._state.transaction import run_transaction
 from plugward.sdk import PluginError, PlugwardError, Transaction
@@ -33,9 +34,11 @@ _CLEANUP_TIMEOUT = 5.0
 
 
 class Api:
-    def __init__(self, runtime: Runtime, staging: Staging, settings: object) -> None:
-        self._runtime, self._staging, self._plugin = runtime, staging, staging.plugin
-        self._settings = settings
+    def __init__(
+        self, keeper: Keeper, registration: Registration, settings: object, timeout: float
+    ) -> None:
+        self._keeper, self._registration, self._plugin = keeper, registration, registration.plugin
+        self._settings, self._timeout = settings, timeout
 
     @property
     def id(self) -> str:
@@ -46,7 +49,7 @@ class Api:
         return self._settings
 
     def now(self) -> datetime:
-        return self._runtime.now()
+        return self._keeper.clock.now()
 
     def session_extension(
         self,
@@ -62,7 +65,7 @@ class Api:
         migrate: Function | None = None,
         cleanup: Function | None = None,
     ) -> ExtensionHandle:
-        self._staging.ensure_open()
+        self._registration.ensure_open()
         plugin, name = self._plugin, namespace.strip() if isinstance(namespace, str) else ""
         try:
             signatures.check_extension(name, description, project, migrate, cleanup)
@@ -84,16 +87,18 @@ class Api:
             )
             extension.set_default(default)
         except PlugwardError as error:
-            self._staging.diagnostics.append(Diagnostic(self.id, "rejected_extension", str(error)))
+            self._registration.diagnostics.append(
+                Diagnostic(self.id, "rejected_extension", str(error))
+            )
             plugin.rejected[name] = str(error)
-            return ExtensionHandle(self._runtime, name, str(error))
+            return ExtensionHandle(self._keeper, name, str(error))
         plugin.extensions[name] = extension
-        return ExtensionHandle(self._runtime, name, extension)
+        return ExtensionHandle(self._keeper, name, extension)
 
     def keyed_state(
         self, namespace: str, type: Any, *, version: int = 1, migrate: Function | None = None
     ) -> KeyedHandle:
-        with self._staging.declaring():
+        with self._registration.declaring():
             name = signatures.text(namespace, "the namespace")
             signatures.check_migrate(migrate)
             state = Keyed(
@@ -105,11 +110,11 @@ class Api:
                 migrate=migrate,
             )
             _add(self._plugin.keyed, name, state, "keyed state")
-        return KeyedHandle(self._runtime, state)
+        return KeyedHandle(self._keeper, state)
 
     @untracked
     async def transaction(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
-        return await run_transaction(self._runtime, self._plugin.owner, work)
+        return await run_transaction(self._keeper, self._plugin.owner, work)
 
     def before_tool_call(self, id: str, *, tools: object = None, priority: int = 0) -> Decorator:
         return self._guard("hook", id, tools, priority=priority)
@@ -133,19 +138,19 @@ class Api:
             tool = self._offer("tool", name, description, fn)
             if self._plugin.shadow:
                 return
-            for other in self._staging.enforcing:
+            for other in self._registration.enforcing:
                 if name.casefold() in map(str.casefold, other.tools):
                     raise PluginError(f"tool already registered: {name} ({other.id})")
             self._plugin.tools[name] = tool
 
-        return self._staging.decorator(f"the tool {name!r}", declare)
+        return self._registration.decorator(f"the tool {name!r}", declare)
 
     def session_action(self, name: str, *, description: str) -> Decorator:
         def declare(fn: Function) -> None:
             action = self._offer("action", name, description, fn)
             _add(self._plugin.actions, name, action, "session action")
 
-        return self._staging.decorator(f"the action {name!r}", declare)
+        return self._registration.decorator(f"the action {name!r}", declare)
 
     def command(self, name: str, *, description: str) -> Decorator:
         def declare(fn: Function) -> None:
@@ -155,7 +160,7 @@ class Api:
             command = Command(self.id, name, signatures.description(description, what), fn)
             _add(self._plugin.commands, name, command, "command")
 
-        return self._staging.decorator(f"the command {name!r}", declare)
+        return self._registration.decorator(f"the command {name!r}", declare)
 
     def service(self, id: str) -> Decorator:
         def declare(fn: Function) -> None:
@@ -165,11 +170,11 @@ class Api:
                 raise PluginError(f"{what} must be an async function")
             _add(self._plugin.services, id, self._callback(fn), "service")
 
-        self._staging.refuse_bare(id)
-        return self._staging.decorator(f"the service {id!r}", declare)
+        self._registration.refuse_bare(id)
+        return self._registration.decorator(f"the service {id!r}", declare)
 
     def expose(self, facade: object) -> None:
-        self._staging.ensure_open()
+        self._registration.ensure_open()
         self._plugin.facade = facade
 
     def on(self, event: type[Event]) -> Decorator:
@@ -181,21 +186,21 @@ class Api:
             signatures.check_takes(fn, f"the handler of {event.__name__}", "event")
             self._plugin.handlers.append((event, self._callback(fn)))
 
-        return self._staging.decorator("`api.on`", declare)
+        return self._registration.decorator("`api.on`", declare)
 
     def hook(self, name: str) -> Decorator:
         def declare(fn: Function) -> None:
-            _, arguments, _ = self._staging.validator.implementation(name, fn)
+            _, arguments, _ = self._registration.validator.implementation(name, fn)
             self._plugin.implementations.append(
                 (name, arguments, self._callback(fn, off_the_loop(fn)))
             )
 
-        self._staging.refuse_bare(name)
-        return self._staging.decorator(f"the hook {name!r}", declare)
+        self._registration.refuse_bare(name)
+        return self._registration.decorator(f"the hook {name!r}", declare)
 
     @property
     def transcripts(self) -> GrantedTranscripts:
-        return GrantedTranscripts(self._runtime, self._plugin)
+        return GrantedTranscripts(self._keeper.engine, self._plugin)
 
     @untracked
     async def inject(
@@ -209,11 +214,13 @@ class Api:
         metadata: Mapping[str, Any] | None = None,
     ) -> str:
         injection = injections.prepare(
-            self._runtime, self.id, text, idempotency_key, expires_in, placement, metadata
+            self._keeper.clock, self.id, text, idempotency_key, expires_in, placement, metadata
         )
         if self._plugin.shadow:
             return injection.id
-        return await injections.enqueue(self._runtime, session_key, injection)
+        return await injections.enqueue(
+            self._keeper.engine, self._keeper.clock, session_key, injection
+        )
 
     def _guard(
         self,
@@ -227,8 +234,8 @@ class Api:
         blocking: bool = False,
     ) -> Decorator:
         plugin, what = self._plugin, f"the {'after-hook' if kind == 'after' else kind} {id!r}"
-        self._staging.declares_guard = True
-        self._staging.refuse_bare(id)
+        self._registration.declares_guard = True
+        self._registration.refuse_bare(id)
 
         def declare(fn: Function) -> None:
             name = signatures.text(id, f"the id of a {kind}")
@@ -258,7 +265,7 @@ class Api:
                 Guard(plugin, kind, name, callback, patterns, matcher, description, priority)
             )
 
-        return self._staging.decorator(what, declare)
+        return self._registration.decorator(what, declare)
 
     def _offer(self, kind: str, name: str, description: str, fn: Function) -> Offered:
         what = f"the {kind} {signatures.identifier(name, f'the {kind}')!r}"
@@ -269,12 +276,12 @@ class Api:
         return Offered(info, self._plugin, params_type, callback)
 
     def _callback(self, fn: Function, place: Place = "task") -> Callback:
-        return Callback(fn, self._runtime.policy_timeout, place)
+        return Callback(fn, self._timeout, place)
 
     def _claim(self, slot_key: str | None) -> str | None:
         if slot_key is None or self._plugin.shadow:
             return None
-        for plugin in self._staging.enforcing:
+        for plugin in self._registration.enforcing:
             if any(extension.slot_key == slot_key for extension in plugin.extensions.values()):
                 raise PluginError(f"sessionEntrySlotKey already registered: {slot_key}")
         return slot_key

@@ -12,7 +12,7 @@ from msgspec import Struct
 from plugward._concurrency import Task, in_context
 from plugward.host._base.callback import Callback, Fault
 from plugward.host._registry import Generation, LoadedPlugin
-from plugward.host._runtime import Runtime
+from plugward.host._runtime import Diagnostics
 from plugward.sdk import NotFoundError, UsageError
 from plugward.sdk.events import Event, HostStarted, HostStopping, MessageAppended
 from plugward.sdk.text import did_you_mean
@@ -32,8 +32,8 @@ class HookResult(Struct, frozen=True):
 class _Mailbox:
     """The events of one registration: `HostStarted` first, `HostStopping` last, one at a time."""
 
-    def __init__(self, runtime: Runtime, plugin: LoadedPlugin) -> None:
-        self._runtime, self._plugin = runtime, plugin
+    def __init__(self, plugin: LoadedPlugin, diagnostics: Diagnostics, timeout: float) -> None:
+        self._plugin, self._diagnostics, self._timeout = plugin, diagnostics, timeout
         self._letters: deque[tuple[Event, Context] | anyio.Event] = deque()
         """Each event with the context of whoever caused it. An `anyio.Event` marks the place up
         to which someone is waiting."""
@@ -70,7 +70,7 @@ class _Mailbox:
             self._wake()
         was_open, self._state = self._state == "open", "closed"
         if self._task is not None:
-            await self._task.join(2 * self._runtime.policy_timeout)
+            await self._task.join(2 * self._timeout)
         left, self._letters = self._letters, deque()
         if lost := sum(isinstance(letter, tuple) for letter in left):
             self._report_loss(
@@ -108,7 +108,9 @@ class _Mailbox:
                 # Only a message has parts that a handler could change for the next one.
                 await handler.run(copy.deepcopy(event) if _is_private(event) else event)
             except Fault as fault:
-                self._runtime.warn(self._plugin.id, f"its {type(event).__name__} handler", fault)
+                self._diagnostics.warn(
+                    self._plugin.id, f"its {type(event).__name__} handler", fault
+                )
 
     def _handlers(self, event: Event) -> list[Callback]:
         if _is_private(event) and "transcripts" not in self._plugin.grants:
@@ -116,7 +118,7 @@ class _Mailbox:
         return [handler for kind, handler in self._plugin.handlers if isinstance(event, kind)]
 
     def _report_loss(self, summary: str) -> None:
-        self._runtime.warn(self._plugin.id, "its handlers", Fault("events_dropped", summary))
+        self._diagnostics.warn(self._plugin.id, "its handlers", Fault("events_dropped", summary))
 
 
 def _is_private(event: Event) -> bool:
@@ -126,8 +128,8 @@ def _is_private(event: Event) -> bool:
 class Audience:
     """The plugins of one generation that listen. What is posted before `greet` waits for it."""
 
-    def __init__(self, runtime: Runtime, plugins: Iterable[LoadedPlugin]) -> None:
-        self.mailboxes = [_Mailbox(runtime, plugin) for plugin in plugins if plugin.handlers]
+    def __init__(self, mailboxes: Iterable[_Mailbox] = ()) -> None:
+        self.mailboxes = list(mailboxes)
 
     async def greet(self, *, reloaded: bool) -> None:
         for mailbox in self.mailboxes:
@@ -139,14 +141,18 @@ class Audience:
 
 
 class Events:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self.audience = Audience(runtime, ())
+    def __init__(self, diagnostics: Diagnostics, timeout: float) -> None:
+        self._diagnostics, self._timeout = diagnostics, timeout
+        self.audience = Audience()
 
     def address(self, generation: Generation) -> Audience:
         """Send events to this generation from now on. Returns the audience until now."""
         previous = self.audience
-        self.audience = Audience(self._runtime, generation.plugins.values())
+        self.audience = Audience(
+            _Mailbox(plugin, self._diagnostics, self._timeout)
+            for plugin in generation.plugins.values()
+            if plugin.handlers
+        )
         return previous
 
     def publish(self, events: Iterable[tuple[Event, Context]]) -> None:
@@ -161,8 +167,9 @@ class Events:
         for mailbox in self.audience.mailboxes:
             await mailbox.catch_up()
 
-    async def emit(self, name: str, arguments: Mapping[str, Any]) -> list[HookResult]:
-        generation = self._runtime.generation
+    async def emit(
+        self, generation: Generation, name: str, arguments: Mapping[str, Any]
+    ) -> list[HookResult]:
         if (wanted := generation.hook_specs.get(name)) is None:
             hint = did_you_mean(str(name), generation.hook_specs)
             raise NotFoundError(f"hookspecs declare no hook {name!r}{hint}", code="unknown_hook")
@@ -180,7 +187,7 @@ class Events:
             try:
                 results[index] = HookResult(id, await callback.run(*values))
             except Fault as fault:
-                self._runtime.warn(id, f"its {name} hook", fault)
+                self._diagnostics.warn(id, f"its {name} hook", fault)
                 results[index] = HookResult(id, error=fault.summary)
 
         async with anyio.create_task_group() as group:

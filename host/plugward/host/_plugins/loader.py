@@ -19,10 +19,11 @@ from plugward.host._plugins.api import Api
 from plugward.host._plugins.discovery import Found
 from plugward.host._plugins.hookspecs import REGISTER, Validator
 from plugward.host._plugins.ordering import in_dependency_order
-from plugward.host._plugins.registration import Staging
+from plugward.host._plugins.registration import Registration
 from plugward.host._plugins.selection import Selection
 from plugward.host._registry import Generation, LoadedPlugin
 from plugward.host._runtime import Diagnostic, Runtime
+from plugward.host._state.keeper import Keeper
 from plugward.sdk import ConfigError, InvalidValueError, PluginError, PlugwardError
 from plugward.sdk.text import did_you_mean
 
@@ -34,8 +35,10 @@ class LoadError(PlugwardError):
     diagnostics: Sequence[Diagnostic] = ()
 
 
-def load(runtime: Runtime, selection: Selection, hookspecs: Iterable[object]) -> Generation:
-    loader = _Loader(runtime, selection, Validator(hookspecs))
+def load(
+    runtime: Runtime, keeper: Keeper, selection: Selection, hookspecs: Iterable[object]
+) -> Generation:
+    loader = _Loader(runtime, keeper, selection, Validator(hookspecs))
     try:
         return loader.load()
     except BaseException:
@@ -49,8 +52,11 @@ def unload(modules: Iterable[str]) -> None:
 
 
 class _Loader:
-    def __init__(self, runtime: Runtime, selection: Selection, validator: Validator) -> None:
+    def __init__(
+        self, runtime: Runtime, keeper: Keeper, selection: Selection, validator: Validator
+    ) -> None:
         self.runtime, self.selection, self.validator = runtime, selection, validator
+        self.keeper = keeper
         self.modules: list[str] = []
         self.plugins: list[LoadedPlugin] = []
         self.diagnostics: list[Diagnostic] = []
@@ -133,22 +139,23 @@ class _Loader:
             shadow=config.mode == "shadow",
             grants=frozenset(config.grants),
         )
-        staging = Staging(plugin, self.validator, self.plugins)
-        api = Api(self.runtime, staging, self._settings(found, config.settings))
+        registration = Registration(plugin, self.validator, self.plugins)
+        settings = self._settings(found, config.settings)
+        api = Api(self.keeper, registration, settings, self.runtime.policy_timeout)
         try:
             self._call_register(found, api, plugin)
         finally:
-            staging.closed = True
-            if staging.declares_guard:  # so that `optional` cannot excuse its failure
+            registration.closed = True
+            if registration.declares_guard:  # so that `optional` cannot excuse its failure
                 self.configs[found.id] = dataclasses.replace(config, trusted=True)
         if _is_optional_guard(self.configs[found.id]):
             raise _optional_guard()
-        if staging.failure is not None:
-            raise staging.failure
-        if staging.unapplied:
-            raise PluginError(f"{staging.unapplied[0]} has no function; use it as a decorator")
+        if registration.failure is not None:
+            raise registration.failure
+        if registration.unapplied:
+            raise PluginError(f"{registration.unapplied[0]} has no function; use it as a decorator")
         self.plugins.append(plugin)
-        self.diagnostics += staging.diagnostics
+        self.diagnostics += registration.diagnostics
 
     def _call_register(self, found: Found, api: Api, plugin: LoadedPlugin) -> None:
         implementations = self.validator.implementations(found.target)

@@ -12,11 +12,12 @@ from plugward.host._base.callback import Fault
 from plugward.host._base.shapes import fit
 from plugward.host._gate.request import Normalize
 from plugward.host._model.decision import Decision
-from plugward.host._registry import Generation, Offered, Operation
-from plugward.host._runtime import Runtime
-from plugward.host._state.context import ActionContext, Stage, ToolContext
-from plugward.host._state.family import Family, session_record
+from plugward.host._registry import Generation, LoadedPlugin, Offered, Operation, Registry
+from plugward.host._state import sessions
+from plugward.host._state.context import ActionContext, PluginView, ToolContext
+from plugward.host._state.family import Family
 from plugward.host._state.handles import ExtensionHandle, KeyedHandle, rejected
+from plugward.host._state.keeper import Keeper
 from plugward.sdk import InvalidValueError, NotFoundError, PluginError, PlugwardError
 from plugward.sdk.text import did_you_mean
 
@@ -47,44 +48,42 @@ def normalizer(generation: Generation, name: object) -> Normalize | None:
     return normalize
 
 
-async def run_tool(runtime: Runtime, tool: Offered, decision: Decision) -> Any:
+async def run_tool(keeper: Keeper, tool: Offered, decision: Decision) -> Any:
     params = typed_params(tool, decision.params)
-    family = await Family.load(runtime, runtime.engine.view(), decision.session_key)
-    context = ToolContext(Stage(tool.plugin, family, runtime.now()), decision.call)
+    family = await Family.load(keeper, keeper.engine.view(), decision.session_key)
+    context = ToolContext(PluginView(tool.plugin, family, keeper.clock.now()), decision.call)
     try:
         return await tool.callback.call(params, context)
     except SystemExit as error:
         raise PluginError(f"the tool {tool.info.name!r} raised SystemExit") from error
 
 
-def extension_handle(runtime: Runtime, plugin_id: str, namespace: str) -> ExtensionHandle:
-    plugin = runtime.generation.plugin(plugin_id)
+def extension_handle(keeper: Keeper, plugin: LoadedPlugin, namespace: str) -> ExtensionHandle:
     if namespace not in plugin.extensions:
         if namespace in plugin.rejected:
             raise rejected(namespace, plugin.rejected[namespace])
         hint = did_you_mean(str(namespace), plugin.extensions)
-        message = f"{plugin_id} has no session extension {namespace!r}{hint}"
+        message = f"{plugin.id} has no session extension {namespace!r}{hint}"
         raise NotFoundError(message, code="unknown_extension")
-    return ExtensionHandle(runtime, namespace, plugin.extensions[namespace])
+    return ExtensionHandle(keeper, namespace, plugin.extensions[namespace])
 
 
-def keyed_handle(runtime: Runtime, plugin_id: str, namespace: str) -> KeyedHandle:
-    plugin = runtime.generation.plugin(plugin_id)
+def keyed_handle(keeper: Keeper, plugin: LoadedPlugin, namespace: str) -> KeyedHandle:
     if namespace not in plugin.keyed:
         hint = did_you_mean(str(namespace), plugin.keyed)
-        message = f"{plugin_id} has no keyed state {namespace!r}{hint}"
+        message = f"{plugin.id} has no keyed state {namespace!r}{hint}"
         raise NotFoundError(message, code="unknown_extension")
-    return KeyedHandle(runtime, plugin.keyed[namespace])
+    return KeyedHandle(keeper, plugin.keyed[namespace])
 
 
 class Actions:
     """`host.actions`: the operations that plugins offer to operators. They bypass the gate."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, keeper: Keeper, registry: Registry) -> None:
+        self._keeper, self._registry = keeper, registry
 
     def list(self) -> builtins.list[Operation]:
-        plugins = self._runtime.generation.plugins.values()
+        plugins = self._registry.generation.plugins.values()
         return [action.info for plugin in plugins for action in plugin.actions.values()]
 
     async def run(
@@ -97,23 +96,23 @@ class Actions:
         by: str | None = None,
     ) -> Any:
         """Run an action on an existing session, and return its result as JSON values."""
-        runtime = self._runtime
-        plugin = runtime.generation.plugin(plugin_id)
+        keeper = self._keeper
+        plugin = self._registry.generation.plugin(plugin_id)
         if (action := plugin.actions.get(name)) is None:
             hint = did_you_mean(str(name), plugin.actions)
             raise NotFoundError(f"{plugin_id} has no action {name!r}{hint}", code="unknown_action")
         if by is not None:
             values.check_name(by, "the caller's name (`by`)")
         typed = typed_params(action, {} if params is None else params)
-        session_record(session_key)
-        family = await Family.load(runtime, runtime.engine.view(), session_key)
-        context = ActionContext(Stage(plugin, family, runtime.now()), by)
+        sessions.store_key(session_key)
+        family = await Family.load(keeper, keeper.engine.view(), session_key)
+        context = ActionContext(PluginView(plugin, family, keeper.clock.now()), by)
         try:
             result = await action.callback.call(typed, context)
         except PlugwardError:
             raise
         except (Exception, SystemExit) as error:
-            runtime.warn(plugin_id, f"its action {name!r}", Fault.of(error))
+            keeper.diagnostics.warn(plugin_id, f"its action {name!r}", Fault.of(error))
             message = f"the action {plugin_id}/{name} raised {type(error).__name__}; see the log"
             raise PluginError(message) from error
         try:

@@ -14,7 +14,7 @@ Function = Callable[..., Any]
 Decorator = Callable[[Function], Function]
 
 
-class Staging:
+class Registration:
     def __init__(
         self, plugin: LoadedPlugin, validator: Validator, others: list[LoadedPlugin]
     ) -> None:

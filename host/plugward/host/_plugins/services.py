@@ -13,11 +13,14 @@ from msgspec import Struct, structs
 
 from plugward._concurrency import Bell, Task
 from plugward.host._base.callback import Callback, Fault
+from plugward.host._base.clock import Clock
 from plugward.host._model import layout
 from plugward.host._registry import Generation
-from plugward.host._runtime import Runtime
+from plugward.host._runtime import Diagnostics
 from plugward.host._storage import purge
 from plugward.host._storage.draft import Draft
+from plugward.host._storage.engine import Engine
+from plugward.host._storage.reader import Reader
 from plugward.sdk import StoreError
 
 _FIRST_PAUSE = 0.1
@@ -46,9 +49,14 @@ class Worker(Struct, frozen=True):
 
 class _Service:
     def __init__(
-        self, runtime: Runtime, health: ServiceHealth, body: Callback, changed: Callable[[], None]
+        self,
+        diagnostics: Diagnostics,
+        health: ServiceHealth,
+        body: Callback,
+        changed: Callable[[], None],
     ) -> None:
-        self._runtime, self.health, self._body, self._changed = runtime, health, body, changed
+        self.health, self._body = health, body
+        self._diagnostics, self._changed = diagnostics, changed
         self.begun = anyio.Event()
         self._run = self._start()
         self._supervisor = Task(self._supervise, name=f"plugward supervisor of {health.id}")
@@ -92,15 +100,18 @@ class _Service:
         self._changed()
 
     def _warn(self, fault: Fault) -> None:
-        self._runtime.warn(self.health.plugin_id, f"its service {self.health.id!r}", fault)
+        self._diagnostics.warn(self.health.plugin_id, f"its service {self.health.id!r}", fault)
 
 
 class Services:
     """The services of one generation."""
 
-    def __init__(self, runtime: Runtime, generation: Generation) -> None:
-        self._runtime, self._generation = runtime, generation
-        self._key = layout.WORKERS + runtime.new_id(runtime.now())
+    def __init__(
+        self, engine: Engine, clock: Clock, diagnostics: Diagnostics, generation: Generation
+    ) -> None:
+        self._engine, self._clock, self._diagnostics = engine, clock, diagnostics
+        self._generation = generation
+        self._key = layout.WORKERS + clock.new_id(clock.now())
         self._changed = Bell()
         self._services: list[_Service] = []
         self._heart: Task[None] | None = None
@@ -110,7 +121,7 @@ class Services:
         for plugin in self._generation.plugins.values():
             for id, body in plugin.services.items():
                 health = ServiceHealth(plugin.id, id)
-                self._services.append(_Service(self._runtime, health, body, self._changed.ring))
+                self._services.append(_Service(self._diagnostics, health, body, self._changed.ring))
                 await self._services[-1].begun.wait()
         if self._services:
             self._heart = Task(self._beat, name="plugward heartbeat")
@@ -125,24 +136,24 @@ class Services:
         if self._heart is not None:
             await self._heart.stop()
             with suppress(StoreError), anyio.move_on_after(1):  # else it goes stale by itself
-                await purge.delete(self._runtime.engine, [self._key])
+                await purge.delete(self._engine, [self._key])
 
     async def _beat(self) -> None:
         async def publish(draft: Draft) -> None:
             identity = platform.node(), os.getpid(), self._generation.fingerprint
-            draft.put(self._key, Worker(*identity, self._runtime.now(), self.health))
+            draft.put(self._key, Worker(*identity, self._clock.now(), self.health))
 
         while True:
             with suppress(StoreError):
-                await self._runtime.engine.write(publish, ())
+                await self._engine.write(publish, ())
             with anyio.move_on_after(_HEARTBEAT):
                 await self._changed.wait()
 
 
-async def workers(runtime: Runtime) -> tuple[list[Worker], list[str]]:
+async def workers(reader: Reader, now: datetime) -> tuple[list[Worker], list[str]]:
     """The hosts that were heard from lately, and the keys of those that were not."""
-    live, gone, now = [], [], runtime.now()
-    async for page in runtime.engine.reader.pages(layout.WORKERS):
+    live, gone = [], []
+    async for page in reader.pages(layout.WORKERS):
         for key, record in page.items():
             worker = layout.decode(key, record.value, Worker)
             if abs(now - worker.seen_at) < _GONE_AFTER:

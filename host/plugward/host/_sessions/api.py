@@ -13,7 +13,7 @@ from plugward.host._base.shapes import refuse_unknown_keys
 from plugward.host._base.values import check_name
 from plugward.host._model import layout
 from plugward.host._model.layout import Session
-from plugward.host._runtime import Runtime
+from plugward.host._registry import Registry
 from plugward.host._sessions import cleanup, injections, transcripts
 from plugward.host._sessions.cleanup import CleanupResult
 from plugward.host._sessions.entry import (
@@ -29,9 +29,10 @@ from plugward.host._sessions.transfer import restore, sources
 from plugward.host._sessions.transfer.copies import SessionCopy
 from plugward.host._sessions.transfer.restore import Restored
 from plugward.host._sessions.transfer.sources import SourceEvent
+from plugward.host._state import sessions
 from plugward.host._state.declared import Extension
-from plugward.host._state.family import Family, new_session_id, session_record, unknown_session
-from plugward.host._state.handles import set_extension
+from plugward.host._state.family import Family
+from plugward.host._state.keeper import Keeper
 from plugward.host._storage import purge
 from plugward.host._storage.draft import Draft
 from plugward.sdk import CleanupContext, Message, NotFoundError, StoreError, UsageError
@@ -40,8 +41,9 @@ from plugward.sdk.text import did_you_mean
 
 
 class Sessions:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, keeper: Keeper, registry: Registry) -> None:
+        self._keeper, self._registry = keeper, registry
+        self._engine, self._clock = keeper.engine, keeper.clock
 
     async def upsert(
         self,
@@ -57,15 +59,14 @@ class Sessions:
         `parent` can be set once, to a session that exists. `session_id` can be chosen only at
         creation. `fields` are merged into the entry's own, and `UNSET` removes one.
         """
-        runtime = self._runtime
         kind = None if kind is None else check_name(kind, "the kind")
         session_id = None if session_id is None else check_session_id(session_id)
         changes = {name: _field(name, value) for name, value in (fields or {}).items()}
 
         async def work(draft: Draft) -> SessionEntry:
-            now = runtime.now()
+            now = self._clock.now()
             family = await Family.ensure(
-                runtime, draft, key, now, parent=parent, session_id=session_id
+                self._keeper, draft, key, now, parent=parent, session_id=session_id
             )
             session = family.session
             if session_id not in (None, session.session_id):
@@ -76,24 +77,31 @@ class Sessions:
             family.save(now)
             return entry_of(key, session)
 
-        return await runtime.engine.write(work, (session_record(key),))
+        return await self._engine.write(work, (sessions.store_key(key),))
 
     async def get(self, key: str) -> SessionEntry | None:
-        session = await self._runtime.engine.view().get(session_record(key), Session)
+        session = await sessions.find(self._engine.view(), check_name(key, "the session key"))
         return None if session is None else entry_of(key, session)
 
     async def list(
         self, prefix: str = "", *, after: str | None = None, limit: int | None = None
     ) -> builtins.list[SessionEntry]:
         """Sessions in key order. To page, give a `limit` and pass the last key as `after`."""
-        page = await transcripts.scan_sessions(self._runtime, prefix, after, limit)
+        page = await sessions.scan(self._engine.reader, prefix, after, limit)
         return [entry_of(key, session) for key, session in page]
 
     async def patch_extension(self, key: str, plugin_id: str, namespace: str, value: Any) -> None:
         """Replace a plugin's state in an existing session, and refresh its slot."""
         extension = self._extension(plugin_id, namespace)
         refuse_unknown_keys(value, extension.type, f"the state {extension.name}")
-        await set_extension(self._runtime, extension, key, value, edited="a patch")
+        encoded = extension.encode(value)
+
+        async def work(draft: Draft) -> None:
+            draft.author = "a patch"
+            family = await Family.load(self._keeper, draft, key)
+            family.put(extension, encoded, self._clock.now())
+
+        await self._engine.write(work, (sessions.store_key(key),))
 
     async def unset_extension(self, key: str, plugin_id: str, namespace: str) -> None:
         await self.patch_extension(key, plugin_id, namespace, UNSET)
@@ -102,9 +110,9 @@ class Sessions:
         """Start the session afresh, with a new `session_id` and no plugin state or approvals."""
 
         def renew(draft: Draft, session: Session) -> None:
-            previous, session.session_id = session.session_id, new_session_id()
-            session.edited, session.updated_at = None, self._runtime.now()
-            draft.put(layout.SESSIONS + key, session)
+            previous = session.session_id
+            sessions.renew(session)
+            sessions.save(draft, key, session, self._clock.now())
             draft.delete(layout.source_root(session))  # an importer's notes on the old state
             draft.events.append(SessionReset(key, session.session_id, previous))
 
@@ -114,7 +122,7 @@ class Sessions:
         """Remove the session and its transcript. Its decisions stay on record."""
 
         def remove(draft: Draft, session: Session) -> None:
-            draft.delete(layout.SESSIONS + key)
+            sessions.remove(draft, key)
             purge.schedule(draft, layout.transcript_root(session))
             purge.schedule(draft, layout.source_root(session))
             draft.events.append(SessionDeleted(key, session.session_id))
@@ -136,36 +144,35 @@ class Sessions:
 
         `owner` is the embedder's word that the agent's owner sent the message.
         """
-        runtime = self._runtime
-        when = runtime.now() if timestamp is None else timestamp
+        when = self._clock.now() if timestamp is None else timestamp
         message = transcripts.prepare(role, content, when, sender, owner, provenance)
 
         async def work(draft: Draft) -> Message:
-            family = await Family.ensure(runtime, draft, key, runtime.now())
+            family = await Family.ensure(self._keeper, draft, key, self._clock.now())
             return await transcripts.append(draft, key, family.session, message)
 
-        return await runtime.engine.write(work, (session_record(key),))
+        return await self._engine.write(work, (sessions.store_key(key),))
 
     async def messages(
         self, key: str, *, after: int = 0, limit: int | None = None, earlier: bool = False
     ) -> builtins.list[Message]:
         """The messages after `seq` number `after`. `earlier` adds those from before a reset."""
-        return await transcripts.read(self._runtime, key, after=after, limit=limit, earlier=earlier)
+        return await transcripts.read(self._engine, key, after=after, limit=limit, earlier=earlier)
 
     async def injections(self, key: str) -> builtins.list[Injection]:
         """Look at what is queued for the next turn, without taking it."""
-        session_record(key)
-        return await injections.live(self._runtime.engine.view(), key, self._runtime.now())
+        sessions.store_key(key)
+        return await injections.live(self._engine.view(), key, self._clock.now())
 
     async def drain_injections(self, key: str) -> builtins.list[Injection]:
         """Take what is queued for the next turn, oldest first. Each goes to exactly one caller."""
-        return await injections.drain(self._runtime, key)
+        return await injections.drain(self._engine, self._clock, self._registry.generation, key)
 
     # Moving sessions in and out. `plugward.openclaw` is built on these four.
 
     async def dump(self, key: str) -> SessionCopy:
         """The whole session but its transcript, whether or not its plugins are loaded."""
-        return await restore.dump(self._runtime, key)
+        return await restore.dump(self._engine, key)
 
     async def restore(
         self, copy: SessionCopy, *, restore_deleted: bool = False, dry_run: bool = False
@@ -176,40 +183,40 @@ class Sessions:
         unless `restore_deleted` is set. State is stored as it is, without a check against its
         plugin's type.
         """
-        return await restore.restore(self._runtime, copy, restore_deleted, dry_run)
+        return await restore.restore(self._keeper, copy, restore_deleted, dry_run)
 
     async def append_events(
         self, key: str, events: Sequence[SourceEvent], *, dry_run: bool = False
     ) -> builtins.list[bool]:
         """Add up to 1,000 events in one commit, and say of each whether it was new."""
-        return await sources.append(self._runtime, key, events, dry_run)
+        return await sources.append(self._engine, key, events, dry_run)
 
     def events(self, key: str) -> AsyncIterator[SourceEvent]:
         """The whole transcript as of the first step, with imported events that are no messages."""
-        return sources.read(self._runtime, key)
+        return sources.read(self._engine, key)
 
     async def _end(
         self, key: str, why: CleanupContext, finish: Callable[[Draft, Session], None]
     ) -> CleanupResult:
-        runtime = self._runtime
 
         async def work(draft: Draft) -> None:
-            if (session := await draft.get(layout.SESSIONS + key, Session)) is None:
-                raise unknown_session(key)
+            session = await sessions.require(draft, key)
             if session.asked:
                 purge.schedule(draft, layout.ticket_root(session))
             await ledger.void_pending(draft, session)
-            await cleanup.erase(None, draft, key, session)
+            await cleanup.remove_state(None, draft, key, session)
             finish(draft, session)
 
-        await runtime.engine.write(work, (session_record(key), layout.INJECTIONS + key))
+        await self._engine.write(work, (sessions.store_key(key), layout.INJECTIONS + key))
         with suppress(StoreError):  # what is left is unreachable, and housekeeping will get it
-            await purge.finish(runtime.engine)
-        plugins = runtime.generation.plugins.values()
-        return await cleanup.run_callbacks(runtime, plugins, why, CleanupResult(sessions=1))
+            await purge.finish(self._engine)
+        plugins = self._registry.generation.plugins.values()
+        return await cleanup.run_callbacks(
+            self._keeper.diagnostics, plugins, why, CleanupResult(sessions=1)
+        )
 
     def _extension(self, plugin_id: str, namespace: str) -> Extension:
-        plugins = self._runtime.generation.plugins.values()
+        plugins = self._registry.generation.plugins.values()
         declared = {e.name: e for plugin in plugins for e in plugin.extensions.values()}
         if (name := f"{plugin_id}/{namespace}") not in declared:
             message = f"unknown plugin session extension: {name}{did_you_mean(name, declared)}"

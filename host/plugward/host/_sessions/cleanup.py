@@ -10,17 +10,19 @@ from plugward.host._base.callback import Fault
 from plugward.host._base.values import check_name
 from plugward.host._model import layout
 from plugward.host._model.layout import Session
-from plugward.host._registry import LoadedPlugin
-from plugward.host._runtime import Runtime
+from plugward.host._registry import Generation, LoadedPlugin
+from plugward.host._runtime import Diagnostics
 from plugward.host._sessions import injections
-from plugward.host._state import slots
-from plugward.host._state.family import refresh_slot, session_record, unknown_session
+from plugward.host._state import sessions, slots
+from plugward.host._state.keeper import Keeper
 from plugward.host._storage import purge
 from plugward.host._storage.draft import Draft
+from plugward.host._storage.engine import Engine
 from plugward.sdk import CleanupContext, StoreError, UsageError
 
 Reason = Literal["disable", "reset", "delete", "restart"]
-Change = Callable[[Draft, str, Session], Awaitable[bool]]
+Revise = Callable[[Draft, str, Session], Awaitable[bool]]
+"""Changes a session in place, and says whether it did."""
 
 
 class CleanupFailure(Struct, frozen=True):
@@ -39,82 +41,86 @@ class CleanupResult(Struct):
 
 
 async def cleanup(
-    runtime: Runtime, reason: Reason, plugin_id: str | None, session_key: str | None
+    keeper: Keeper,
+    generation: Generation,
+    reason: Reason,
+    plugin_id: str | None,
+    session_key: str | None,
 ) -> CleanupResult:
     if reason not in get_args(Reason):
         raise UsageError(f"the reason must be one of {', '.join(get_args(Reason))}, not {reason!r}")
     if plugin_id is not None and "/" in check_name(plugin_id, "the plugin id"):
         raise UsageError(f"{plugin_id!r} is not a plugin id")
-    if session_key is not None and not await runtime.engine.view().get(
-        session_record(session_key), Session
-    ):
-        raise unknown_session(session_key)
-    plugins = [p for p in runtime.generation.plugins.values() if plugin_id in (None, p.id)]
+    if session_key is not None:
+        await sessions.require(keeper.engine.view(), session_key)
+    plugins = [p for p in generation.plugins.values() if plugin_id in (None, p.id)]
     if reason == "restart":
         owners = [plugin_id] if plugin_id else [plugin.id for plugin in plugins]
-        result = await sweep(runtime, partial(refresh_slots, runtime, owners), session_key)
+        result = await sweep(
+            keeper, partial(refresh_slots, keeper, generation, owners), session_key
+        )
     elif plugin_id is None and session_key is None:
         return CleanupResult()  # forgetting the scope must never mean everything
     else:
-        result = await sweep(runtime, partial(erase, plugin_id), session_key)
+        result = await sweep(keeper, partial(remove_state, plugin_id), session_key)
         if plugin_id is not None and session_key is None:
-            await _erase_keyed(runtime, plugin_id, result)
+            await _remove_keyed(keeper.engine, plugin_id, result)
     if not result.failures:  # a callback may free what the state still points to
-        await run_callbacks(runtime, plugins, CleanupContext(reason, session_key), result)
+        await run_callbacks(
+            keeper.diagnostics, plugins, CleanupContext(reason, session_key), result
+        )
     return result
 
 
-async def erase(plugin_id: str | None, draft: Draft, key: str, session: Session) -> bool:
+async def remove_state(plugin_id: str | None, draft: Draft, key: str, session: Session) -> bool:
     """Remove one plugin's state, slots and injections from a session, or every plugin's."""
+    draft.author = "a cleanup"
     owners = _owners(plugin_id) if plugin_id else [*session.state, *session.slot_keys]
-    claims = [claim for claim in slots.claims(session) if claim[0] in owners]
-    for owner, namespace, _ in claims:
-        slots.withdraw(session, owner, namespace)
-    erased = [owner for owner in owners if session.state.pop(owner, None)]
-    if erased:
-        session.edited = session.edited or "a cleanup"
-    dropped = await injections.remove(draft, key, lambda i: plugin_id in (None, i.plugin_id))
-    return bool(claims or erased or dropped)
+    had_state = [sessions.drop_state(draft, session, owner) for owner in owners]
+    queued = await injections.remove(draft, key, lambda i: plugin_id in (None, i.plugin_id))
+    return any(had_state) or bool(queued)
 
 
 async def refresh_slots(
-    runtime: Runtime, plugin_ids: Collection[str], draft: Draft, key: str, session: Session
+    keeper: Keeper,
+    generation: Generation,
+    plugin_ids: Collection[str],
+    draft: Draft,
+    key: str,
+    session: Session,
 ) -> bool:
     """Clear these plugins' slots that are no longer declared, and project the others again."""
     before = layout.encode([session.slots, session.slot_keys])
-    declared = runtime.generation.slots
     for owner, namespace, slot_key in slots.claims(session):
-        if owner in plugin_ids and declared.get(slot_key) != f"{owner}/{namespace}":
+        if owner in plugin_ids and keeper.slots.get(slot_key) != f"{owner}/{namespace}":
             slots.withdraw(session, owner, namespace)
-    for id in plugin_ids:
-        plugin = runtime.generation.plugins.get(id)
-        for namespace, value in session.state.get(id, {}).items() if plugin else ():
-            extension = plugin.extensions.get(namespace) if plugin else None
+    for plugin in filter(None, map(generation.plugins.get, plugin_ids)):
+        for namespace, value in session.state.get(plugin.id, {}).items():
+            extension = plugin.extensions.get(namespace)
             if extension and extension.slot_key and value.version <= extension.version:
-                refresh_slot(runtime, session, extension, value)
+                keeper.refresh_slot(session, extension, value)
     return layout.encode([session.slots, session.slot_keys]) != before
 
 
-async def sweep(runtime: Runtime, change: Change, session_key: str | None) -> CleanupResult:
-    """Apply `change` to one session or to all, a page to a commit. It is safe to repeat."""
+async def sweep(keeper: Keeper, revise: Revise, session_key: str | None) -> CleanupResult:
+    """Apply `revise` to one session or to all, a page to a commit. It is safe to repeat."""
     result = CleanupResult()
 
     async def work(keys: list[str], draft: Draft) -> tuple[int, list[StoreError]]:
         changed, damaged = 0, []
         for key in keys:
             try:
-                session = await draft.get(layout.SESSIONS + key, Session)
-                if session is not None and await change(draft, key, session):
-                    session.updated_at = runtime.now()
-                    draft.put(layout.SESSIONS + key, session)
+                session = await sessions.find(draft, key)
+                if session is not None and await revise(draft, key, session):
+                    sessions.save(draft, key, session, keeper.clock.now())
                     changed += 1
             except StoreError as error:
                 damaged.append(error)
         return changed, damaged
 
     async def visit(keys: list[str]) -> None:
-        records = [kind + key for key in keys for kind in (layout.SESSIONS, layout.INJECTIONS)]
-        changed, damaged = await runtime.engine.write(partial(work, keys), records)
+        records = [*map(sessions.store_key, keys), *(layout.INJECTIONS + key for key in keys)]
+        changed, damaged = await keeper.engine.write(partial(work, keys), records)
         result.sessions += changed
         result.failures += map(_store_failure, damaged)
 
@@ -122,15 +128,18 @@ async def sweep(runtime: Runtime, change: Change, session_key: str | None) -> Cl
         if session_key is not None:
             await visit([session_key])
         else:
-            async for page in runtime.engine.reader.pages(layout.SESSIONS):
-                await visit([key.removeprefix(layout.SESSIONS) for key in page])
+            async for page in sessions.all_keys(keeper.engine.reader):
+                await visit(page)
     except StoreError as error:
         result.failures.append(_store_failure(error))
     return result
 
 
 async def run_callbacks(
-    runtime: Runtime, plugins: Iterable[LoadedPlugin], why: CleanupContext, result: CleanupResult
+    diagnostics: Diagnostics,
+    plugins: Iterable[LoadedPlugin],
+    why: CleanupContext,
+    result: CleanupResult,
 ) -> CleanupResult:
     """In reverse order of registration, and past any failure."""
     extensions = [extension for plugin in plugins for extension in plugin.extensions.values()]
@@ -141,18 +150,16 @@ async def run_callbacks(
             await extension.cleanup.run(why)
             result.callbacks += 1
         except Fault as fault:
-            runtime.warn(extension.plugin_id, f"the cleanup of {extension.namespace!r}", fault)
-            detail = f": {fault.error}" if fault.error else ""
-            error = runtime.redactor.scrubber(()).text(fault.summary + detail)
-            hook_id = f"session:{extension.namespace}"
+            diagnostics.warn(extension.plugin_id, f"the cleanup of {extension.namespace!r}", fault)
+            hook_id, error = f"session:{extension.namespace}", diagnostics.describe(fault)
             result.failures.append(CleanupFailure(extension.plugin_id, hook_id, error))
     return result
 
 
-async def _erase_keyed(runtime: Runtime, plugin_id: str, result: CleanupResult) -> None:
+async def _remove_keyed(engine: Engine, plugin_id: str, result: CleanupResult) -> None:
     try:
         for owner in _owners(plugin_id):
-            await purge.delete_prefix(runtime.engine, layout.keyed_root(owner))
+            await purge.delete_prefix(engine, layout.keyed_root(owner))
     except StoreError as error:
         result.failures.append(_store_failure(error))
 

@@ -7,12 +7,13 @@ from typing import Any, Literal, get_args
 from msgspec import Struct
 
 from plugward.host._base import values
+from plugward.host._base.clock import Clock, as_utc
 from plugward.host._base.values import check_name, check_seconds, well_formed
 from plugward.host._model import layout
-from plugward.host._model.layout import Session
-from plugward.host._runtime import Runtime, as_utc
-from plugward.host._state.family import session_record, unknown_session
+from plugward.host._registry import Generation
+from plugward.host._state import sessions
 from plugward.host._storage.draft import Draft
+from plugward.host._storage.engine import Engine
 from plugward.sdk import UsageError
 
 Placement = Literal["prepend", "append"]
@@ -34,7 +35,7 @@ class Injection(Struct, frozen=True, kw_only=True):
 
 
 def prepare(
-    runtime: Runtime,
+    clock: Clock,
     plugin_id: str,
     text: str,
     idempotency_key: str | None,
@@ -42,12 +43,12 @@ def prepare(
     placement: Placement,
     metadata: Mapping[str, Any] | None,
 ) -> Injection:
-    now, expires_at = runtime.now(), None
+    now, expires_at = clock.now(), None
     if expires_in is not None:
         expires_at = now + timedelta(seconds=check_seconds(expires_in, "expires_in"))
     return checked(
         Injection(
-            id=runtime.new_id(now),
+            id=clock.new_id(now),
             plugin_id=plugin_id,
             text=text,
             placement=placement,
@@ -91,11 +92,10 @@ def check_room(queue: list[Injection], plugin_id: str, where: str) -> None:
         raise UsageError(message, code="over_limit")
 
 
-async def enqueue(runtime: Runtime, key: str, new: Injection) -> str:
+async def enqueue(engine: Engine, clock: Clock, key: str, new: Injection) -> str:
     async def work(draft: Draft) -> str:
-        if await draft.get(layout.SESSIONS + key, Session) is None:
-            raise unknown_session(key)
-        queue = await live(draft, key, runtime.now())
+        await sessions.require(draft, key)
+        queue = await live(draft, key, clock.now())
         own = [injection for injection in queue if injection.plugin_id == new.plugin_id]
         for injection in own:
             if new.idempotency_key and injection.idempotency_key == new.idempotency_key:
@@ -104,7 +104,7 @@ async def enqueue(runtime: Runtime, key: str, new: Injection) -> str:
         draft.put(layout.INJECTIONS + key, [*queue, new])
         return new.id
 
-    return await runtime.engine.write(work, (session_record(key), layout.INJECTIONS + key))
+    return await engine.write(work, (sessions.store_key(key), layout.INJECTIONS + key))
 
 
 async def live(draft: Draft, key: str, now: datetime) -> list[Injection]:
@@ -112,28 +112,28 @@ async def live(draft: Draft, key: str, now: datetime) -> list[Injection]:
     return [injection for injection in queue if _is_live(injection, now)]
 
 
-async def drain(runtime: Runtime, key: str) -> list[Injection]:
+async def drain(engine: Engine, clock: Clock, generation: Generation, key: str) -> list[Injection]:
     """Those of plugins that this host does not enforce stay, for a host that does."""
-    session_record(key)
-    plugins = runtime.generation.plugins.values()
+    sessions.store_key(key)
+    plugins = generation.plugins.values()
     enforced = {plugin.id for plugin in plugins if not plugin.shadow}
 
     async def work(draft: Draft) -> list[Injection]:
-        now = runtime.now()
+        now = clock.now()
         taken = await remove(draft, key, lambda i: i.plugin_id in enforced or not _is_live(i, now))
         return [injection for injection in taken if _is_live(injection, now)]
 
-    return await runtime.engine.transact(work, (layout.INJECTIONS + key,), quick=True)
+    return await engine.run_quick(work, (layout.INJECTIONS + key,))
 
 
-async def remove(draft: Draft, key: str, doomed: Callable[[Injection], bool]) -> list[Injection]:
+async def remove(draft: Draft, key: str, chosen: Callable[[Injection], bool]) -> list[Injection]:
     queue = await draft.get(layout.INJECTIONS + key, list[Injection]) or []
-    kept = [injection for injection in queue if not doomed(injection)]
+    kept = [injection for injection in queue if not chosen(injection)]
     if kept and len(kept) < len(queue):
         draft.put(layout.INJECTIONS + key, kept)
     elif queue and not kept:
         draft.delete(layout.INJECTIONS + key)
-    return [injection for injection in queue if doomed(injection)]
+    return [injection for injection in queue if chosen(injection)]
 
 
 def _is_live(injection: Injection, now: datetime) -> bool:

@@ -1,22 +1,21 @@
 """Transcripts. Each message is a record with a gapless number, so cursors survive a store copy."""
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from plugward.host._base import values
+from plugward.host._base.clock import as_utc
 from plugward.host._base.values import check_name, check_page
 from plugward.host._model import layout
 from plugward.host._model.layout import Session, TranscriptHead
-from plugward.host._runtime import Runtime, as_utc
-from plugward.host._state.family import session_record, unknown_session
+from plugward.host._registry import LoadedPlugin
+from plugward.host._state import sessions
 from plugward.host._storage.draft import Draft
+from plugward.host._storage.engine import Engine
 from plugward.sdk import InvalidValueError, Message, PluginError, SessionInfo, UsageError
 from plugward.sdk.events import MessageAppended
-
-if TYPE_CHECKING:
-    from plugward.host._registry import LoadedPlugin
 
 
 def prepare(
@@ -63,13 +62,12 @@ def place(
 
 
 async def read(
-    runtime: Runtime, key: str, *, after: int, limit: int | None, earlier: bool
+    engine: Engine, key: str, *, after: int, limit: int | None, earlier: bool
 ) -> list[Message]:
     if not isinstance(after, int) or not 0 <= after < 10**12:
         raise UsageError(f"after must be the `seq` of a message, or 0, not {after!r}")
-    draft, reader = runtime.engine.view(), runtime.engine.reader
-    if (session := await draft.get(session_record(key), Session)) is None:
-        raise unknown_session(key)
+    draft, reader = engine.view(), engine.reader
+    session = await sessions.require(draft, key)
     root = layout.transcript_root(session)
     if not earlier:
         head = await draft.get(root, TranscriptHead)
@@ -86,19 +84,7 @@ async def read(
         after = page[-1].seq
 
 
-async def scan_sessions(
-    runtime: Runtime, prefix: str, after: str | None, limit: int | None
-) -> list[tuple[str, Session]]:
-    start = layout.SESSIONS + check_name(prefix, "prefix", blank=True)
-    cursor = "" if after is None else layout.SESSIONS + check_name(after, "after", blank=True)
-    records = await runtime.engine.reader.collect(start, cursor, limit)
-    return [
-        (name.removeprefix(layout.SESSIONS), layout.decode(name, record.value, Session))
-        for name, record in records.items()
-    ]
-
-
-def require_grant(plugin: "LoadedPlugin") -> None:
+def require_grant(plugin: LoadedPlugin) -> None:
     if "transcripts" not in plugin.grants:
         message = (
             f'{plugin.id} may not read transcripts; the operator can set grants = ["transcripts"]'
@@ -109,25 +95,25 @@ def require_grant(plugin: "LoadedPlugin") -> None:
 class GrantedTranscripts:
     """`api.transcripts`."""
 
-    def __init__(self, runtime: Runtime, plugin: "LoadedPlugin") -> None:
-        self._runtime, self._plugin = runtime, plugin
+    def __init__(self, engine: Engine, plugin: LoadedPlugin) -> None:
+        self._engine, self._plugin = engine, plugin
 
     async def session(self, key: str) -> SessionInfo | None:
-        session = await self._allowed().engine.view().get(session_record(key), Session)
+        session = await sessions.find(self._allowed().view(), check_name(key, "the session key"))
         return None if session is None else _info(key, session)
 
     async def sessions(
         self, prefix: str = "", *, after: str | None = None, limit: int = 100
     ) -> list[SessionInfo]:
-        page = await scan_sessions(self._allowed(), prefix, after, check_page(limit))
+        page = await sessions.scan(self._allowed().reader, prefix, after, check_page(limit))
         return [_info(key, session) for key, session in page]
 
     async def messages(self, key: str, *, after: int = 0, limit: int = 100) -> list[Message]:
         return await read(self._allowed(), key, after=after, limit=check_page(limit), earlier=True)
 
-    def _allowed(self) -> Runtime:
+    def _allowed(self) -> Engine:
         require_grant(self._plugin)
-        return self._runtime
+        return self._engine
 
 
 def _info(key: str, session: Session) -> SessionInfo:

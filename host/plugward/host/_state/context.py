@@ -1,8 +1,8 @@
-"""One plugin's view of one evaluation: its reads, and the effects that it has staged."""
+"""One plugin's view of one evaluation: its reads, and the effects that it proposes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from plugward.host._model.layout import Value
 from plugward.host._state import keyed
@@ -11,24 +11,34 @@ from plugward.host._state.family import Family
 from plugward.host._state.handles import declaration, rejected
 from plugward.sdk import Effect, PluginError, PlugwardError, ToolCall
 
-if TYPE_CHECKING:
-    from plugward.host._registry import LoadedPlugin
-
 Target = tuple[Extension | Keyed, str]
 """A declaration, with the key if it is keyed state."""
 
 
-class Stage:
+class Owner(Protocol):
+    """A loaded plugin, as far as its state goes."""
+
+    owner: str
+    shadow: bool
+
+    @property
+    def extensions(self) -> Mapping[str, Extension]: ...
+    @property
+    def rejected(self) -> Mapping[str, str]: ...
+
+
+class PluginView:
     """The host's side. Plugin code gets a `Context`, which only reads."""
 
-    __slots__ = ("changes", "error", "family", "now", "plugin", "read_edited")
+    __slots__ = ("changes", "error", "family", "fetched", "now", "plugin")
 
-    def __init__(self, plugin: "LoadedPlugin", family: Family, now: datetime) -> None:
+    def __init__(self, plugin: Owner, family: Family, now: datetime) -> None:
         self.plugin, self.family, self.now = plugin, family, now
         self.changes: dict[Target, Value | None] = {}
         self.error: PlugwardError | None = None
         """A read that failed. It is a fault even if the plugin caught it and carried on."""
-        self.read_edited = False
+        self.fetched: dict[str, Value | None] = {}
+        """The keyed state that it read, by store key."""
 
     def read(self, which: object) -> Any:
         if isinstance(which, str):
@@ -38,7 +48,7 @@ class Stage:
                     raise rejected(which, reason)
                 return None
         else:
-            declared = declaration(which, self.family.runtime, self.plugin.owner)
+            declared = declaration(which, self.family.keeper, self.plugin.owner)
             if not isinstance(declared, Extension):
                 raise PluginError("keyed state is read with `await ctx.fetch(handle, key)`")
             extension = declared
@@ -47,62 +57,62 @@ class Stage:
         return extension.value_of(self.family.stored(extension))
 
     async def fetch(self, handle: object, key: str) -> Any:
-        state = declaration(handle, self.family.runtime, self.plugin.owner)
+        state = declaration(handle, self.family.keeper, self.plugin.owner)
         if not isinstance(state, Keyed):
             raise PluginError("a session extension is read with `ctx.get(handle)`")
-        stored = await self.family.draft.get(state.store_key(key), Value)
-        self.read_edited |= stored is not None and stored.edited
+        store_key = state.store_key(key)
+        stored = self.fetched[store_key] = await self.family.draft.get(store_key, Value)
         return state.value_of(self.changes.get((state, key), stored))
 
-    async def stage(self, effects: Iterable[Effect]) -> dict[Target, Value | None]:
+    async def propose(self, effects: Iterable[Effect]) -> dict[Target, Value | None]:
         """Validate effects now, so that a bad one is blamed on the policy that made it."""
-        staged: dict[Target, Value | None] = {}
+        proposed: dict[Target, Value | None] = {}
         for effect in effects:
-            state = declaration(effect.handle, self.family.runtime, self.plugin.owner)
+            state = declaration(effect.handle, self.family.keeper, self.plugin.owner)
             if isinstance(state, Keyed):
                 key = effect.key or ""
                 state.refuse_newer(await self.family.draft.get(state.store_key(key), Value))
             else:
                 key = ""
                 state.refuse_newer(self.family.stored(state))
-            staged[state, key] = state.encode(effect.value)
-        self.changes.update(staged)
-        return staged
+            proposed[state, key] = state.encode(effect.value)
+        self.changes.update(proposed)
+        return proposed
 
-    async def commit(self, *, edited: str | None) -> None:
+    async def commit(self) -> None:
         for (state, key), value in self.changes.items():
             if isinstance(state, Keyed):
-                await keyed.put(self.family.draft, state, key, value, edited=edited is not None)
+                await keyed.put(self.family.draft, state, key, value)
             else:
-                self.family.put(state, value, self.now, edited=edited)
+                self.family.put(state, value, self.now)
 
 
 class Context:
-    __slots__ = ("_stage",)
+    __slots__ = ("_session_key", "_view")
 
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
+    def __init__(self, view: PluginView, session_key: str) -> None:
+        self._view, self._session_key = view, session_key
 
     @property
     def now(self) -> datetime:
-        return self._stage.now
+        return self._view.now
 
     @property
     def session_key(self) -> str:
-        return self._stage.family.key
+        return self._session_key
 
     def get(self, handle: object, /) -> Any:
         try:
-            return self._stage.read(handle)
+            return self._view.read(handle)
         except PlugwardError as error:
-            self._stage.error = error
+            self._view.error = error
             raise
 
     async def fetch(self, handle: object, key: str) -> Any:
         try:
-            return await self._stage.fetch(handle, key)
+            return await self._view.fetch(handle, key)
         except PlugwardError as error:
-            self._stage.error = error
+            self._view.error = error
             raise
 
 
@@ -112,22 +122,22 @@ class _LiveContext(Context):
     __slots__ = ()
 
     async def fetch(self, handle: object, key: str) -> Any:
-        family = self._stage.family
-        family.draft = family.runtime.engine.view()
+        family = self._view.family
+        family.draft = family.keeper.engine.view()
         return await super().fetch(handle, key)
 
 
 class ToolContext(_LiveContext):
     __slots__ = ("call",)
 
-    def __init__(self, stage: Stage, call: ToolCall) -> None:
-        super().__init__(stage)
+    def __init__(self, view: PluginView, call: ToolCall) -> None:
+        super().__init__(view, view.family.key)
         self.call = call
 
 
 class ActionContext(_LiveContext):
     __slots__ = ("by",)
 
-    def __init__(self, stage: Stage, by: str | None) -> None:
-        super().__init__(stage)
+    def __init__(self, view: PluginView, by: str | None) -> None:
+        super().__init__(view, view.family.key)
         self.by = by

@@ -115,13 +115,13 @@ class Extension(Declared):
 class Keyed(Declared):
     """State under keys of the plugin's choosing."""
 
-    guard: str = field(init=False)
+    marker: str = field(init=False)
     prefix: str = field(init=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.guard = layout.keyed_guard(self.owner, self.namespace)
-        self.prefix = self.guard + "/"
+        self.marker = layout.keyed_namespace(self.owner, self.namespace)
+        self.prefix = self.marker + "/"
 
     def store_key(self, key: str, *, blank: bool = False) -> str:
         return self.prefix + values.check_name(key, f"a key of {self.name}", blank=blank)

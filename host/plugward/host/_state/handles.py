@@ -9,10 +9,10 @@ from msgspec import UNSET
 
 from plugward.host._base.paging import flatten
 from plugward.host._model.layout import Value
-from plugward.host._runtime import Runtime
-from plugward.host._state import keyed
+from plugward.host._state import keyed, sessions
 from plugward.host._state.declared import Extension, Keyed
-from plugward.host._state.family import Family, session_record
+from plugward.host._state.family import Family
+from plugward.host._state.keeper import Keeper
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.reader import PAGE
 from plugward.sdk import Effect, KeyedValue, PluginError
@@ -42,23 +42,29 @@ def untracked(verb: Callable[P, R]) -> Callable[P, R]:
 
 
 class ExtensionHandle:
-    def __init__(self, runtime: Runtime, namespace: str, declared: Extension | str) -> None:
+    def __init__(self, keeper: Keeper, namespace: str, declared: Extension | str) -> None:
         """`declared` is the reason, if the registration was rejected."""
-        self._runtime, self._declared, self.namespace = runtime, declared, namespace
+        self._keeper, self._declared, self.namespace = keeper, declared, namespace
 
     def __repr__(self) -> str:
         return f"<session extension {self.namespace!r}>"
 
     @untracked
     async def get(self, key: str) -> Any:
-        session_record(key)
+        sessions.store_key(key)
         extension = self._extension()
-        family = await Family.find(self._runtime, self._runtime.engine.view(), key)
+        family = await Family.find(self._keeper, self._keeper.engine.view(), key)
         return extension.value_of(family.stored(extension) if family else None)
 
     @untracked
     async def set(self, key: str, value: Any) -> None:
-        await set_extension(self._runtime, self._extension(), key, value, edited="a plugin")
+        keeper, extension = self._keeper, self._extension()
+        encoded = extension.encode(value)  # now, so that a later change to `value` cannot slip in
+
+        async def work(draft: Draft) -> None:
+            (await Family.load(keeper, draft, key)).put(extension, encoded, keeper.clock.now())
+
+        await keeper.engine.write(work, (sessions.store_key(key),))
 
     @untracked
     async def unset(self, key: str) -> None:
@@ -66,15 +72,15 @@ class ExtensionHandle:
 
     @untracked
     def update(self, key: str, fn: Callable[[Any], Any]) -> Coroutine[Any, Any, Any]:
-        runtime, extension = self._runtime, self._extension()
+        keeper, extension = self._keeper, self._extension()
 
         async def work(draft: Draft) -> Any:
-            family = await Family.load(runtime, draft, key)
+            family = await Family.load(keeper, draft, key)
             value, copy = extension.round_trip(fn(extension.value_of(family.stored(extension))))
-            family.put(extension, value, runtime.now(), edited="a plugin")
+            family.put(extension, value, keeper.clock.now())
             return copy
 
-        return runtime.engine.write(work, (session_record(key),))
+        return keeper.engine.write(work, (sessions.store_key(key),))
 
     def becomes(self, value: Any) -> Effect:
         return Effect(self, None, value)
@@ -86,8 +92,8 @@ class ExtensionHandle:
 
 
 class KeyedHandle:
-    def __init__(self, runtime: Runtime, declared: Keyed) -> None:
-        self._runtime, self._declared, self.namespace = runtime, declared, declared.namespace
+    def __init__(self, keeper: Keeper, declared: Keyed) -> None:
+        self._keeper, self._declared, self.namespace = keeper, declared, declared.namespace
 
     def __repr__(self) -> str:
         return f"<keyed state {self.namespace!r}>"
@@ -95,13 +101,13 @@ class KeyedHandle:
     @untracked
     async def get(self, key: str) -> Any:
         state = self._declared
-        return state.value_of(await self._runtime.engine.view().get(state.store_key(key), Value))
+        return state.value_of(await self._keeper.engine.view().get(state.store_key(key), Value))
 
     @untracked
     async def set(self, key: str, value: Any) -> None:
         state, encoded = self._declared, self._declared.encode(value)
-        await self._runtime.engine.write(
-            lambda draft: keyed.put(draft, state, key, encoded, edited=True),
+        await self._keeper.engine.write(
+            lambda draft: keyed.put(draft, state, key, encoded),
             (state.store_key(key),),
         )
 
@@ -115,16 +121,16 @@ class KeyedHandle:
 
         async def work(draft: Draft) -> Any:
             value, copy = state.round_trip(fn(state.value_of(await draft.get(store_key, Value))))
-            await keyed.put(draft, state, key, value, edited=True)
+            await keyed.put(draft, state, key, value)
             return copy
 
-        return self._runtime.engine.write(work, (store_key,))
+        return self._keeper.engine.write(work, (store_key,))
 
     @untracked
     async def scan(
         self, prefix: str = "", *, after: str | None = None, limit: int = 100
     ) -> list[tuple[str, Any]]:
-        engine = self._runtime.engine
+        engine = self._keeper.engine
         return await keyed.scan(engine.reader, engine.view(), self._declared, prefix, after, limit)
 
     @untracked
@@ -143,26 +149,14 @@ class KeyedHandle:
         return KeyedValue(self, key)
 
 
-async def set_extension(
-    runtime: Runtime, extension: Extension, key: str, value: object, *, edited: str
-) -> None:
-    encoded = extension.encode(value)  # now, so that a later change to `value` cannot slip in
-
-    async def work(draft: Draft) -> None:
-        family = await Family.load(runtime, draft, key)
-        family.put(extension, encoded, runtime.now(), edited=edited)
-
-    await runtime.engine.write(work, (session_record(key),))
-
-
-def declaration(handle: object, runtime: Runtime, owner: str) -> Extension | Keyed:
+def declaration(handle: object, keeper: Keeper, owner: str) -> Extension | Keyed:
     """What a handle stands for, if it is `owner`'s own."""
     if not isinstance(handle, ExtensionHandle | KeyedHandle):
         raise PluginError(f"expected a state handle, not {type(handle).__name__}")
     declared = handle._declared
     if isinstance(declared, str):
         raise rejected(handle.namespace, declared)
-    if declared.owner != owner or handle._runtime is not runtime:
+    if declared.owner != owner or handle._keeper is not keeper:
         message = f"the handle of {declared.name} belongs to another plugin or host"
         raise PluginError(message, code="foreign_handle")
     return declared

@@ -5,12 +5,13 @@ from typing import Any
 from plugward.host._base.values import check_page
 from plugward.host._model import layout
 from plugward.host._model.layout import Value
+from plugward.host._state import edits
 from plugward.host._state.declared import Keyed
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.reader import Reader
 
 
-async def put(draft: Draft, state: Keyed, key: str, value: Value | None, *, edited: bool) -> None:
+async def put(draft: Draft, state: Keyed, key: str, value: Value | None) -> None:
     store_key = state.store_key(key)
     previous = await draft.get(store_key, Value)
     state.refuse_newer(previous)
@@ -18,10 +19,9 @@ async def put(draft: Draft, state: Keyed, key: str, value: Value | None, *, edit
         if previous is not None:
             draft.delete(store_key)
         return
-    edited = edited or (previous is not None and previous.edited)
-    draft.put(store_key, Value(value.version, value.json, edited))
+    draft.put(store_key, edits.marked(value, previous, draft.author))
     if previous is None:
-        draft.put(state.guard, True)
+        draft.put(state.marker, True)
 
 
 async def scan(

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 from msgspec import UNSET
 
 from plugward.host._model.layout import Value
-from plugward.host._runtime import Runtime
-from plugward.host._state import keyed
+from plugward.host._state import keyed, sessions
 from plugward.host._state.declared import Keyed
-from plugward.host._state.family import Family, session_record
+from plugward.host._state.family import Family
 from plugward.host._state.handles import declaration, tracked
+from plugward.host._state.keeper import Keeper
 from plugward.host._storage.draft import Draft
 from plugward.sdk import PluginError, Transaction, UsageError
 
@@ -21,10 +21,10 @@ MAX_RECORDS = 20_000
 
 
 async def run_transaction(
-    runtime: Runtime, owner: str, work: Callable[[Transaction], Awaitable[T]]
+    keeper: Keeper, owner: str, work: Callable[[Transaction], Awaitable[T]]
 ) -> T:
     async def attempt(draft: Draft) -> T:
-        transaction = _Transaction(runtime, owner, draft)
+        transaction = _Transaction(keeper, owner, draft)
         token = tracked.set(True)
         try:
             if not inspect.isawaitable(running := work(transaction)):
@@ -34,33 +34,33 @@ async def run_transaction(
             tracked.reset(token)
             transaction.ended = True
 
-    return await runtime.engine.transact(attempt)
+    return await keeper.engine.run_slow(attempt)
 
 
 class _Transaction:
-    def __init__(self, runtime: Runtime, owner: str, draft: Draft) -> None:
-        self._runtime, self._owner, self._draft = runtime, owner, draft
+    def __init__(self, keeper: Keeper, owner: str, draft: Draft) -> None:
+        self._keeper, self._owner, self._draft = keeper, owner, draft
         self.ended = False
 
     async def get(self, handle: object, key: str) -> Any:
-        state = declaration(handle, self._runtime, self._owner)
+        state = declaration(handle, self._keeper, self._owner)
         if isinstance(state, Keyed):
             return state.value_of(await self._open().get(state.store_key(key), Value))
-        session_record(key)
-        family = await Family.find(self._runtime, self._open(), key)
+        sessions.store_key(key)
+        family = await Family.find(self._keeper, self._open(), key)
         return state.value_of(family.stored(state) if family else None)
 
     async def set(self, handle: object, key: str, value: Any) -> None:
-        state = declaration(handle, self._runtime, self._owner)
+        state = declaration(handle, self._keeper, self._owner)
         encoded = state.encode(value)
         if isinstance(state, Keyed):
-            await keyed.put(self._open(), state, key, encoded, edited=True)
+            await keyed.put(self._open(), state, key, encoded)
             return
-        session_record(key)
-        await Family.load(self._runtime, self._open(), key)
+        sessions.store_key(key)
+        await Family.load(self._keeper, self._open(), key)
         # Load again: that wait may have let a concurrent `set` write to the same session.
-        family = await Family.load(self._runtime, self._open(), key)
-        family.put(state, encoded, self._runtime.now(), edited="a plugin")
+        family = await Family.load(self._keeper, self._open(), key)
+        family.put(state, encoded, self._keeper.clock.now())
 
     async def unset(self, handle: object, key: str) -> None:
         await self.set(handle, key, UNSET)
@@ -68,12 +68,12 @@ class _Transaction:
     async def scan(
         self, handle: object, prefix: str = "", *, after: str | None = None, limit: int = 100
     ) -> list[tuple[str, Any]]:
-        state = declaration(handle, self._runtime, self._owner)
+        state = declaration(handle, self._keeper, self._owner)
         if not isinstance(state, Keyed):
             raise PluginError("only keyed state can be scanned")
         draft = self._open()
-        await draft.track(state.guard)  # before the scan, so that no insert can fall between
-        return await keyed.scan(self._runtime.engine.reader, draft, state, prefix, after, limit)
+        await draft.track(state.marker)  # before the scan, so that no insert can fall between
+        return await keyed.scan(self._keeper.engine.reader, draft, state, prefix, after, limit)
 
     def _open(self) -> Draft:
         if self.ended:

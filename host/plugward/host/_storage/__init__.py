@@ -1,5 +1,5 @@
 """From a piece of work to a commit.
 
-Work reads and writes a `Draft`. The `Engine` decides where the work runs and when it must run
-again, and the `Writer` commits many drafts at once. `layout` says what is stored under which key.
+Work is a function that reads and writes a `Draft`. The `Engine` runs it in one of three ways:
+inside the `Writer`, which commits many drafts at once, or in the caller as `quick` or `slow` work.
 """

@@ -1,7 +1,7 @@
 """One attempt at a piece of work: what it read, and what it wants to write."""
 
-from collections.abc import Collection, Iterable, Mapping
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import NamedTuple, Protocol, TypeVar
 
 from plugward.host._model import layout
 from plugward.sdk.events import Event
@@ -17,6 +17,15 @@ class Source(Protocol):
         """Whichever of the keys exist, and perhaps others."""
 
 
+class Tolerance(NamedTuple):
+    """Says which writes of others a draft can live with, instead of running again."""
+
+    is_harmless: Callable[[str, bytes | None, bytes | None], bool]
+    """Takes a key, its value as the draft saw it, and its value now."""
+    merge: Callable[[str, bytes, bytes], bytes]
+    """Takes a key, its value now, and what the draft wrote. Gives what to write."""
+
+
 class Draft:
     """Remembers the revision of everything read, absences included, and sees its own writes."""
 
@@ -25,14 +34,15 @@ class Draft:
         "_overwritten",
         "_source",
         "_values",
+        "author",
         "deadline",
         "durable",
         "events",
-        "ignores_shadows",
         "log",
         "needs_confirming",
         "reads",
         "signal",
+        "tolerance",
         "trim_log",
         "writes",
     )
@@ -51,8 +61,9 @@ class Draft:
         self.events: list[Event] = []
         self.durable = False
         """Whether `log` must be committed before the work returns, even with no writes."""
-        self.ignores_shadows = False
-        """Whether the work neither reads nor writes a shadow plugin's state."""
+        self.tolerance: Tolerance | None = None
+        self.author: str | None = "a plugin"
+        """Who changes plugin state through this draft, or `None` for a check."""
         self.signal = False
         self.trim_log = 0
 
@@ -78,7 +89,7 @@ class Draft:
         return None if data is None else layout.decode(key, data, type)
 
     def put(self, key: str, record: object) -> None:
-        if self.ignores_shadows:
+        if self.tolerance is not None:
             self._overwritten.setdefault(key, self._values.get(key))
         self._values[key] = self.writes[key] = layout.encode(record)
 
@@ -86,7 +97,7 @@ class Draft:
         self._values[key] = self.writes[key] = None
 
     def saw(self, key: str, record: Record | None) -> None:
-        """Note a read. Seeing one key at two revisions dooms the attempt."""
+        """Note a read. If the key was seen at another revision before, the work must run again."""
         revision = record.revision if record else ABSENT
         if self.reads.setdefault(key, revision) != revision:
             raise Conflict([key])
@@ -111,23 +122,22 @@ class Draft:
         ]
 
     def require_unchanged(self, earlier: "Draft", changed: list[str]) -> None:
-        """Raise, unless the `changed` keys differ only where `earlier` did not look.
-
-        Shadow plugins keep their state in the session's record. If their writes counted, they
-        could make a slow policy lose every race, and so deny its call.
-        """
-        if earlier.ignores_shadows:
-            seen = earlier._values | earlier._overwritten
-            differ = layout.differ_only_in_shadows
-            changed = [key for key in changed if not differ(key, seen[key], self._values[key])]
+        """Raise, unless `earlier` tolerates what happened to the `changed` keys."""
+        if earlier.tolerance is not None:
+            seen, is_harmless = (
+                earlier._values | earlier._overwritten,
+                earlier.tolerance.is_harmless,
+            )
+            changed = [key for key in changed if not is_harmless(key, seen[key], self._values[key])]
         if changed:
             raise Conflict(changed)
 
     def adopt(self, other: "Draft", changed: Iterable[str] = ()) -> None:
-        """Take on the changes that `other` wants. In the `changed` keys, shadows keep theirs."""
+        """Take on the changes that `other` wants, merged with those in the `changed` keys."""
         for key in changed:
-            if (written := other.writes.get(key)) and (current := self._values[key]):
-                other.writes[key] = layout.with_shadows_of(key, current, written)
+            written, current = other.writes.get(key), self._values[key]
+            if other.tolerance and written and current:
+                other.writes[key] = other.tolerance.merge(key, current, written)
         self._values.update(other.writes)
         self.writes.update(other.writes)
         self.log += other.log

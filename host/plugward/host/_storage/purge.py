@@ -8,7 +8,10 @@ from plugward.host._storage.engine import Engine
 
 
 def schedule(draft: Draft, prefix: str) -> None:
-    """Doom a prefix that will never be used again. The mark outlives a crash before `finish`."""
+    """Have `finish` delete all records under a prefix that will never be used again.
+
+    The note commits with the draft, so a crash before `finish` only delays the deletion.
+    """
     draft.put(layout.PURGES + prefix, True)
 
 

@@ -4,20 +4,20 @@ from plugward.stores import Record
 
 _MAX_BYTES = 8 * 2**20
 _OVERHEAD = 256  # bytes of Python objects for each record, roughly
-_DISTRUST = 256  # commits
+_PAUSE = 256  # commits for which nothing is remembered, after a conflict
 
 
 class Recent:
-    """Spares a batch its read. Each revision is still checked, so staleness only costs a retry."""
+    """Lets a batch skip its read. The commit checks revisions, so a stale one costs a retry."""
 
     def __init__(self) -> None:
         self.records: dict[str, Record | None] = {}
         self._bytes = 0
-        self._distrust = 0
+        self._paused_for = 0
 
     def committed(self, records: dict[str, Record | None], read: dict[str, int]) -> None:
-        if self._distrust:
-            self._distrust -= 1
+        if self._paused_for:
+            self._paused_for -= 1
             return
         known = self.records
         for key, record in records.items():
@@ -35,4 +35,4 @@ class Recent:
 
     def forget(self) -> None:
         """Another process writes here too, or a commit failed. Read afresh for a while."""
-        self.records, self._bytes, self._distrust = {}, 0, _DISTRUST
+        self.records, self._bytes, self._paused_for = {}, 0, _PAUSE

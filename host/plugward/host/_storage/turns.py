@@ -1,7 +1,7 @@
 """A fair queue for each contended record, within this process.
 
-Optimistic work that has lost a race lines up here, or n racers would cost n² attempts. This is only
-about throughput. Correctness rests on the check of each draft's reads at its commit.
+Slow work that has lost a race lines up here. This is only about throughput: correctness rests on
+the check of each draft's reads at its commit.
 """
 
 import time
@@ -10,12 +10,12 @@ from collections.abc import Iterable
 import anyio
 
 
-class Baton:
-    """The latest value of a record that a run of holders has sent to the writer."""
+class Handover:
+    """The latest value of a record that its holders, one after another, have sent to the writer."""
 
     def __init__(self) -> None:
         self.values: dict[str, bytes | None] = {}
-        self.dropped = False
+        self.discarded = False
         """Whether one of them failed, so that the values will never be stored."""
 
 
@@ -23,7 +23,7 @@ class _Queue:
     def __init__(self) -> None:
         self.lock = anyio.Lock(fast_acquire=True)
         self.members = 0
-        self.baton = Baton()
+        self.handover = Handover()
 
 
 class Turns:
@@ -54,7 +54,7 @@ class Turn:
     def __init__(self, turns: Turns) -> None:
         self._queues = turns.queues
         self._joined: list[str] = []
-        self._baton: Baton | None = None
+        self._handover: Handover | None = None
         self.held: set[str] = set()
 
     async def join(self, key: str) -> None:
@@ -64,29 +64,29 @@ class Turn:
         await queue.lock.acquire()
         self.held.add(key)
 
-    def take_baton(self) -> dict[str, bytes | None]:
-        """What the holder before wrote. To start from there spares waiting for its commit."""
+    def take_handover(self) -> dict[str, bytes | None]:
+        """What the holder before wrote, so that this one need not wait for its commit."""
         if len(self.held) != 1:
             return {}
         [queue] = (self._queues[key] for key in self.held)
-        if queue.baton.dropped:
-            queue.baton = Baton()
-        self._baton = queue.baton
-        return self._baton.values
+        if queue.handover.discarded:
+            queue.handover = Handover()
+        self._handover = queue.handover
+        return self._handover.values
 
-    def pass_baton(self, writes: dict[str, bytes | None]) -> None:
-        """Let the next in line start on these writes, if this turn took the baton."""
-        if self._baton is not None and self.held <= writes.keys():
-            self._baton.values = {key: writes[key] for key in self.held}
+    def hand_over(self, writes: dict[str, bytes | None]) -> None:
+        """Let the next in line start on these writes, if this turn built on a handover too."""
+        if self._handover is not None and self.held <= writes.keys():
+            self._handover.values = {key: writes[key] for key in self.held}
             self._release()
 
-    def drop_baton(self) -> None:
-        if self._baton is not None:
-            self._baton.dropped, self._baton = True, None
+    def discard_handover(self) -> None:
+        if self._handover is not None:
+            self._handover.discarded, self._handover = True, None
 
     def end(self) -> None:
         for key in self.held:  # it was not passed on, and the record may have changed since
-            self._queues[key].baton = Baton()
+            self._queues[key].handover = Handover()
         self._release()
         while self._joined:
             key = self._joined.pop()

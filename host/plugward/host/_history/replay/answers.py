@@ -1,14 +1,33 @@
-"""What the approvers would have said, going by what they did say. No I/O."""
+"""What the approvers would have said, going by what they did say. No I/O.
+
+The record shows how each call's approval stood. From that, this module builds the approval that the
+other configuration would have had, and the gate's own rules then decide the call.
+"""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
 from msgspec import Struct
 
-from plugward.host._gate.consent import EXPIRED, waiting_for
-from plugward.host._model.approvals import Question
+from plugward.host._model.approvals import (
+    Approval,
+    Question,
+    Status,
+    denied_by,
+    next_move,
+    waiting_for,
+)
 from plugward.host._model.decision import ALLOW, Ruling
 from plugward.host._model.records import DecisionRecord
+
+_NEVER = datetime.max.replace(tzinfo=UTC)
+_STATUS_BY_CODE: dict[str | None, Status] = {
+    None: "granted",
+    "approval_required": "pending",
+    "approval_refused": "refused",
+    "approval_used": "used",
+    "approval_expired": "expired",
+}
 
 
 class Held(Struct):
@@ -16,6 +35,7 @@ class Held(Struct):
 
     expires_at: datetime | None = None
     """Set if the replay asked too. If it did not, the call ran at once."""
+    asks: list[Question] = []
 
 
 def is_retry(record: DecisionRecord, held: Held | None) -> bool:
@@ -27,27 +47,41 @@ def follow(
     record: DecisionRecord, asks: Sequence[Question], held: Held | None, *, same_params: bool
 ) -> Ruling:
     """Decide a call that no policy denied. A question that nobody was asked stays open."""
-    expires_at = held.expires_at if held else None
-    closed = record.approval_id is not None and record.outcome == "deny"
-    # A refused or used approval denies even when nothing asks any more, if it was ever opened.
-    if same_params and closed and (asks or expires_at):
+    if asks and record.code == "too_many_approvals":
         return _as_recorded(record)
-    if not asks:
-        return ALLOW
-    if record.code == "too_many_approvals":
-        return _as_recorded(record)
+    approval = _approval(record, asks, held) if same_params else None
+    move = next_move(approval, asks, has_call_id=bool(record.call_id), now=record.at)
+    if move in ("open", "wait"):
+        return waiting_for(asks, None)
+    if move == "deny" and approval is not None:
+        return _as_recorded(record) if record.outcome == "deny" else denied_by(approval)
+    return ALLOW
+
+
+def _approval(
+    record: DecisionRecord, asks: Sequence[Question], held: Held | None
+) -> Approval | None:
+    """`None` if the call had no approval, or if the replay never had a reason to open one."""
+    opened_with = held.asks if held else []
+    status = _STATUS_BY_CODE.get(record.code)
+    if record.approval_id is None or status is None or not (asks or opened_with):
+        return None
     # By plugin and not by policy: moving a rule in its list does not make it a new question.
-    answered = {
-        step.plugin_id for step in record.steps if step.verdict == "ask" and not step.shadow
-    }
-    granted = record.approval_id is not None and record.outcome == "allow"
-    if granted and same_params and all(ask.plugin_id in answered for ask in asks):
-        if expires_at is None or record.at < expires_at:
-            return ALLOW
-        if record.call_id:
-            return Ruling("deny", "approval_expired", EXPIRED, asks[0].plugin_id, asks[0].policy_id)
-    return Ruling(
-        "pending", "approval_required", waiting_for(asks), asks[0].plugin_id, asks[0].policy_id
+    askers = {step.plugin_id for step in record.steps if step.verdict == "ask" and not step.shadow}
+    answered = [ask for ask in (*asks, *opened_with) if ask.plugin_id in askers]
+    if status == "granted" and not answered:
+        return None
+    return Approval(
+        id=record.approval_id,
+        status=status,
+        session_key=record.session_key,
+        session_id=record.session_id or "",
+        tool=record.tool,
+        params={},
+        asks=answered,
+        requested_at=record.at,
+        expires_at=(held and held.expires_at) or _NEVER,
+        decision_id=record.id,
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from plugward.host._base.clock import id_floor
 from plugward.host._base.values import Json
 from plugward.host._gate.chain import Judgement
 from plugward.host._gate.request import Request
@@ -16,15 +17,17 @@ from plugward.host._model import layout
 from plugward.host._model.decision import ALLOW
 from plugward.host._model.layout import Session
 from plugward.host._model.records import DecisionOutcome, DecisionRecord
-from plugward.host._runtime import Runtime, id_floor
+from plugward.host._registry import Generation
+from plugward.host._runtime import Runtime
+from plugward.host._state import sessions
 from plugward.host._state.family import Family
+from plugward.host._state.keeper import Keeper
 from plugward.host._storage.draft import Draft
 
-# The scratch store's own keys. A session is kept under its uid and `session_id`, so a reset or a
-# delete needs no action, and a record that was logged late still finds the state it stood on.
-_LIFE = "life/"  # + uid/session_id: Session, whose `edited` says why it is unfaithful
-_SEEN = "seen/"  # + uid: marks that the session has had a life in this replay
-_TOLD = "told/"  # + the key of a life: marks that a result has said it is unfaithful
+# The scratch store's own keys. A "life" is a session from one reset to the next.
+_DOUBT = "doubt/"  # + the uid of a life, or the key of keyed state: why it cannot be relied on
+_SEEN = "seen/"  # + a session's real uid: marks that it has had a life in this replay
+_TOLD = "told/"  # + the uid of a life: marks that a result has said it is unfaithful
 _HELD = "held/"  # + the recorded approval's id: Held
 
 
@@ -53,12 +56,15 @@ class Replayed(Struct, frozen=True, kw_only=True):
 class Rehearsal:
     """`runtime` has the plugins loaded, and an engine that never starts, so they reach no store."""
 
-    def __init__(self, runtime: Runtime, scratch: Scratch) -> None:
-        self._runtime, self._scratch = runtime, scratch
+    def __init__(
+        self, runtime: Runtime, keeper: Keeper, generation: Generation, scratch: Scratch
+    ) -> None:
+        self._runtime, self._keeper, self._generation = runtime, keeper, generation
+        self._scratch = scratch
         self.pruned_until: datetime | None = None
         self._shares_with_root = any(
             extension.inherit
-            for plugin in runtime.generation.plugins.values()
+            for plugin in generation.plugins.values()
             for extension in plugin.extensions.values()
         )
 
@@ -67,9 +73,9 @@ class Rehearsal:
             return Replayed(record=record, outcome=record.outcome, skipped=True)
         draft = Draft(self._scratch, time.monotonic() + self._runtime.engine.reader.timeout)
         family = await self._family(draft, record)
-        judgement = Judgement(_request(record), family, record.at)
+        judgement = Judgement(self._runtime, _request(record), family, record.at)
         # A shadow plugin could change no outcome, so it need not run.
-        guards = self._runtime.generation.chain(record.tool).before.guards
+        guards = self._generation.chain(record.tool).before.guards
         enforcing = (guard for guard in guards if not guard.plugin.shadow)
         held = await draft.get(_HELD + record.approval_id, Held) if record.approval_id else None
 
@@ -78,17 +84,17 @@ class Rehearsal:
         params = None if retry else self._other_params(record, judgement)
         if ruling is None:
             ruling = follow(record, judgement.asks, held, same_params=params is None)
-        unfaithful = self._mark(family, _doubt(record) or self._shared_doubt(judgement))
+        unfaithful = await self._mark(family, _doubt(record) or await self._shared_doubt(judgement))
 
         if record.outcome == "pending" and held is None and ruling.outcome != "deny":
             expiry = record.at + timedelta(seconds=judgement.expires_in) if judgement.asks else None
-            draft.put(f"{_HELD}{record.approval_id}", Held(expiry))
+            draft.put(f"{_HELD}{record.approval_id}", Held(expiry, judgement.asks))
         if ruling.outcome == "allow" and not retry:
             await self._commit(judgement, unfaithful)
-        told = _TOLD + _life(family.session)
+        told = _TOLD + family.session.uid
         if newly_unfaithful := unfaithful is not None and not await draft.get(told, bool):
             draft.put(told, True)
-        self._save(family)
+        self._scratch.write(draft.writes)
 
         reason, redactor = ruling.reason, self._runtime.redactor
         return Replayed(
@@ -108,26 +114,33 @@ class Rehearsal:
 
     async def _family(self, draft: Draft, record: DecisionRecord) -> Family:
         """The record names the root itself, so the sessions in between need not have made calls."""
-        own = await self._session(draft, record.session_uid, record.session_id, record.at)
-        family = Family(self._runtime, draft, record.session_key, own)
+        own = await self._life(draft, record.session_uid, record.session_id, record.at)
+        family = Family(self._keeper, draft, own.uid, own)
         if record.root_uid is not None:
-            family.root = await self._session(
+            family.root = await self._life(
                 draft, record.root_uid, record.root_session_id, record.at
             )
+            family.root_key = family.root.uid
         return family
 
-    async def _session(
+    async def _life(
         self, draft: Draft, uid: str | None, session_id: str | None, now: datetime
     ) -> Session:
-        session = Session(uid=uid or "", session_id=session_id or "", updated_at=now)
-        if known := await draft.get(_life(session), Session):
+        """Each life is kept as a session of its own.
+
+        A reset or a delete then needs no action, and a record that was logged late still finds the
+        state that it stood on.
+        """
+        name = f"{uid}/{session_id}"
+        if known := await sessions.find(draft, name):
             return known
         # A uid starts with its time of creation. A life that follows a reset we saw is whole.
-        horizon = self.pruned_until and id_floor(self.pruned_until + timedelta(milliseconds=1))
-        if horizon and session.uid < horizon and not await draft.get(_SEEN + session.uid, bool):
-            session.edited = "the session is older than the record, whose start was pruned"
-        draft.put(_SEEN + session.uid, True)
-        draft.put(_life(session), session)
+        pruned = self.pruned_until and id_floor(self.pruned_until + timedelta(milliseconds=1))
+        if pruned and name < pruned and not await draft.get(f"{_SEEN}{uid}", bool):
+            draft.put(_DOUBT + name, "the session is older than the record, whose start was pruned")
+        draft.put(f"{_SEEN}{uid}", True)
+        session = Session(uid=name, session_id=session_id or "", updated_at=now)
+        sessions.save(draft, name, session, now)
         return session
 
     def _other_params(self, record: DecisionRecord, judgement: Judgement) -> dict[str, Any] | None:
@@ -138,45 +151,39 @@ class Rehearsal:
             params = msgspec.json.decode(layout.encode(scrubber.value(judgement.params)))
         return None if params == record.params else params
 
-    def _shared_doubt(self, judgement: Judgement) -> str | None:
+    async def _shared_doubt(self, judgement: Judgement) -> str | None:
         """Keyed state is shared between sessions, and carries doubt from one to the next."""
-        stages = judgement.stages.values()
-        if any(stage.read_edited for stage in stages):
-            return "it read shared state that an unfaithful session had written"
-        roots = tuple(layout.keyed_root(stage.plugin.owner) for stage in stages)
-        if self.pruned_until and any(key.startswith(roots) for key in judgement.family.draft.reads):
+        draft = judgement.family.draft
+        for key in [key for view in judgement.views.values() for key in view.fetched]:
+            if await draft.get(_DOUBT + key, str):
+                return "it read shared state that an unfaithful session had written"
+        if self.pruned_until and any(key.startswith(layout.KEYED) for key in draft.reads):
             return "it read shared state, which calls that were pruned may have written"
         return None
 
-    def _mark(self, family: Family, doubt: str | None) -> str | None:
+    async def _mark(self, family: Family, doubt: str | None) -> str | None:
         """Make the session unfaithful if there is cause, and return the first cause it had."""
         sharers = [family.session, family.require_root()][: 1 + self._shares_with_root]
-        doubt = next((session.edited for session in sharers if session.edited), doubt)
-        for session in sharers:
-            if doubt and not session.edited:
-                session.edited = doubt
-                family.draft.put(_life(session), session)
+        known = {life.uid: await family.draft.get(_DOUBT + life.uid, str) for life in sharers}
+        doubt = next(filter(None, known.values()), doubt)
+        for uid, earlier in known.items():
+            if doubt and not earlier:
+                family.draft.put(_DOUBT + uid, doubt)
         return doubt
 
     async def _commit(self, judgement: Judgement, unfaithful: str | None) -> None:
-        for stage in judgement.stages.values():
-            await stage.commit(edited=unfaithful)  # which marks the keyed state that it writes
-        for guard in self._runtime.generation.chain(judgement.request.tool).after.guards:
+        draft = judgement.family.draft
+        await judgement.commit(shadows=False)
+        for key, value in list(draft.writes.items()):
+            if key.startswith(layout.KEYED) and value is None:
+                draft.delete(_DOUBT + key)
+            elif key.startswith(layout.KEYED) and unfaithful:
+                draft.put(_DOUBT + key, unfaithful)
+        for guard in self._generation.chain(judgement.request.tool).after.guards:
             plugin = guard.plugin
             if (plugin.extensions or plugin.keyed) and not plugin.shadow:
                 doubt = f"the after-hook {guard.name} cannot be replayed: results are not recorded"
-                self._mark(judgement.family, doubt)
-
-    def _save(self, family: Family) -> None:
-        draft = family.draft
-        if draft.writes.pop(layout.SESSIONS + family.key, None):
-            for session in (family.session, family.require_root()):
-                draft.put(_life(session), session)
-        self._scratch.write(draft.writes)
-
-
-def _life(session: Session) -> str:
-    return f"{_LIFE}{session.uid}/{session.session_id}"
+                await self._mark(judgement.family, doubt)
 
 
 def _request(record: DecisionRecord) -> Request:

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import anyio.lowlevel
 from msgspec import structs
 
+from plugward.host._base.clock import Clock
 from plugward.host._base.config import Config
 from plugward.host._base.paging import Pager
 from plugward.host._history.replay.order import Window
@@ -19,7 +20,10 @@ from plugward.host._model import layout
 from plugward.host._model.records import DecisionRecord, decode_entry
 from plugward.host._plugins import loader
 from plugward.host._plugins.selection import Selection
+from plugward.host._registry import Registry
 from plugward.host._runtime import Runtime
+from plugward.host._state.keeper import Keeper
+from plugward.host._storage.engine import Engine
 from plugward.host._storage.reader import PAGE
 from plugward.sdk import StoreError
 from plugward.stores import LogEntry, MemoryStore
@@ -38,12 +42,14 @@ async def replay(
     flush: Callable[[], Awaitable[None]],
 ) -> AsyncIterator[AsyncIterator[Replayed]]:
     runtime, selection = _stand_in(live, against)
-    runtime.loaded = generation = loader.load(runtime, selection, hookspecs)
+    keeper = Keeper(runtime.engine, runtime.clock, runtime.diagnostics)
+    generation = loader.load(runtime, keeper, selection, hookspecs)
+    Registry(keeper).switch_to(generation)
     try:
         await flush()
         with closing(Scratch()) as scratch:
-            rehearsal, history = Rehearsal(runtime, scratch), await _History.of(live)
-            count = 0
+            rehearsal = Rehearsal(runtime, keeper, generation, scratch)
+            history, count = await _History.of(live.engine), 0
 
             async def fetch() -> Replayed | None:
                 nonlocal count
@@ -51,7 +57,7 @@ async def replay(
                     await anyio.lowlevel.checkpoint()  # a synchronous chain never yields
                 if (record := await history.next()) is None:
                     return None
-                runtime.now, rehearsal.pruned_until = lambda: record.at, history.pruned_until
+                runtime.clock.now, rehearsal.pruned_until = lambda: record.at, history.pruned_until
                 return await rehearsal.judge(record)
 
             yield Pager(fetch)
@@ -79,7 +85,7 @@ def _stand_in(live: Runtime, against: Candidate) -> tuple[Runtime, Selection]:
         MemoryStore(),
         policy_timeout=timeouts[0],
         check_timeout=timeouts[1],
-        clock=None,
+        clock=Clock(None),
         records=records,
     )
     return runtime, selection
@@ -88,8 +94,8 @@ def _stand_in(live: Runtime, against: Candidate) -> tuple[Runtime, Selection]:
 class _History:
     """The decisions that were on record at the start, so that a busy host cannot outrun us."""
 
-    def __init__(self, live: Runtime, end: int) -> None:
-        self._engine, self._end = live.engine, end
+    def __init__(self, engine: Engine, end: int) -> None:
+        self._engine, self._end = engine, end
         self._page: deque[LogEntry] = deque()
         self._window = Window()
         self._position = 0
@@ -97,9 +103,9 @@ class _History:
         self.pruned_until: datetime | None = None
 
     @classmethod
-    async def of(cls, live: Runtime) -> "_History":
-        last = await live.engine.reader.ask(lambda s: s.read_log(limit=1, newest_first=True))
-        return cls(live, last[0].position if last else 0)
+    async def of(cls, engine: Engine) -> "_History":
+        last = await engine.reader.ask(lambda s: s.read_log(limit=1, newest_first=True))
+        return cls(engine, last[0].position if last else 0)
 
     async def next(self) -> DecisionRecord | None:
         while not self._window.full and (self._page or await self._turn_page()):

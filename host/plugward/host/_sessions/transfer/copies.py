@@ -10,10 +10,10 @@ import msgspec
 from msgspec import Raw, Struct
 
 from plugward.host._base import values
+from plugward.host._base.clock import as_utc
 from plugward.host._base.values import check_name
 from plugward.host._model import layout
 from plugward.host._model.layout import Session
-from plugward.host._runtime import as_utc
 from plugward.host._sessions import injections
 from plugward.host._sessions.entry import MAX_FIELDS, check_field, check_session_id, entry_of
 from plugward.host._sessions.injections import Injection

@@ -11,14 +11,15 @@ from msgspec import Struct
 from plugward.host._approvals import ledger
 from plugward.host._model import layout
 from plugward.host._model.layout import Session, Value
-from plugward.host._runtime import Runtime
 from plugward.host._sessions import injections
 from plugward.host._sessions.injections import Injection
 from plugward.host._sessions.transfer import copies
 from plugward.host._sessions.transfer.copies import Part, SessionCopy, State
-from plugward.host._state import slots
-from plugward.host._state.family import MAX_ANCESTORS, session_record, shared_state, unknown_session
+from plugward.host._state import sessions, slots
+from plugward.host._state.family import MAX_ANCESTORS
+from plugward.host._state.keeper import Keeper
 from plugward.host._storage.draft import Draft
+from plugward.host._storage.engine import Engine
 from plugward.sdk import InvalidValueError, UsageError
 from plugward.sdk.events import SessionCreated, SessionReset
 
@@ -41,18 +42,17 @@ class Receipt(Struct):
     parts: list[tuple[Part, str]]
 
 
-async def dump(runtime: Runtime, key: str) -> SessionCopy:
-    draft = runtime.engine.view()
-    await draft.load((session_record(key), layout.INJECTIONS + key))
-    if (session := await draft.get(layout.SESSIONS + key, Session)) is None:
-        raise unknown_session(key)
+async def dump(engine: Engine, key: str) -> SessionCopy:
+    draft = engine.view()
+    await draft.load((sessions.store_key(key), layout.INJECTIONS + key))
+    session = await sessions.require(draft, key)
     queue = await draft.get(layout.INJECTIONS + key, list[Injection]) or []
     notes = await draft.get(layout.source_root(session), str)
     return copies.copy_of(key, session, queue, notes or "")
 
 
 async def restore(
-    runtime: Runtime, given: SessionCopy, restore_deleted: bool, dry_run: bool
+    keeper: Keeper, given: SessionCopy, restore_deleted: bool, dry_run: bool
 ) -> Restored:
     copy, problems = given.checked()
     if problems:
@@ -60,7 +60,8 @@ async def restore(
     key = copy.key
 
     async def work(draft: Draft) -> Restored:
-        session = await draft.get(layout.SESSIONS + key, Session)
+        draft.author = "an import"
+        session = await sessions.find(draft, key)
         receipt = await draft.get(layout.RECEIPTS + key, Receipt)
         if receipt is not None and (session is None or session.uid != receipt.uid):
             if not restore_deleted:
@@ -68,24 +69,24 @@ async def restore(
             receipt = None
         base = None if receipt is None else dict(receipt.parts)
         if created := session is None:
-            uid = runtime.new_id(runtime.now())
-            session = Session(uid=uid, session_id=copy.session_id, updated_at=copy.updated_at)
+            session = sessions.new(keeper.clock, keeper.clock.now(), copy.session_id)
+            session.updated_at = copy.updated_at
             base = copies.digests(copies.parts(copies.copy_of(key, session, [])))
             draft.events.append(SessionCreated(key, session.session_id))
         assert session is not None
-        merge = _Merge(runtime, draft, key, session, created=created, dry_run=dry_run)
+        merge = _Merge(keeper, draft, key, session, created=created, dry_run=dry_run)
         return await merge.run(copy, base)
 
-    records = [kind + key for kind in (layout.SESSIONS, layout.INJECTIONS, layout.RECEIPTS)]
+    records = sessions.store_key(key), layout.INJECTIONS + key, layout.RECEIPTS + key
     if dry_run:
-        return await work(runtime.engine.view())
-    return await runtime.engine.transact(work, records, quick=True)
+        return await work(keeper.engine.view())
+    return await keeper.engine.run_quick(work, records)
 
 
 class _Merge:
     def __init__(
         self,
-        runtime: Runtime,
+        keeper: Keeper,
         draft: Draft,
         key: str,
         session: Session,
@@ -93,7 +94,7 @@ class _Merge:
         created: bool,
         dry_run: bool,
     ) -> None:
-        self.shared = [("state", *name) for name in shared_state(runtime, session)]
+        self.shared = [("state", *name) for name in keeper.shared_state(session)]
         self.draft, self.key, self.session = draft, key, session
         self.created, self.dry_run = created, dry_run
         self.queue: list[Injection] = []
@@ -127,8 +128,7 @@ class _Merge:
                 settled[part] = digest
 
         if changed := changed or copy.updated_at > session.updated_at:
-            session.updated_at = max(session.updated_at, copy.updated_at)
-            draft.put(layout.SESSIONS + key, session)
+            sessions.save(draft, key, session, max(session.updated_at, copy.updated_at))
         if self.queue != queue:
             self.queue.sort(key=lambda injection: injection.created_at)
             await self.store(layout.INJECTIONS + key, self.queue, list[Injection])
@@ -170,16 +170,12 @@ class _Merge:
 
     def put_state(self, owner: str, namespace: str, state: State) -> None:
         session = self.session
-        if state.value:
-            version, value = state.value
-            session.state.setdefault(owner, {})[namespace] = Value(version, copies.raw(value))
-        else:
-            slots.discard(session.state, owner, namespace)
+        value = Value(state.value[0], copies.raw(state.value[1])) if state.value else None
+        sessions.set_value(self.draft, session, owner, namespace, value)
         slots.withdraw(session, owner, namespace)
         if state.slot_key and all(claim[2] != state.slot_key for claim in slots.claims(session)):
             shown = copies.raw(state.slot[0]) if state.slot else None
             slots.publish(session, owner, namespace, state.slot_key, shown)
-        session.edited = session.edited or "an import"
 
     def enqueue(self, part: Part, injection: Injection | None) -> bool:
         others = [queued for queued in self.queue if copies.injection_part(queued) != part]
@@ -194,18 +190,16 @@ class _Merge:
 
     async def link(self, parent: str | None) -> bool:
         """A parent is set once, and only if its whole line exists: a missing root would deny."""
-        if self.session.parent is not None or self.would_shed:
+        if parent is None or self.session.parent is not None or self.would_shed:
             return False
-        ancestor = parent
+        ancestor: str | None = parent
         for _ in range(MAX_ANCESTORS):
             if ancestor is None or ancestor == self.key:
                 break
-            if (found := await self.draft.get(layout.SESSIONS + ancestor, Session)) is None:
+            if (found := await sessions.find(self.draft, ancestor)) is None:
                 return self.dry_run  # a real run may have restored it by now
             ancestor = found.parent
         if ancestor is not None:
             return False
-        self.session.parent = parent
-        if self.session.state:
-            self.session.edited = self.session.edited or "a change of parent"
+        sessions.set_parent(self.session, parent)
         return True

@@ -1,6 +1,7 @@
 """The events of another system's transcript: added once each, and kept in order for an export."""
 
 from collections.abc import AsyncIterator, Sequence
+from datetime import UTC, datetime
 from typing import Generic, TypeVar
 
 import msgspec
@@ -10,11 +11,11 @@ from plugward.host._base.paging import Pager
 from plugward.host._base.values import check_name
 from plugward.host._model import layout
 from plugward.host._model.layout import Session, TranscriptHead
-from plugward.host._runtime import Runtime
 from plugward.host._sessions import transcripts
 from plugward.host._sessions.entry import check_session_id
-from plugward.host._state.family import session_record, unknown_session
+from plugward.host._state import sessions
 from plugward.host._storage.draft import Draft
+from plugward.host._storage.engine import Engine
 from plugward.host._storage.reader import Reader
 from plugward.sdk import Message, UsageError
 
@@ -65,25 +66,25 @@ class _Stored(Struct, array_like=True):
 
 
 async def append(
-    runtime: Runtime, key: str, events: Sequence[SourceEvent], dry_run: bool
+    engine: Engine, key: str, events: Sequence[SourceEvent], dry_run: bool
 ) -> list[bool]:
     if len(events) > MAX_EVENTS:
         raise UsageError(f"add at most {MAX_EVENTS:,} events at a time", code="over_limit")
 
     async def work(draft: Draft) -> list[bool]:
-        session = await draft.get(layout.SESSIONS + key, Session)
+        session = await sessions.find(draft, key)
         if session is None and not dry_run:
-            raise unknown_session(key)
-        session = session or Session(uid="", session_id="", updated_at=runtime.now())
+            raise sessions.unknown(key)
+        session = session or Session(uid="", session_id="", updated_at=datetime.now(UTC))
         new = await _which_are_new(draft, session, events)
         if any(new) and not dry_run:
             await _add(draft, key, session, [e for e, add in zip(events, new, strict=True) if add])
         return new
 
-    records = (session_record(key),)
+    records = (sessions.store_key(key),)
     if dry_run:
-        return await work(runtime.engine.view())
-    return await runtime.engine.write(work, records)
+        return await work(engine.view())
+    return await engine.write(work, records)
 
 
 async def _which_are_new(
@@ -125,22 +126,21 @@ async def _add(draft: Draft, key: str, session: Session, events: list[SourceEven
     draft.put(root + "count", number)
 
 
-def read(runtime: Runtime, key: str) -> AsyncIterator[SourceEvent]:
+def read(engine: Engine, key: str) -> AsyncIterator[SourceEvent]:
     """Imported events and the session's own messages, merged in the order of their arrival."""
     events: AsyncIterator[SourceEvent] | None = None
 
     async def fetch() -> SourceEvent | None:
         nonlocal events
-        events = events or await _merged(runtime, key)
+        events = events or await _merged(engine, key)
         return await anext(events, None)
 
     return Pager(fetch)
 
 
-async def _merged(runtime: Runtime, key: str) -> AsyncIterator[SourceEvent]:
-    draft, reader = runtime.engine.view(), runtime.engine.reader
-    if (session := await draft.get(session_record(key), Session)) is None:
-        raise unknown_session(key)
+async def _merged(engine: Engine, key: str) -> AsyncIterator[SourceEvent]:
+    draft, reader = engine.view(), engine.reader
+    session = await sessions.require(draft, key)
     root, head_key = layout.source_root(session), layout.transcript_root(session)
     await draft.load((head_key, root + "count"))  # both ends, as of one moment
     head = await draft.get(head_key, TranscriptHead) or TranscriptHead()
@@ -156,7 +156,7 @@ async def _merged(runtime: Runtime, key: str) -> AsyncIterator[SourceEvent]:
         if source is None:
             return None
         if source.is_message and message is None:
-            raise unknown_session(key)  # it was deleted meanwhile
+            raise sessions.unknown(key)  # it was deleted meanwhile
         said = messages.take() if source.is_message else None
         return SourceEvent(session_id=source.session_id, message=said, text=sources.take().text)
 

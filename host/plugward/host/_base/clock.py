@@ -1,0 +1,42 @@
+"""The host's time, and ids that sort by it."""
+
+import itertools
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+
+from plugward.sdk import UsageError
+
+TimeSource = Callable[[], datetime | float]
+
+
+class Clock:
+    def __init__(self, source: TimeSource | None) -> None:
+        self.now: Callable[[], datetime] = (
+            partial(datetime.now, UTC) if source is None else lambda: as_utc(source(), "the clock")
+        )
+        self.reseed()
+
+    def reseed(self) -> None:
+        """Called at each start, since workers may have been forked from one constructed host."""
+        self._serials = itertools.count(secrets.randbits(47))
+
+    def new_id(self, now: datetime) -> str:
+        """A unique id that sorts by time."""
+        return f"{id_floor(now)}{next(self._serials):012x}"
+
+
+def id_floor(moment: datetime) -> str:
+    """Sorts after every id made before `moment`, and before the rest."""
+    return f"{max(0, int(moment.timestamp() * 1000)):011x}"
+
+
+def as_utc(moment: object, what: str) -> datetime:
+    if isinstance(moment, datetime) and moment.tzinfo is not None:
+        with suppress(OverflowError):  # on the calendar's first or last day
+            return moment.astimezone(UTC)
+    if isinstance(moment, int | float) and 0 <= moment < 1e11:
+        return datetime.fromtimestamp(moment, UTC)
+    raise UsageError(f"{what} must be a datetime with a time zone, or epoch seconds: {moment!r}")

@@ -1,0 +1,35 @@
+"""Remembering that state was written by something other than a check.
+
+The log holds only what checks did, so a replay cannot rebuild such state. Each decision that rests
+on it says so in its record. Work names itself once, in `Draft.author`, and the rest happens here.
+"""
+
+from collections.abc import Iterable
+
+from plugward.host._model.layout import Session, Value
+
+
+def mark_session(session: Session, author: str | None) -> None:
+    session.edited = session.edited or author
+
+
+def unmark_session(session: Session) -> None:
+    session.edited = None
+
+
+def author_of(session: Session) -> str | None:
+    """What first wrote its state outside a check."""
+    return session.edited
+
+
+def marked(value: Value, previous: Value | None, author: str | None) -> Value:
+    """A keyed value as it is stored. Once a key was written outside a check, it stays marked."""
+    edited = author is not None or (previous is not None and previous.edited)
+    return Value(value.version, value.json, edited)
+
+
+def author_behind(session: Session, root: Session, read: Iterable[Value | None]) -> str | None:
+    """What wrote any of the state that a decision rests on, if no check did."""
+    if author := session.edited or root.edited:
+        return author
+    return "a plugin" if any(value and value.edited for value in read) else None

@@ -1,0 +1,136 @@
+"""The one owner of the session record: nothing else names its key, reads it or writes it."""
+
+import uuid
+from collections.abc import AsyncIterator
+from datetime import datetime
+
+from plugward.host._base.clock import Clock
+from plugward.host._base.paging import Pager
+from plugward.host._base.values import check_name
+from plugward.host._model import layout
+from plugward.host._model.layout import Session, Value
+from plugward.host._state import edits, slots
+from plugward.host._storage.draft import Draft, Tolerance
+from plugward.host._storage.reader import Reader
+from plugward.sdk import NotFoundError
+
+
+def store_key(key: str) -> str:
+    """For telling the engine what work will read. Raises if a caller's `key` is not valid."""
+    return layout.SESSIONS + check_name(key, "the session key")
+
+
+def unknown(key: str) -> NotFoundError:
+    return NotFoundError(f"unknown session key: {key}", code="unknown_session")
+
+
+def new(clock: Clock, now: datetime, session_id: str | None = None) -> Session:
+    """A session with no state, which is not stored yet."""
+    session_id = session_id or str(uuid.uuid4())
+    return Session(uid=clock.new_id(now), session_id=session_id, updated_at=now)
+
+
+async def find(draft: Draft, key: str) -> Session | None:
+    return await draft.get(layout.SESSIONS + key, Session)
+
+
+async def require(draft: Draft, key: str) -> Session:
+    if (session := await find(draft, check_name(key, "the session key"))) is None:
+        raise unknown(key)
+    return session
+
+
+def save(draft: Draft, key: str, session: Session, now: datetime) -> None:
+    session.updated_at = now
+    draft.put(layout.SESSIONS + key, session)
+
+
+def remove(draft: Draft, key: str) -> None:
+    draft.delete(layout.SESSIONS + key)
+
+
+async def scan(
+    reader: Reader, prefix: str, after: str | None, limit: int | None
+) -> list[tuple[str, Session]]:
+    start = layout.SESSIONS + check_name(prefix, "prefix", blank=True)
+    cursor = "" if after is None else layout.SESSIONS + check_name(after, "after", blank=True)
+    return [
+        (name.removeprefix(layout.SESSIONS), layout.decode(name, record.value, Session))
+        for name, record in (await reader.collect(start, cursor, limit)).items()
+    ]
+
+
+def all_keys(reader: Reader) -> AsyncIterator[list[str]]:
+    """The key of every session, a page at a time."""
+    pages = reader.pages(layout.SESSIONS)
+
+    async def fetch() -> list[str] | None:
+        page = await anext(pages, None)
+        return [name.removeprefix(layout.SESSIONS) for name in page] if page else None
+
+    return Pager(fetch)
+
+
+# Changes to a session's state. The caller saves the session afterwards.
+
+
+def set_value(
+    draft: Draft, session: Session, owner: str, namespace: str, value: Value | None
+) -> None:
+    if value is None:
+        slots.discard(session.state, owner, namespace)
+    else:
+        session.state.setdefault(owner, {})[namespace] = value
+    edits.mark_session(session, draft.author)
+
+
+def drop_state(draft: Draft, session: Session, owner: str) -> bool:
+    """Remove all that one plugin has in the session, and say whether there was anything."""
+    claimed = list(session.slot_keys.get(owner, ()))
+    for namespace in claimed:
+        slots.withdraw(session, owner, namespace)
+    if had_state := bool(session.state.pop(owner, None)):
+        edits.mark_session(session, draft.author)
+    return had_state or bool(claimed)
+
+
+def set_parent(session: Session, parent: str) -> None:
+    session.parent = parent
+    if session.state:
+        edits.mark_session(session, "a change of parent")
+
+
+def renew(session: Session) -> None:
+    """Begin a new conversation in a session whose state was dropped."""
+    session.session_id = str(uuid.uuid4())
+    edits.unmark_session(session)
+
+
+def _differ_only_in_shadows(key: str, one: bytes | None, other: bytes | None) -> bool:
+    if one is None or other is None or not key.startswith(layout.SESSIONS):
+        return False
+    if b'"~' not in one + other:  # how a shadow's name starts, so there is no need to decode
+        return False
+    session = layout.decode(key, _with_shadows_of(key, other, one), Session)
+    same = layout.decode(key, other, Session)
+    session.updated_at = same.updated_at
+    edits.unmark_session(session)
+    edits.unmark_session(same)
+    return session == same
+
+
+def _with_shadows_of(key: str, source: bytes, target: bytes) -> bytes:
+    """The session `target`, with the state that shadow plugins have in `source`."""
+    theirs, session = layout.decode(key, source, Session), layout.decode(key, target, Session)
+    session.state = {o: v for o, v in session.state.items() if not layout.is_shadow(o)}
+    session.state |= {o: v for o, v in theirs.state.items() if layout.is_shadow(o)}
+    edits.mark_session(session, edits.author_of(theirs))
+    return layout.encode(session)
+
+
+SHADOWS_MAY_WRITE = Tolerance(_differ_only_in_shadows, _with_shadows_of)
+"""For work that no shadow plugin takes part in.
+
+Shadows keep their state in the session record too. If their writes counted as conflicts, they could
+make a slow policy lose every race, and so deny its call.
+"""
