@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from plugward.adapters._guard import Guard
+from plugward.adapters._checker import Checker
 from plugward.host import Host
 from plugward.sdk import UsageError
 
@@ -23,7 +23,7 @@ EXTRAS = {
     "openai_agents": "openai-agents",
     "adk": "adk",
     "mcp": "mcp",
-    "_mcp_stdio": "mcp",
+    "mcp_proxy": "mcp",
 }
 
 
@@ -34,7 +34,7 @@ def python(code):
 
 
 def test_the_host_and_the_commands_import_no_framework():
-    modules = "plugward.host, plugward.adapters._claude_code, plugward.cli._commands.mcp_proxy"
+    modules = "plugward.host, plugward.adapters.claude_code, plugward.cli._commands.mcp_proxy"
     assert python(f"import sys, {modules}; print(*sys.modules.keys() & {FRAMEWORKS})") == [""]
 
 
@@ -56,4 +56,4 @@ for module in {list(EXTRAS)}:
 )
 def test_wrong_options_fail_at_once(wrong):
     with pytest.raises(UsageError):
-        Guard(**{"host": Host(":memory:"), "resolver": "s", "hint": "", "wait": 1} | wrong)
+        Checker(**{"host": Host(":memory:"), "resolver": "s", "hint": "", "wait": 1} | wrong)

@@ -25,15 +25,15 @@ from tests.support import ROOT
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 MODULES = [
     *("sdk", "sdk.events", "sdk.text", "host", "stores", "testing", "openclaw", "server"),
-    *("plugins.memory", "plugins.channels", "adapters"),
+    *("plugins.memory", "plugins.channels", "adapters", "adapters.claude_code"),
 ]
-ADAPTERS = ["pydantic_ai", "langchain", "openai_agents", "adk", "mcp"]
+ADAPTERS = ["pydantic_ai", "langchain", "openai_agents", "adk", "mcp", "mcp_proxy"]
 _CODE = re.compile(
     r'(?:\bcode(?:: str)? ?= ?|\bFault\(|Ruling\("deny", |Diagnostic\([\w.]+, '
     # Other words stand in these places too, and only the codes have an underscore.
     r'|(?:\breturn cls\(|"(?:deny|pending)", )(?="[a-z]+_))"([a-z_]+)"'
 )
-_FACADES = ("Memory", "Registry")  # only their plugins build them
+_FACADES = ("Memory", "Registry", "Run")  # users are handed these, and never build them
 _SIMPLE = (str, int, float, bool, type(None))
 
 

@@ -7,6 +7,7 @@ from tests.compatibility import surface
 from tests.support import ROOT
 
 ADAPTER = "python plugward.adapters."
+NEED_EXTRAS = tuple(f"{ADAPTER}{name}:" for name in surface.ADAPTERS)
 
 
 def assert_same(current, pinned):
@@ -15,7 +16,7 @@ def assert_same(current, pinned):
 
 
 def test_names_commands_config_keys_and_routes():
-    pinned = {line for line in surface.pinned() if not line.startswith(ADAPTER)}
+    pinned = {line for line in surface.pinned() if not line.startswith(NEED_EXTRAS)}
     assert_same(surface.without_adapters(), pinned)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
 from plugward.adapters._arguments import Arguments, Json, Reader
-from plugward.adapters._guard import ContextT, Guard
+from plugward.adapters._checker import Checker, ContextT
 from plugward.adapters._mcp_results import failed_result, replaced, shown
 from plugward.adapters._running import Failed, Running, as_text
 from plugward.host import Decision
@@ -21,8 +21,8 @@ V = TypeVar("V")
 
 
 class McpCalls(Generic[ContextT]):
-    def __init__(self, guard: Guard[ContextT]) -> None:
-        self.guard = guard
+    def __init__(self, checker: Checker[ContextT]) -> None:
+        self.checker = checker
         self._suspended: dict[Hashable, tuple[Decision, Arguments]] = {}
         self._tasks: dict[str, Decision] = {}
 
@@ -46,9 +46,9 @@ class McpCalls(Generic[ContextT]):
         reader: Reader | None,
         run: Callable[[Json], Awaitable[Json]],
     ) -> Json:
-        guard, name = self.guard, request.get("name", "")
+        checker, name = self.checker, request.get("name", "")
         given = {} if request.get("arguments") is None else request["arguments"]
-        caller = await guard.identify(context)
+        caller = await checker.identify(context)
 
         def round_of(message: Json) -> Hashable:
             call = [name, given, message.get("requestState")]
@@ -59,11 +59,11 @@ class McpCalls(Generic[ContextT]):
             decision, arguments = earlier
         else:
             arguments = Arguments(given, reader)
-            decision = await guard.admit(caller, name, arguments)
-        if isinstance(name, str) and name in guard.offered:
-            result = await guard.running(decision).run_offered()
+            decision = await checker.admit(caller, name, arguments)
+        if isinstance(name, str) and name in checker.offered:
+            result = await checker.running(decision).run_offered()
             return replaced({"resultType": "complete"}, result)
-        async with guard.running(decision) as running:
+        async with checker.running(decision) as running:
             result = await run(arguments.for_tool)
         if result.get("resultType") == "input_required":
             # The tool has a question. The request that brings the answer is still this one call.
@@ -114,9 +114,9 @@ class McpCalls(Generic[ContextT]):
     def _resume(self, task_id: object) -> Running | None:
         """A task's end is reported each time that it is fetched. Effects commit only once."""
         if isinstance(task_id, str) and task_id in self._tasks:
-            return self.guard.running(self._tasks[task_id])
-        enforced = (plugin for plugin in self.guard.host.plugins if plugin.mode == "enforce")
-        if any(guard.kind == "after" for plugin in enforced for guard in plugin.guards):
+            return self.checker.running(self._tasks[task_id])
+        enforced = (plugin for plugin in self.checker.host.plugins if plugin.mode == "enforce")
+        if any(checker.kind == "after" for plugin in enforced for checker in plugin.guards):
             why = "this process does not know which call started the task"
             raise Failed(f"The result is withheld: {why}", "unknown_task")
         return None

@@ -18,8 +18,8 @@ import anyio
 from anyio.abc import TaskGroup
 
 from plugward.adapters._arguments import Json
+from plugward.adapters._checker import Checker, logger, not_run
 from plugward.adapters._frameworks import needs_extra
-from plugward.adapters._guard import Guard, logger, not_run
 from plugward.adapters._mcp_calls import McpCalls
 from plugward.adapters._mcp_results import failed_result
 from plugward.adapters._mcp_schemas import Schemas
@@ -73,8 +73,8 @@ class _Reply:
 
 
 class Relay:
-    def __init__(self, guard: Guard[None], client: Peer, server: Peer) -> None:
-        self._calls, self._schemas = McpCalls(guard), Schemas(self._page_of_tools)
+    def __init__(self, checker: Checker[None], client: Peer, server: Peer) -> None:
+        self._calls, self._schemas = McpCalls(checker), Schemas(self._page_of_tools)
         self._client, self._server = client, server
         self._in_flight: dict[object, anyio.CancelScope] = {}
         self._replies: dict[RequestId, _Reply] = {}
@@ -180,7 +180,7 @@ class Relay:
             return await self._ask("tools/call", request | {"arguments": arguments})
 
         try:
-            offered = params.get("name") in list(self._calls.guard.offered)
+            offered = params.get("name") in list(self._calls.checker.offered)
             reader = None if offered else await self._schemas.reader_for(params)
         except Failed as failure:
             return failed_result(failure)
@@ -207,7 +207,7 @@ class Relay:
 
     async def _list_tools(self, params: Json) -> Json:
         self._schemas.forget()  # the client may be about to learn of a change
-        page, offered = await self._ask("tools/list", params), self._calls.guard.offered
+        page, offered = await self._ask("tools/list", params), self._calls.checker.offered
         if not offered:
             return page
         tools = [tool for tool in page.get("tools", ()) if tool.get("name") not in offered]

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from plugward.adapters._arguments import Json
-from plugward.adapters._guard import are_blocks
+from plugward.adapters._checker import are_blocks
 from plugward.adapters._running import Failed, as_json, as_text
 
 

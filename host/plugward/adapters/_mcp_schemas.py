@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 import anyio
 
 from plugward.adapters._arguments import Json, Reader, by_remote_schema
-from plugward.adapters._guard import not_run
+from plugward.adapters._checker import not_run
 
 MAX_PAGES = 1000
 _PATIENCE = 30.0  # seconds, for all pages together

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from plugward.adapters._arguments import Json, Reader, by_remote_schema, spelling
+from plugward.adapters._checker import DEFAULT_WAIT, Caller, Checker, Resolver
 from plugward.adapters._frameworks import needs_extra, rely_on
-from plugward.adapters._guard import DEFAULT_WAIT, Caller, Guard, Resolver
 from plugward.adapters._mcp_calls import McpCalls
 from plugward.host import Host
 
@@ -56,14 +56,14 @@ class PlugwardMiddleware(Middleware):
         rely_on("fastmcp", probes)
         hint = "authenticate clients, or pass caller to PlugwardMiddleware"
         resolver = _client if caller is None else caller
-        self._calls = McpCalls(Guard(host, resolver, hint, wait=wait, offer_tools=offer_tools))
+        self._calls = McpCalls(Checker(host, resolver, hint, wait=wait, offer_tools=offer_tools))
 
     async def on_list_tools(
         self,
         context: MiddlewareContext[ListToolsRequest],
         call_next: CallNext[ListToolsRequest, Sequence[Tool]],
     ) -> Sequence[Tool]:
-        offered = self._calls.guard.offered
+        offered = self._calls.checker.offered
         return [
             *(tool for tool in await call_next(context) if tool.name not in offered),
             *(
@@ -89,7 +89,9 @@ class PlugwardMiddleware(Middleware):
 
         _watch_the_last_middleware(self, context)
         name, tool = await _find(context)
-        reader = None if tool is None or name in self._calls.guard.offered else await _reader(tool)
+        reader = (
+            None if tool is None or name in self._calls.checker.offered else await _reader(tool)
+        )
         request = context.message.model_dump(by_alias=True) | {"name": name}
         answer = await self._calls.call(context, request, reader, run)
         if answer is own_json:

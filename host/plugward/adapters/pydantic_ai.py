@@ -8,15 +8,15 @@ from functools import partial
 from typing import Any, get_args
 
 from plugward.adapters._arguments import Arguments, Json, by_remote_schema, spelling
-from plugward.adapters._frameworks import needs_extra
-from plugward.adapters._guard import (
+from plugward.adapters._checker import (
     DEFAULT_WAIT,
     Caller,
-    Guard,
+    Checker,
     Resolver,
     not_run,
     pause_details,
 )
+from plugward.adapters._frameworks import needs_extra
 from plugward.adapters._running import Failed, current
 from plugward.host import Decision, Host
 
@@ -74,8 +74,8 @@ class PlugwardCapability(AbstractCapability[Any]):
         super().__init__()
         hint = "pass conversation_id to the run, or caller to PlugwardCapability"
         resolver = _conversation if caller is None else caller
-        guard = Guard(host, resolver, hint, wait=wait, offer_tools=offer_tools)
-        self._gate, self._by_conversation = _Gate(guard, pause), caller is None
+        checker = Checker(host, resolver, hint, wait=wait, offer_tools=offer_tools)
+        self._gate, self._by_conversation = _Gate(checker, pause), caller is None
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -154,7 +154,7 @@ class _GuardedToolset(WrapperToolset[Any]):
                 max_retries=1,
                 args_validator=_ANY_OBJECT,
             )
-            for name, tool in self.gate.guard.offered.items()
+            for name, tool in self.gate.checker.offered.items()
         }
         tools = await super().get_tools(ctx) | offered
         return {name: _marked(tool) for name, tool in tools.items()}
@@ -176,7 +176,7 @@ def _marked(tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
 
 @dataclass
 class _Gate:
-    guard: Guard[RunContext[Any]]
+    checker: Checker[RunContext[Any]]
     pause: bool | None
 
     async def call(
@@ -187,14 +187,14 @@ class _Gate:
         args: Json,
         run: Callable[[Json], Awaitable[Any]],
     ) -> Any:
-        guard, retry = self.guard, False
+        checker, retry = self.checker, False
         try:
-            if tool.name in guard.offered:
+            if tool.name in checker.offered:
                 decision = await self._admit(ctx, tool.name, Arguments(args))
-                return await guard.running(decision).run_offered()
+                return await checker.running(decision).run_offered()
             arguments = _Args(args, ctx, tool, validator).arguments
             decision = await self._admit(ctx, tool.name, arguments)
-            async with guard.running(decision, ApprovalRequired, CallDeferred) as running:
+            async with checker.running(decision, ApprovalRequired, CallDeferred) as running:
                 try:
                     result = await run(arguments.for_tool)
                 except ModelRetry:
@@ -211,11 +211,11 @@ class _Gate:
         return vetted
 
     async def _admit(self, ctx: RunContext[Any], name: str, arguments: Arguments) -> Decision:
-        caller = await self.guard.identify(ctx)
+        caller = await self.checker.identify(ctx)
         if not (_can_pause(ctx) if self.pause is None else self.pause):
-            return await self.guard.admit(caller, name, arguments)
+            return await self.checker.admit(caller, name, arguments)
         # `ctx.tool_call_approved` only says that the run was resumed. The grant is in the store.
-        if not (decision := await self.guard.check(caller, name, arguments, ctx.tool_call_id)):
+        if not (decision := await self.checker.check(caller, name, arguments, ctx.tool_call_id)):
             raise ApprovalRequired(pause_details(decision))
         return decision
 

@@ -4,8 +4,7 @@ import json
 import uuid
 from functools import partial
 
-from plugward.adapters._claude_code import Event, Permits, answer
-from plugward.adapters._guard import Guard
+from plugward.adapters.claude_code import Event, answer
 from tests.adapters.drivers import Run
 from tests.support import KEY, gather
 
@@ -14,14 +13,14 @@ PAUSES = False
 
 async def run(host, tools, calls, session=KEY, caller=None, wait=30):
     caller = caller or partial(Event.caller, session_key=None, principal="ann")
-    guard, functions = Guard(host, caller, "", wait=wait), {f.__name__: f for f in tools.functions}
+    functions = {f.__name__: f for f in tools.functions}
 
     async def call(name, params):
         common = {"session_id": session or "", "tool_name": name, "tool_use_id": str(uuid.uuid4())}
 
         async def hook(kind, **fields):
             event = Event.parse(json.dumps({"hook_event_name": kind, **common, **fields}).encode())
-            return await answer(guard, event, Permits("store"))
+            return await answer(host, event, caller, store="store", wait=wait)
 
         before = (await hook("PreToolUse", tool_input=params)).get("hookSpecificOutput", {})
         if before.get("permissionDecision") == "deny":

@@ -38,7 +38,7 @@ class Secret(NamedTuple):
         return f"Secret({self.key})"
 
 
-class Change(Struct, frozen=True, kw_only=True):
+class Intent(Struct, frozen=True, kw_only=True):
     sandbox: str
     description: str
     names: list[str]
@@ -51,7 +51,7 @@ class Change(Struct, frozen=True, kw_only=True):
 class Journal:
     def __init__(self, api: PluginApi[object], rows: KeyedState[Row]) -> None:
         self._api, self._rows = api, rows
-        self._changes = api.keyed_state("changes", Change)
+        self._changes = api.keyed_state("changes", Intent)
 
     async def apply(
         self,
@@ -66,7 +66,7 @@ class Journal:
         Returns the names that are no longer used and could not be deleted.
         """
         id = secrets.token_hex(8)
-        change = Change(
+        change = Intent(
             sandbox=sandbox,
             description=description,
             names=list(new),
@@ -133,7 +133,7 @@ class Journal:
         return notes
 
     async def _abandon(
-        self, vault: Vault, id: str, change: Change, *, in_doubt: bool
+        self, vault: Vault, id: str, change: Intent, *, in_doubt: bool
     ) -> tuple[bool, list[str]]:
         """Close our own change after a failure. Says whether it committed, and what is left."""
         try:
@@ -144,7 +144,7 @@ class Journal:
             committed, unused = False, change.names
         return committed, await self._discard(vault.afresh(), id, change, unused)
 
-    async def _fence(self, id: str, change: Change) -> tuple[bool, list[str]]:
+    async def _fence(self, id: str, change: Intent) -> tuple[bool, list[str]]:
         """Stop the change from committing. Says whether it already had, and what to delete."""
 
         async def fence(tx: Transaction) -> tuple[bool, list[str]]:
@@ -157,7 +157,7 @@ class Journal:
 
         return await self._api.transaction(fence)
 
-    async def _discard(self, vault: Vault, id: str, change: Change, names: list[str]) -> list[str]:
+    async def _discard(self, vault: Vault, id: str, change: Intent, names: list[str]) -> list[str]:
         """Delete unused secrets. Those that stay are noted for the next command."""
         left = []
         for name in names:
@@ -187,7 +187,7 @@ def _is_clear_failure(error: BaseException) -> bool:
     return isinstance(error, PlugwardError) and error.code != "commit_unknown"
 
 
-def _is_abandoned(change: Change, now: datetime) -> bool:
+def _is_abandoned(change: Intent, now: datetime) -> bool:
     """A wrong yes is safe: the change finds itself undone, and fails."""
     if now >= change.expires_at:
         return True

@@ -12,7 +12,7 @@ from plugward.plugins.channels._commands import register_commands
 from plugward.plugins.channels._gateway import Gateway
 from plugward.plugins.channels._local import LocalGateway, default_folder
 from plugward.plugins.channels._operation import Storage
-from plugward.plugins.channels._policy import Guard
+from plugward.plugins.channels._policy import Policies
 from plugward.plugins.channels._registry import Registry
 from plugward.plugins.channels._sending import Sender
 from plugward.plugins.channels._telegram import BotApi, check_base_url
@@ -46,7 +46,7 @@ class Settings(Struct, kw_only=True):
 def channels(api: PluginApi[Settings]) -> None:
     settings = api.settings
     storage = Storage(api, _gateway(settings), settings.gateway_timeout)
-    bot, guard = BotApi(settings.telegram_api, settings.telegram_timeout), Guard(storage)
+    bot, policies = BotApi(settings.telegram_api, settings.telegram_timeout), Policies(storage)
     registry = Registry(storage, bot)
     api.expose(registry)
     register_commands(api, registry)
@@ -55,20 +55,20 @@ def channels(api: PluginApi[Settings]) -> None:
         channel = channel_named(name).name
         description = f"Send on {channel} only while it is active"
         api.trusted_tool_policy(channel, description=description, tools=tools)(
-            partial(guard.on_channel, channel)
+            partial(policies.on_channel, channel)
         )
     for tool, param in settings.channel_params.items():
         description = f"Send on the channel in {param!r} only while it is active"
         api.trusted_tool_policy(f"{param} of {tool}", description=description, tools=tool)(
-            partial(guard.on_named_channel, param)
+            partial(policies.on_named_channel, param)
         )
     if settings.send_tool:
         description = "Send on telegram only while it is active, and only to allowed chats"
         api.trusted_tool_policy("send", description=description, tools=settings.send_tool)(
-            guard.on_telegram_chat
+            policies.on_telegram_chat
         )
         api.tool(settings.send_tool, description="Send a text message on Telegram")(
-            Sender(storage, guard, bot, settings.max_retry_wait).send
+            Sender(storage, policies, bot, settings.max_retry_wait).send
         )
 
 

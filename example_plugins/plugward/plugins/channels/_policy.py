@@ -13,7 +13,7 @@ _REFUSALS = {
 }
 
 
-class Guard:
+class Policies:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
 

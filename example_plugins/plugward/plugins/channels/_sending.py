@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from plugward.plugins.channels._errors import GatewayError, SendError
 from plugward.plugins.channels._operation import Storage
-from plugward.plugins.channels._policy import Guard
+from plugward.plugins.channels._policy import Policies
 from plugward.plugins.channels._telegram import TOKEN_KEY, BotApi, RateLimited
 from plugward.sdk import Deny, PlugwardError, ToolContext
 
@@ -39,8 +39,8 @@ class Sent(TypedDict):
 
 
 class Sender:
-    def __init__(self, storage: Storage, guard: Guard, bot: BotApi, patience: float) -> None:
-        self._storage, self._guard, self._bot, self._patience = storage, guard, bot, patience
+    def __init__(self, storage: Storage, policies: Policies, bot: BotApi, patience: float) -> None:
+        self._storage, self._policies, self._bot, self._patience = storage, policies, bot, patience
         self._not_before: dict[tuple[str | None, str], float] = {}
         """By sandbox and chat, so that a model's retry also honours `retry_after`."""
 
@@ -81,7 +81,7 @@ class Sender:
         """Read for each request, so that a stop also ends a send that is waiting or half done."""
         tried = None
         while True:
-            entry = await self._guard.telegram_entry(ctx.call, ctx)
+            entry = await self._policies.telegram_entry(ctx.call, ctx)
             if isinstance(entry, Deny):
                 raise SendError(entry.reason, code="send_denied")
             credential = entry.credentials[TOKEN_KEY]

@@ -4,15 +4,15 @@ import asyncio
 from typing import Any
 
 from plugward.adapters._arguments import Json
-from plugward.adapters._frameworks import needs_extra
-from plugward.adapters._guard import (
+from plugward.adapters._checker import (
     DEFAULT_WAIT,
     Caller,
-    Guard,
+    Checker,
     Resolver,
     not_run,
     pause_details,
 )
+from plugward.adapters._frameworks import needs_extra
 from plugward.adapters._running import Failed
 from plugward.host import Host
 
@@ -50,9 +50,9 @@ class PlugwardPlugin(BasePlugin):
         require_private_names()
         hint = "the caller of PlugwardPlugin must return one"
         resolver = _stored_session if caller is None else caller
-        self._guard = Guard(host, resolver, hint, wait=wait, offer_tools=True)
+        self._checker = Checker(host, resolver, hint, wait=wait, offer_tools=True)
         self._pause = pause
-        self.toolset: BaseToolset = _Toolset(self._guard)
+        self.toolset: BaseToolset = _Toolset(self._checker)
 
     async def before_tool_callback(
         self, *, tool: BaseTool, tool_args: dict[str, Any], tool_context: ToolContext
@@ -67,25 +67,25 @@ class PlugwardPlugin(BasePlugin):
             if confirmation and not confirmation.confirmed and (asks_itself or asked_as):
                 raise not_run("its confirmation was rejected", "approval_refused")
             child = self._child(tool_context)
-            caller = child or await self._guard.identify(tool_context)
+            caller = child or await self._checker.identify(tool_context)
             arguments = calls.arguments_of(tool, tool_args)
             call = caller, tool.name, arguments
             # ADK resumes a call only once, whether the pause was its own or that of one inside it.
             resumed = bool(confirmation or ((outer := calls.enclosing()) and outer.resumed))
             if self._pause and not (child or _is_live(tool_context) or resumed):
-                decision = await self._guard.check(*call, tool_context.function_call_id)
+                decision = await self._checker.check(*call, tool_context.function_call_id)
             else:
-                decision = await self._guard.admit(*call, asked_as)
+                decision = await self._checker.admit(*call, asked_as)
             if not decision:
                 return _confirm(tool_context, decision.reason or "", pause_details(decision))
-            running = self._guard.running(decision, interruption()).skip_if_abandoned()
+            running = self._checker.running(decision, interruption()).skip_if_abandoned()
         except Failed as failure:
             return calls.response(failure)
         args = calls.put(arguments.for_tool, into=tool_args)
         session = tool_context.session.id
         calls.watch(
             tool_context,
-            calls.Call(self, self._guard, tool, running, caller, args, session, resumed),
+            calls.Call(self, self._checker, tool, running, caller, args, session, resumed),
         )
         return None
 
@@ -129,12 +129,12 @@ class PlugwardPlugin(BasePlugin):
 
 
 class _Toolset(BaseToolset):
-    def __init__(self, guard: Guard[ToolContext]) -> None:
+    def __init__(self, checker: Checker[ToolContext]) -> None:
         super().__init__()
-        self.guard = guard
+        self.checker = checker
 
     async def get_tools(self, readonly_context: ReadonlyContext | None = None) -> list[BaseTool]:
-        return [calls.Offered(operation) for operation in self.guard.offered.values()]
+        return [calls.Offered(operation) for operation in self.checker.offered.values()]
 
 
 def _is_live(context: ToolContext) -> bool:

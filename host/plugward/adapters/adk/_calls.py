@@ -17,7 +17,7 @@ from google.adk.tools.tool_context import ToolContext
 from google.genai.types import FunctionDeclaration
 
 from plugward.adapters._arguments import Arguments, Json, spelling
-from plugward.adapters._guard import Caller, Guard, logger, not_run
+from plugward.adapters._checker import Caller, Checker, logger, not_run
 from plugward.adapters._running import Failed, Running, as_json
 from plugward.adapters.adk._tools import error_in, interruption, reader_of, with_plugin
 from plugward.host import Operation
@@ -30,7 +30,7 @@ class Call:
     """An allowed call, between ADK's callbacks."""
 
     plugin: BasePlugin
-    guard: Guard[ToolContext]
+    checker: Checker[ToolContext]
     tool: BaseTool
     running: Running
     caller: Caller
@@ -115,13 +115,13 @@ class _Runner:
 
     async def _check_again(self, call: Call, args: Json) -> None:
         """A callback has changed the args, or runs the tool a second time."""
-        why, guard = "the args were changed after the check", call.guard
+        why, checker = "the args were changed after the check", call.checker
         if not call.running.ended:
             logger.warning("decision %s: %s; checking them too", call.running.decision.id, why)
             await call.running.skip(why)
         arguments = arguments_of(self.tool, args)
-        decision = await guard.admit(call.caller, self.tool.name, arguments)
-        call.running = guard.running(decision, interruption())
+        decision = await checker.admit(call.caller, self.tool.name, arguments)
+        call.running = checker.running(decision, interruption())
         call.args = put(arguments.for_tool, into=args)
 
 
@@ -143,7 +143,7 @@ async def _vetted_stream(
                 if isinstance(part, Event):  # it goes to the user, and not to the model
                     yield part
                 else:
-                    running = call.guard.running(first.decision) if first.ended else first
+                    running = call.checker.running(first.decision) if first.ended else first
                     yield await vet(running, part)
         if not first.ended:
             await vet(first, None)

@@ -7,17 +7,17 @@ from typing import Any, NoReturn
 from msgspec import UNSET
 
 from plugward.adapters._arguments import Arguments
-from plugward.adapters._frameworks import needs_extra, rely_on
-from plugward.adapters._guard import (
+from plugward.adapters._checker import (
     DEFAULT_WAIT,
     Caller,
-    Guard,
+    Checker,
     Resolver,
     are_blocks,
     logger,
     not_run,
     pause_details,
 )
+from plugward.adapters._frameworks import needs_extra, rely_on
 from plugward.adapters._running import Failed, Running, as_text
 from plugward.host import Decision, Host
 
@@ -58,7 +58,7 @@ class PlugwardMiddleware(AgentMiddleware[Any, Any]):
         rely_on("langgraph", {_CHECKPOINTER: lambda: _checkpointer_key() == _CHECKPOINTER})
         hint = "put thread_id in the run's configurable, or pass caller to PlugwardMiddleware"
         resolver = _thread if caller is None else caller
-        self._guard = Guard(host, resolver, hint, wait=wait, offer_tools=offer_tools)
+        self._checker = Checker(host, resolver, hint, wait=wait, offer_tools=offer_tools)
         self._pause = pause
 
     async def awrap_model_call(
@@ -66,7 +66,7 @@ class PlugwardMiddleware(AgentMiddleware[Any, Any]):
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
-        if offered := self._guard.offered:
+        if offered := self._checker.offered:
             own = [tool for tool in request.tools if getattr(tool, "name", None) not in offered]
             functions = (
                 {"name": tool.name, "description": tool.description, "parameters": tool.schema}
@@ -81,11 +81,11 @@ class PlugwardMiddleware(AgentMiddleware[Any, Any]):
         request: ToolCallRequest,
         handler: Callable[[ToolCallRequest], Awaitable[ToolMessage | Command[Any]]],
     ) -> ToolMessage | Command[Any]:
-        guard, call = self._guard, request.tool_call
+        checker, call = self._checker, request.tool_call
         try:
-            if call["name"] in guard.offered:
+            if call["name"] in checker.offered:
                 decision = await self._admit(request, Arguments(call["args"]))
-                return _answer(request, as_text(await guard.running(decision).run_offered()))
+                return _answer(request, as_text(await checker.running(decision).run_offered()))
             arguments = Arguments(call["args"], reader_of(request))
             decision = await self._admit(request, arguments)
             args = arguments.for_tool
@@ -93,7 +93,7 @@ class PlugwardMiddleware(AgentMiddleware[Any, Any]):
             if watched := request.tool and Watched(request.tool, args):
                 checked = checked.override(tool=watched.tool)
             handoff = None
-            async with guard.running(decision, GraphInterrupt) as running:
+            async with checker.running(decision, GraphInterrupt) as running:
                 try:
                     result = await handler(checked)
                 except ParentCommand as command:  # a result, on its way to a graph further out
@@ -107,13 +107,13 @@ class PlugwardMiddleware(AgentMiddleware[Any, Any]):
         return result
 
     async def _admit(self, request: ToolCallRequest, arguments: Arguments) -> Decision:
-        guard, call = self._guard, request.tool_call
-        caller = await guard.identify(request)
+        checker, call = self._checker, request.tool_call
+        caller = await checker.identify(request)
         can_pause = _configurable(request).get(_CHECKPOINTER) not in (None, False)
         if not (can_pause if self._pause is None else self._pause):
-            return await guard.admit(caller, call["name"], arguments)
+            return await checker.admit(caller, call["name"], arguments)
         # A resume replays this method. A pending check charges nothing, so only the last one does.
-        if not (decision := await guard.check(caller, call["name"], arguments, call["id"])):
+        if not (decision := await checker.check(caller, call["name"], arguments, call["id"])):
             _interrupt(decision)
         if decision.approval_id:
             with suppress(GraphInterrupt):  # or the tool's own `interrupt` would get our answers

@@ -17,7 +17,7 @@ from pydantic import BaseModel, create_model
 from pydantic.v1 import BaseModel as V1
 
 from plugward.adapters._arguments import Json, Reader, by_remote_schema, by_schema, spelling
-from plugward.adapters._guard import not_run
+from plugward.adapters._checker import not_run
 from plugward.adapters._validated import by_model, plain_params, refusing
 
 

@@ -6,8 +6,8 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
+from plugward.adapters._checker import DEFAULT_WAIT, Caller, Checker, Resolver
 from plugward.adapters._frameworks import needs_extra, rely_on
-from plugward.adapters._guard import DEFAULT_WAIT, Caller, Guard, Resolver
 from plugward.host import Host
 from plugward.sdk import UsageError
 
@@ -21,7 +21,7 @@ with needs_extra("openai-agents", "The OpenAI Agents adapter", "agents", "pydant
 __all__ = ["guard"]
 
 AgentT = TypeVar("AgentT", bound=AgentBase[Any])
-_Guard = Guard[RunContextWrapper[Any]]
+_Checker = Checker[RunContextWrapper[Any]]
 
 
 def guard(
@@ -45,7 +45,7 @@ def guard(
     _require_private_names()
     hint = "give the run a context with a session_id, or pass caller to guard"
     resolver = _from_context if caller is None else caller
-    _attach(agent, Guard(host, resolver, hint, wait=wait, offer_tools=offer_tools), pause)
+    _attach(agent, Checker(host, resolver, hint, wait=wait, offer_tools=offer_tools), pause)
     return agent
 
 
@@ -66,41 +66,41 @@ def _require_private_names() -> None:
     rely_on("openai-agents", probes | {path: partial(resolve_name, path) for path in functions})
 
 
-def _attach(agent: AgentBase[Any], guard: _Guard, pause: bool) -> None:
+def _attach(agent: AgentBase[Any], checker: _Checker, pause: bool) -> None:
     base: Any = type(agent)
     if (host := getattr(base, "_plugward_host", None)) is not None:
-        if host is not guard.host:
+        if host is not checker.host:
             raise UsageError(f"the agent {agent.name!r} is already guarded by another host")
         return
 
     def guarded(tool: Tool) -> Tool:
         if isinstance(tool, FunctionTool):
-            return GuardedFunction(tool, guard, pause).tool
-        return guard_local_tool(tool, guard)
+            return GuardedFunction(tool, checker, pause).tool
+        return guard_local_tool(tool, checker)
 
     async def get_all_tools(
         self: AgentBase[Any], run_context: RunContextWrapper[Any]
     ) -> list[Tool]:
-        offered = guard.offered
+        offered = checker.offered
         own = await base.get_all_tools(self, run_context)
-        _follow([*getattr(self, "handoffs", ()), *own], guard, pause)
+        _follow([*getattr(self, "handoffs", ()), *own], checker, pause)
         tools = [tool for tool in own if getattr(tool, "name", None) not in offered]
         return [guarded(tool) for tool in (*tools, *map(declared, offered.values()))]
 
     # The SDK has no hook for all of an agent's tools. Unlike a new `tools` list, a subclass also
     # covers those of MCP servers and those added later; unlike an attribute, it survives `clone`.
-    members = {"get_all_tools": get_all_tools, "_plugward_host": guard.host}
+    members = {"get_all_tools": get_all_tools, "_plugward_host": checker.host}
     agent.__class__ = type(base.__name__, (base,), members)
     # Now, and not only on the first turn, because a resumed run may start at any agent.
-    _follow([*getattr(agent, "handoffs", ()), *agent.tools], guard, pause)
+    _follow([*getattr(agent, "handoffs", ()), *agent.tools], checker, pause)
 
 
-def _follow(links: Iterable[object], guard: _Guard, pause: bool) -> None:
+def _follow(links: Iterable[object], checker: _Checker, pause: bool) -> None:
     for link in links:
         if isinstance(other := _target(link), AgentBase):
-            _attach(other, guard, pause)
+            _attach(other, checker, pause)
         if isinstance(link, Handoff) and not isinstance(link.on_invoke_handoff, _Transfer):
-            link.on_invoke_handoff = _Transfer(link.on_invoke_handoff, guard, pause)
+            link.on_invoke_handoff = _Transfer(link.on_invoke_handoff, checker, pause)
 
 
 def _target(link: object) -> object:
@@ -113,12 +113,12 @@ class _Transfer:
     """Guards the agent that a handoff gives. A realtime or custom one names it no sooner."""
 
     invoke: Callable[[RunContextWrapper[Any], str], Awaitable[Any]]
-    guard: _Guard
+    checker: _Checker
     pause: bool
 
     async def __call__(self, *arguments: Any, **named: Any) -> Any:
         agent = await self.invoke(*arguments, **named)
-        _follow([agent], self.guard, self.pause)
+        _follow([agent], self.checker, self.pause)
         return agent
 
 

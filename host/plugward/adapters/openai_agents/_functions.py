@@ -26,7 +26,7 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 
 from plugward.adapters._arguments import Arguments, Reader, by_remote_schema, by_schema
-from plugward.adapters._guard import Guard, not_run
+from plugward.adapters._checker import Checker, not_run
 from plugward.adapters._running import Failed, Running, as_text, current
 from plugward.adapters._validated import by_model
 from plugward.adapters.openai_agents._sandbox import failure_in_sandbox
@@ -56,9 +56,9 @@ class GuardedFunction:
     """
 
     def __init__(
-        self, original: FunctionTool, guard: Guard[RunContextWrapper[Any]], pause: bool
+        self, original: FunctionTool, checker: Checker[RunContextWrapper[Any]], pause: bool
     ) -> None:
-        self._original, self._guard, self._pause = original, guard, pause
+        self._original, self._checker, self._pause = original, checker, pause
         self._name = original.qualified_name
         self._answers: dict[str, tuple[Running, Arguments] | Failed] = {}
         self._inner = set_function_tool_failure_error_function(
@@ -80,10 +80,10 @@ class GuardedFunction:
         if await self._asks_itself(ctx, params, call_id):
             return True
         try:
-            caller, arguments = await self._guard.identify(ctx), self._arguments(params)
-            if not (decision := await self._guard.check(caller, self._name, arguments, call_id)):
+            caller, arguments = await self._checker.identify(ctx), self._arguments(params)
+            if not (decision := await self._checker.check(caller, self._name, arguments, call_id)):
                 return True
-            self._answers[call_id] = self._guard.running(decision).skip_if_abandoned(), arguments
+            self._answers[call_id] = self._checker.running(decision).skip_if_abandoned(), arguments
         except Failed as failure:
             self._answers[call_id] = failure
         return False
@@ -139,12 +139,12 @@ class GuardedFunction:
     async def _admit(
         self, ctx: ToolContext[Any], params: dict[str, Any]
     ) -> tuple[Running, Arguments]:
-        caller, arguments = await self._guard.identify(ctx), self._arguments(params)
+        caller, arguments = await self._checker.identify(ctx), self._arguments(params)
         # A call pauses only once. If that went to the tool's own question, ours has to wait.
         ours = self._pause and not await self._asks_itself(ctx, params, ctx.tool_call_id)
         call_id = ctx.tool_call_id if ours else None
-        decision = await self._guard.admit(caller, self._name, arguments, call_id)
-        return self._guard.running(decision), arguments
+        decision = await self._checker.admit(caller, self._name, arguments, call_id)
+        return self._checker.running(decision), arguments
 
     async def _note_error(self, ctx: RunContextWrapper[Any], error: Exception) -> Any:
         """The SDK turns a tool's exception into text. Note it first, so that it is reported."""

@@ -27,18 +27,18 @@ from agents import (
 )
 
 from plugward.adapters._arguments import Arguments, Json
-from plugward.adapters._guard import Guard
+from plugward.adapters._checker import Checker
 from plugward.adapters._running import Failed, as_json, as_text
 from plugward.sdk import UsageError
 
 _Context = RunContextWrapper[Any]
 
 
-def guard_local_tool(tool: Tool, guard: Guard[_Context]) -> Tool:
+def guard_local_tool(tool: Tool, checker: Checker[_Context]) -> Tool:
     """A hosted tool, which the provider runs, comes back as it is."""
     if isinstance(tool, ComputerTool):
         if not hasattr(tool, "_plugward_copy"):  # one copy, or each turn would get a new computer
-            vars(tool)["_plugward_copy"] = _guarded_computer(tool, _Gate(guard, tool.trace_name))
+            vars(tool)["_plugward_copy"] = _guarded_computer(tool, _Gate(checker, tool.trace_name))
         return vars(tool)["_plugward_copy"]  # type: ignore[no-any-return]
     for kind, attribute, wrapper in (
         (ShellTool, "executor", _Shell),
@@ -48,21 +48,21 @@ def guard_local_tool(tool: Tool, guard: Guard[_Context]) -> Tool:
     ):
         if isinstance(tool, kind) and (own := getattr(tool, attribute)) is not None:
             if not isinstance(own, _Gate):
-                setattr(tool, attribute, wrapper(guard, tool.name, own))
-            elif own.guard.host is not guard.host:
+                setattr(tool, attribute, wrapper(checker, tool.name, own))
+            elif own.checker.host is not checker.host:
                 raise UsageError(f"the tool {tool.name!r} is already guarded by another host")
     return tool
 
 
 class _Gate:
-    def __init__(self, guard: Guard[_Context], name: str, own: Any = None) -> None:
-        self.guard, self.name, self.own = guard, name, own
+    def __init__(self, checker: Checker[_Context], name: str, own: Any = None) -> None:
+        self.checker, self.name, self.own = checker, name, own
 
     async def call(self, ctx: Any, params: Json, run: Callable[[Json], Any]) -> Any:
         """The SDK gives the model the text of a `Failed`, as of any exception from these tools."""
-        caller, arguments = await self.guard.identify(ctx), Arguments(params)
-        decision = await self.guard.admit(caller, self.name, arguments)
-        async with self.guard.running(decision) as running:
+        caller, arguments = await self.checker.identify(ctx), Arguments(params)
+        decision = await self.checker.admit(caller, self.name, arguments)
+        async with self.checker.running(decision) as running:
             result = run(arguments.for_tool)
             if inspect.isawaitable(result):
                 result = await result

@@ -21,7 +21,7 @@ from plugward.host import Config, Host
 from plugward.sdk import ConfigError, PlugwardError
 
 if TYPE_CHECKING:
-    from plugward.adapters._claude_code import Event
+    from plugward.adapters.claude_code import Event
 
 _BLOCK = 2  # the one failing status on which Claude Code does not run the tool
 _STOPPING = ("SIGTERM", "SIGHUP")
@@ -60,7 +60,7 @@ def claude_code(
     try:
         for name in filter(partial(hasattr, signal), _STOPPING):
             signal.signal(getattr(signal, name), _stopped)
-        from plugward.adapters._claude_code import MAX_EVENT_BYTES, Event
+        from plugward.adapters.claude_code import MAX_EVENT_BYTES, Event
         from plugward.cli._supervised import in_child, read_input
 
         event = Event.parse(read_input(MAX_EVENT_BYTES + 1, give_up))
@@ -93,8 +93,7 @@ async def _answer(
     principal: str | None,
     wait: float,
 ) -> dict[str, Any]:
-    from plugward.adapters._claude_code import Event, Permits, answer
-    from plugward.adapters._guard import Guard
+    from plugward.adapters.claude_code import Event, answer
 
     config = Config.read(path)
     if config.empty:  # each event reads the file again, so a save can be caught halfway
@@ -105,8 +104,7 @@ async def _answer(
     config = replace(config, records=msgspec.structs.replace(config.records, durable=True))
     async with Host.from_config(config, store=store, background=False) as host:
         caller = partial(Event.caller, session_key=session, principal=principal)
-        guard = Guard[Event](host, caller, "--session or session_id is blank", wait=wait)
-        return await answer(guard, event, Permits(store or config.store))
+        return await answer(host, event, caller, store=store or config.store, wait=wait)
 
 
 def _reply(answer: dict[str, Any]) -> None:
@@ -122,7 +120,7 @@ def _fail(event: "Event | None", error: BaseException) -> None:
         if event is None or event.hook_event_name != "PostToolUse":
             _output.error(f"Plugward could not judge this call: {why}")
         else:  # a failing status would leave the output with the model
-            from plugward.adapters._claude_code import blocked
+            from plugward.adapters.claude_code import blocked
 
             reason = f"The tool ran, but its result is withheld: {why}"
             _reply(blocked(event, reason))

@@ -32,13 +32,14 @@ async def mcp_proxy(
     store: StoreOption = None,
 ) -> int:
     """Stand in for a stdio MCP server: check its tool calls, and pass on everything else."""
-    from plugward.adapters._guard import Caller, Guard
-    from plugward.adapters._mcp_stdio import proxy
+    from plugward.adapters import Caller
+    from plugward.adapters.mcp_proxy import proxy
 
     if not session.strip():
         raise typer.BadParameter("is blank", param_hint="--session")
     if shutil.which(command[0]) is None:
         raise NotFoundError(f"there is no program {command[0]!r}")
     host = Host.from_config(config or DEFAULT_CONFIG, store=store)
-    guard = Guard[None](host, Caller(session, principal), "", wait=wait, offer_tools=offer_tools)
-    return await proxy(guard, command)
+    return await proxy(
+        host, command, Caller(session, principal), wait=wait, offer_tools=offer_tools
+    )

@@ -34,7 +34,7 @@ Resolver: TypeAlias = Callable[[ContextT], _Named | Awaitable[_Named]] | Caller 
 """From a framework's context to a `Caller` or a session key, or one of those for every call."""
 
 
-class Guard(Generic[ContextT]):
+class Checker(Generic[ContextT]):
     """`hint` tells the embedder how to name a session, when `resolver` finds none."""
 
     def __init__(

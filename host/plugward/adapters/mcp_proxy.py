@@ -17,9 +17,10 @@ import anyio
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from plugward._concurrency import WorkerThread
+from plugward.adapters._checker import DEFAULT_WAIT, Caller, Checker, logger
 from plugward.adapters._frameworks import needs_extra
-from plugward.adapters._guard import Guard, logger
 from plugward.adapters._mcp_relay import Relay
+from plugward.host import Host
 from plugward.sdk import PlugwardError
 
 with needs_extra("mcp", "plugward mcp-proxy", "mcp"):
@@ -35,16 +36,26 @@ with needs_extra("mcp", "plugward mcp-proxy", "mcp"):
         jsonrpc_message_adapter,
     )
 
+__all__ = ["proxy"]
+
 MAX_MESSAGE_BYTES = 64 * 2**20
 _GRACE = 2.0  # seconds for the server to exit once its input is closed
 _LAST_GRACE = 1.0  # and after SIGTERM. A client that has sent us one will soon kill us.
 
 
-async def proxy(guard: Guard[None], command: Sequence[str]) -> int:
-    """Serve `command` through the guard until the client leaves or a signal comes.
+async def proxy(
+    host: Host,
+    command: Sequence[str],
+    caller: Caller,
+    *,
+    wait: float = DEFAULT_WAIT,
+    offer_tools: bool = False,
+) -> int:
+    """Enter `host`, and serve `command` through it until the client leaves or a signal comes.
 
     Returns the exit status. Any other end is an error.
     """
+    checker = Checker[None](host, caller, "", wait=wait, offer_tools=offer_tools)
     stdin, stdout = _claim_standard_streams()
     reader, writer = WorkerThread("plugward-stdin"), WorkerThread("plugward-stdout")
     client = _Wire(
@@ -54,8 +65,8 @@ async def proxy(guard: Guard[None], command: Sequence[str]) -> int:
     )
     stop, problem = _Stop(), None
     try:
-        async with guard.host, stop.on_signals(), _server(command) as server:
-            if not await Relay(guard, (client, client), (server, server)).run():
+        async with host, stop.on_signals(), _server(command) as server:
+            if not await Relay(checker, (client, client), (server, server)).run():
                 problem = f"the server {command[0]!r} exited"
             if client.overran or server.overran:
                 problem = f"a message is over the limit of {MAX_MESSAGE_BYTES:,} bytes"

@@ -12,11 +12,13 @@ import msgspec
 from msgspec import Struct
 
 from plugward.adapters._arguments import Arguments
-from plugward.adapters._guard import Caller, Guard
+from plugward.adapters._checker import DEFAULT_WAIT, Caller, Checker, Resolver
 from plugward.adapters._running import Failed, as_json, as_text
-from plugward.host import Decision
+from plugward.host import Decision, Host
 from plugward.sdk import InvalidValueError, NotFoundError
 from plugward.sdk.text import decode
+
+__all__ = ["MAX_EVENT_BYTES", "Event", "answer", "blocked"]
 
 Json = dict[str, Any]
 
@@ -60,27 +62,37 @@ class Event(Struct, frozen=True):
         return Caller(key, principal)
 
 
-async def answer(guard: Guard[Event], event: Event, permits: "Permits") -> Json:
+async def answer(
+    host: Host,
+    event: Event,
+    caller: Resolver[Event],
+    *,
+    store: str,
+    wait: float = DEFAULT_WAIT,
+) -> Json:
+    """The reply to print. Allowed calls are kept beside `store`, for the event after the tool."""
+    checker = Checker[Event](host, caller, "--session or session_id is blank", wait=wait)
+    permits = Permits(store)
     try:
         if event.hook_event_name == "PreToolUse":
-            return await _before(guard, event, permits)
-        return await _after(guard, event, permits)
+            return await _before(checker, event, permits)
+        return await _after(checker, event, permits)
     except Failed as failure:
         return blocked(event, failure.message)
 
 
-async def _before(guard: Guard[Event], event: Event, permits: "Permits") -> Json:
+async def _before(checker: Checker[Event], event: Event, permits: "Permits") -> Json:
     permits.prepare()  # first, so that a folder we cannot write to costs no budget
-    caller, arguments = await guard.identify(event), Arguments(event.tool_input)
-    decision = await guard.admit(caller, event.tool_name, arguments)
+    caller, arguments = await checker.identify(event), Arguments(event.tool_input)
+    decision = await checker.admit(caller, event.tool_name, arguments)
     permits.keep(event, decision)
     # No `permissionDecision`: "allow" would skip the user's own prompts.
     params = arguments.for_tool
     return {} if params == event.tool_input else _specific(event, updatedInput=params)
 
 
-async def _after(guard: Guard[Event], event: Event, permits: "Permits") -> Json:
-    running, output = guard.running(permits.take(event)), event.tool_response
+async def _after(checker: Checker[Event], event: Event, permits: "Permits") -> Json:
+    running, output = checker.running(permits.take(event)), event.tool_response
     if event.hook_event_name == "PostToolUseFailure":
         await (
             running.cancel()
