@@ -2,7 +2,7 @@
 
 import pytest
 
-from plugward.sdk.text import Secrets, visible
+from plugward.sdk.text import Secrets, decode, sniff_encoding, visible
 
 
 @pytest.mark.parametrize(
@@ -35,3 +35,12 @@ def test_hidden_characters_are_spelled_out(text, shown):
 def test_secrets_are_masked_by_name_and_by_shape(text, masked):
     assert Secrets().mask(text) == (masked or text)
     assert Secrets().may_occur_in(text)
+
+
+@pytest.mark.parametrize("text", ["", "a", "key = 'Zoë 😀'\n"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"]
+)
+def test_the_sniffed_encoding_reads_the_text_without_its_byte_order_mark(text, encoding):
+    data = text.encode(encoding)
+    assert data.decode(sniff_encoding(data[:4])) == decode(data, "file") == text

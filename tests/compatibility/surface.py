@@ -33,7 +33,7 @@ _CODE = re.compile(
     # Other words stand in these places too, and only the codes have an underscore.
     r'|(?:\breturn cls\(|"(?:deny|pending)", )(?="[a-z]+_))"([a-z_]+)"'
 )
-_FACADES = ("Memory", "Registry", "Run")  # users are handed these, and never build them
+_FACADES = ("Memory", "Registry")  # only their plugins build them
 _SIMPLE = (str, int, float, bool, type(None))
 
 
@@ -82,7 +82,8 @@ def _members(path, cls):
 def _constructor(path, cls):
     built = cls.__name__ not in _FACADES and any("__init__" in vars(base) for base in _ours(cls))
     if built and inspect.isfunction(cls.__init__):
-        yield from _parameters(path, cls.__init__)
+        if cls.__name__ != "Run":  # only `host.running` builds one
+            yield from _parameters(path, cls.__init__)
         stored = (i.argval for i in dis.get_instructions(cls.__init__) if i.opname == "STORE_ATTR")
         yield from (f"{path}.{name}" for name in stored if name[0] != "_")
 

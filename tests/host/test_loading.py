@@ -107,6 +107,15 @@ async def test_a_source_file_loads_and_leaves_nothing_behind(tmp_path, encoding)
     assert (await failure(PluginConfig("other", source=path))).code == "id_mismatch"
 
 
+async def test_a_source_file_may_declare_its_encoding(tmp_path):
+    path = tmp_path / "veto.py"
+    path.write_bytes(f"# coding: latin-1\n{SOURCE}".encode("latin-1"))
+    assert await reason(path, trust=["veto"]) == "café"
+    path.write_bytes(SOURCE.encode("latin-1"))
+    assert re.search(r"veto\.py, line \d+: .*utf-8", (await failure(path)).message)
+    assert not (tmp_path / "__pycache__").exists()
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [

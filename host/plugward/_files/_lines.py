@@ -75,7 +75,7 @@ class LineReader(AsyncIterator[Line]):
         if self._decoder is None:
             encoding = sniff_encoding(chunk[:4])
             # Either way a bad byte becomes a lone surrogate, which spoils its own line only.
-            errors = "surrogateescape" if encoding == "utf-8-sig" else "surrogatepass"
+            errors = "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
             decoder = codecs.getincrementaldecoder(encoding)(errors)
             self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
         try:

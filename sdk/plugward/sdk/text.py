@@ -1,6 +1,6 @@
 """Pure helpers for text that comes from outside: decode it, show it, and mask its secrets."""
 
-import codecs
+import json
 import re
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
@@ -13,13 +13,7 @@ __all__ = ["SECRET_NAMES", "Secrets", "decode", "did_you_mean", "sniff_encoding"
 
 def sniff_encoding(head: bytes) -> str:
     """Name the codec of a file from its first four bytes. The codec drops any byte order mark."""
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if len(head) >= 2 and (head[0] == 0) != (head[1] == 0):
-        return "utf-16-le" if head[0] else "utf-16-be"
-    return "utf-8-sig"
+    return json.detect_encoding(head)
 
 
 def decode(data: bytes, name: str) -> str:

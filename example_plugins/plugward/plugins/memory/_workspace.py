@@ -148,7 +148,7 @@ def _load(path: Path) -> _Text | None:
     data = path.read_bytes()
     decode(data, str(path))  # for its error, which names the line
     bom = next(filter(data.startswith, _BOMS), b"")
-    codec = _BOMS.get(bom) or sniff_encoding(data[:4]).removesuffix("-sig")
+    codec = _BOMS.get(bom) or sniff_encoding(data[:4])
     lines = io.StringIO(data[len(bom) :].decode(codec), newline="").readlines()
     return _Text(lines, bom, codec, stat.S_IMODE(status.st_mode))
 

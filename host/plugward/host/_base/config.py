@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from plugward.host._base.shapes import fit
+from plugward.host._base.shapes import UnknownKeyError, fit
 from plugward.host._base.toml import read_toml
 from plugward.sdk import ConfigError, UsageError
 from plugward.stores import is_path
@@ -151,8 +151,8 @@ def _check_plugin(id: str, entry: object) -> None:
     """Each table is checked by itself, for an error that names its id."""
     try:
         table: _PluginTable = fit(entry, _PluginTable, f"[plugins.{id}]")
-    except UsageError as error:
-        if "the keys are" in str(error):  # no key of ours is near, so it may well be a setting
+    except UnknownKeyError as error:
+        if not error.has_guess:  # no key of ours is near, so it may well be a setting
             raise UsageError(f"{error}; its own settings go in [plugins.{id}.settings]") from None
         raise
     _check_path(f"[plugins.{id}]: source", table.source or "")

@@ -14,6 +14,13 @@ from plugward.sdk.text import did_you_mean
 _WITH_FIELDS = (inspect.StructType, inspect.DataclassType, inspect.TypedDictType)
 
 
+class UnknownKeyError(InvalidValueError):
+    """`path` leads to the key, and `has_guess` says whether a known key is spelt much like it."""
+
+    path = ""
+    has_guess = False
+
+
 def fit(data: object, type: Any, what: str, *, folder: Path | None = None) -> Any:
     """Convert `data` to `type`. A relative `Path` in it starts at `folder`."""
 
@@ -64,15 +71,22 @@ def _inside(shape: inspect.Type, name: str) -> list[inspect.Type]:
 
 def refuse_unknown_keys(data: object, type: Any, what: str) -> None:
     """msgspec would drop a misspelt key in silence, and with it the limit that it sets."""
-    if problem := next(_unknown_keys(data, inspect.type_info(type), ""), None):
-        raise InvalidValueError(_about(what, problem))
+    for path, key, known in _unknown_keys(data, inspect.type_info(type), ""):
+        guess = did_you_mean(key, known)
+        hint = guess or (f" (the keys are: {', '.join(known)})" if known else "")
+        error = UnknownKeyError(_about(what, f"unknown key {path!r}{hint}"))
+        error.path, error.has_guess = path, bool(guess)
+        raise error
 
 
 def _about(what: str, problem: str) -> str:
     return f"{what}: {problem}" if what else problem
 
 
-def _unknown_keys(data: object, shape: inspect.Type, path: str) -> Iterator[str]:
+def _unknown_keys(
+    data: object, shape: inspect.Type, path: str
+) -> Iterator[tuple[str, str, list[str]]]:
+    """The path and name of each, with the keys that would have been right in its place."""
     if isinstance(shape, inspect.Metadata):
         yield from _unknown_keys(data, shape.type, path)
     elif isinstance(shape, inspect.UnionType):
@@ -94,8 +108,7 @@ def _unknown_keys(data: object, shape: inspect.Type, path: str) -> Iterator[str]
             elif key in fields:
                 yield from _unknown_keys(item, fields[key], here)
             elif key != getattr(shape, "tag_field", None):
-                known = f" (the keys are: {', '.join(fields)})" if fields else ""
-                yield f"unknown key {here!r}{did_you_mean(str(key), fields) or known}"
+                yield here, str(key), list(fields)
 
 
 def has_numeric_keys(type: Any) -> bool:

@@ -1,19 +1,20 @@
 """Finding the object behind a plugin's name: bundled, installed, or in a source file."""
 
 import hashlib
-import importlib
+import importlib.util
 import os
 import sys
 import types
 import uuid
 from dataclasses import dataclass
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from plugward.host._base.config import PluginConfig
 from plugward.host._plugins.signatures import identifier
 from plugward.sdk import ConfigError, Plugin, PluginError
-from plugward.sdk.text import decode, did_you_mean
+from plugward.sdk.text import decode, did_you_mean, sniff_encoding
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -116,20 +117,36 @@ def _from_name(id: str) -> Found:
 
 
 def _from_file(id: str | None, path: Path, modules: list[str]) -> Found:
-    """Run the file afresh, with no bytecode cache, as a module that no other host shares."""
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}", code="unknown_plugin") from None
-    module = types.ModuleType(f"_plugward_source_{uuid.uuid4().hex}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module  # msgspec and dataclasses look up annotations there
-    modules.append(module.__name__)
-    source = decode(data, str(path))
-    exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    """Run the file afresh, as a module that no other host shares."""
+    loader = _SourceLoader(f"_plugward_source_{uuid.uuid4().hex}", str(path))
+    spec = importlib.util.spec_from_file_location(loader.name, path, loader=loader)
+    assert spec is not None
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[loader.name] = module  # msgspec and dataclasses look up annotations there
+    modules.append(loader.name)
+    loader.exec_module(module)
     target = _pick(module, id, str(path))
     id = target.id if isinstance(target, Plugin) else id or path.stem
-    return Found(id, target, str(path.absolute()), hashlib.sha256(source.encode()).hexdigest())
+    return Found(id, target, str(path.absolute()), loader.digest)
+
+
+class _SourceLoader(SourceFileLoader):
+    """Uses no bytecode cache, which would miss an edit that is made within the same second."""
+
+    digest = ""
+
+    def get_code(self, fullname: str) -> types.CodeType:
+        try:
+            data = self.get_data(self.path)
+        except OSError as error:
+            message = f"cannot read {self.path}: {error.strerror}"
+            raise ConfigError(message, code="unknown_plugin") from None
+        # Python itself reads no UTF-16, which is what Windows PowerShell saves.
+        source = data if sniff_encoding(data).startswith("utf-8") else decode(data, self.path)
+        code = self.source_to_code(source, self.path)
+        text = source if isinstance(source, str) else importlib.util.decode_source(source)
+        self.digest = hashlib.sha256(text.encode()).hexdigest()
+        return code
 
 
 def _pick(container: object, id: str | None, where: str) -> object:

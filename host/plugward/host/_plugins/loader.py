@@ -13,7 +13,7 @@ import msgspec
 
 from plugward.host._base.callback import Callback, off_the_loop
 from plugward.host._base.config import FILE_KEYS, PLUGIN_KEYS, Grant, Mode, PluginConfig
-from plugward.host._base.shapes import fit
+from plugward.host._base.shapes import UnknownKeyError, fit
 from plugward.host._plugins import discovery
 from plugward.host._plugins.api import Api
 from plugward.host._plugins.discovery import Found
@@ -209,9 +209,8 @@ class _Loader:
 def _misplaced(error: InvalidValueError) -> str:
     """In TOML, a key that is added at the end of the file lands in the last table."""
     for keys, place in ((PLUGIN_KEYS, "beside `settings`"), (FILE_KEYS, "at the top of the file")):
-        for key in keys:
-            if f"unknown key {key!r}" in str(error):
-                return f"; the host's own `{key}` goes {place}"
+        if isinstance(error, UnknownKeyError) and error.path in keys:
+            return f"; the host's own `{error.path}` goes {place}"
     return ""
 
 
