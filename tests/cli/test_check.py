@@ -222,7 +222,7 @@ def test_missing_and_misencoded_files_are_named(run):
 def test_a_damaged_or_newer_store_is_named(run):
     run("check", "pay", "--session", "s")
     with closing(sqlite3.connect("state.db")) as connection:
-        connection.execute("PRAGMA user_version = 2")
+        connection.execute("PRAGMA user_version = 3")
     assert_one_message(run("check", "pay", "--session", "s"), "state.db", "newer Plugward")
     Path("state.db").write_text("my notes")
     assert_one_message(run("check", "pay", "--session", "s"), "state.db", "damaged")

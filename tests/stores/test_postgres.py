@@ -208,7 +208,7 @@ async def test_ten_workers_create_one_store_at_once(url):
             await store.commit(batch(writes={str(number): b""}))
 
     await gather(*(partial(start, number) for number in range(10)))
-    assert sql(url, "SELECT version FROM {schema}.store_format") == [(1,)]
+    assert sql(url, "SELECT version FROM {schema}.store_format") == [(2,)]
     assert sql(url, "SELECT count(*) FROM {schema}.records") == [(10,)]
 
 
@@ -222,7 +222,7 @@ async def test_a_store_can_share_a_schema_but_takes_over_no_table(url):
 
 
 async def test_a_later_format_with_other_tables_is_not_added_to(url):
-    sql(url, "CREATE SCHEMA {schema}; CREATE TABLE {schema}.store_format AS SELECT 2 AS version")
+    sql(url, "CREATE SCHEMA {schema}; CREATE TABLE {schema}.store_format AS SELECT 3 AS version")
     with pytest.raises(StoreError) as raised:
         await store_at(url).open()
     assert raised.value.code == "store_too_new"

@@ -126,7 +126,7 @@ async def test_a_batch_with_no_condition_is_not_applied_twice(proxy, url, moment
 
 
 async def test_a_lost_answer_is_settled_even_if_the_record_has_changed_again(proxy, url, direct):
-    overwrite = partial(sql, direct, "UPDATE {schema}.records SET revision = 9")
+    overwrite = partial(sql, direct, "UPDATE {schema}.records SET rev = 9")
     async with opened(url) as store:
         proxy.cut_next_commit("after", then=overwrite)
         await store.commit(Batch(revision=1, expect={"a": ABSENT}, writes={"a": b""}))

@@ -48,7 +48,7 @@ async def copy_store(
     `target` must be new or empty. No host can open it until the copy is verified, and a copy that
     fails takes back what it wrote. The callbacks are told of each further number of rows.
     """
-    origin, destination = store_at(source, create=False), store_at(target)
+    origin, destination = store_at(source, create=False, upgrade=False), store_at(target)
     if str(origin) == str(destination) != ":memory:":
         raise UsageError(f"cannot copy {origin} onto itself")
     async with AsyncExitStack() as stack:

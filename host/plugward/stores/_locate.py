@@ -23,11 +23,14 @@ def is_path(location: str) -> bool:
     )
 
 
-def store_at(location: str | os.PathLike[str] | Store, *, create: bool = True) -> Store:
+def store_at(
+    location: str | os.PathLike[str] | Store, *, create: bool = True, upgrade: bool = True
+) -> Store:
     """The store at a path, a `postgresql://` URL or `":memory:"`, not yet opened.
 
     A `Store` is returned as it is. Without `create`, a store that does not exist raises
-    `unknown_store`, here or when it is opened.
+    `unknown_store`, here or when it is opened. Without `upgrade`, one of an earlier format is left
+    as it is, and can only be read.
     """
     if isinstance(location, Store):
         return location
@@ -39,22 +42,22 @@ def store_at(location: str | os.PathLike[str] | Store, *, create: bool = True) -
     if text == ":memory:":
         return MemoryStore()
     if is_path(text):
-        store = SqliteStore(text)
+        store = SqliteStore(text, upgrade=upgrade)
         if not create and not store.path.exists():
             raise _refusals.no_store(store)
         return store
     url = _URL.match(text.strip())
     if url and url[1].lower() in ("postgresql", "postgres"):
-        return _postgres(text.strip(), create)
+        return _postgres(text.strip(), create, upgrade)
     problem = f"there is no store for {url[1]}:// URLs" if url else "store is not a path or a URL"
     raise ConfigError(
         f"{problem}; give a plain path for SQLite, or postgresql://USER@HOST:PORT/DATABASE"
     )
 
 
-def _postgres(url: str, create: bool) -> Store:
+def _postgres(url: str, create: bool, upgrade: bool) -> Store:
     try:
         from plugward.stores._postgres import PostgresStore
     except ImportError as error:
         raise MissingExtraError.of("postgres", "a PostgreSQL store") from error
-    return PostgresStore(url, create=create)
+    return PostgresStore(url, create=create, upgrade=upgrade)

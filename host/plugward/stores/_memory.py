@@ -68,6 +68,14 @@ class MemoryStore(Store):
     async def find_log(self, ids: Sequence[str]) -> list[LogEntry]:
         return sorted(entry for id in set(ids) for entry in self._log_by_id.get(id, ()))
 
+    async def remove_log(self, ids: Sequence[str]) -> None:
+        for id in ids:
+            for entry in self._log_by_id.pop(id, ()):
+                del self._log[bisect_left(self._log, entry.position, key=_position)]
+
+    async def reclaim(self, *, scrub: bool = False) -> None:
+        pass
+
     def _revision(self, key: str) -> int:
         record = self._records.get(key)
         return record.revision if record else ABSENT

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
+from datetime import datetime
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import anyio
@@ -10,7 +11,7 @@ from msgspec import Struct
 ABSENT = 0
 """The revision of a record that does not exist."""
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """The version of everything a store holds. A store refuses to open a later one."""
 
 
@@ -117,6 +118,62 @@ class Store(Protocol):
     async def verify(self) -> None:
         """Look through the whole store for damage, and raise if there is any."""
         return
+
+
+# What a store may offer as well. These are apart from `Store`, so that one which was written
+# without them is still a `Store`.
+
+
+class LogQuery(Struct, frozen=True, kw_only=True):
+    """The decisions that a search wants. All that is given must match."""
+
+    session_keys: tuple[str, ...] = ()
+    """Any of these, which are at most 32."""
+    principal: str | None = None
+    call_id: str | None = None
+    outcome: str | None = None
+    tool: str | None = None
+    """A glob pattern, matched without regard to case."""
+    since: datetime | None = None
+    until: datetime | None = None
+    """Exclusive."""
+
+
+class Candidates(NamedTuple):
+    """One step of a search. It may hold entries that do not match, but leaves out none that do."""
+
+    ids: dict[int, str]
+    """By position, in the order of the search."""
+    reached: int
+    """The position after which the next step begins."""
+    ended: bool
+
+
+@runtime_checkable
+class IndexedStore(Protocol):
+    """A store that finds decisions without reading its whole log."""
+
+    async def search_log(
+        self, query: LogQuery, *, after: int | None = None, limit: int, newest_first: bool = False
+    ) -> Candidates:
+        """Look at about `limit` entries, so that a step is quick however rare the matches are.
+
+        Entries that are not indexed yet are candidates for every search.
+        """
+
+    async def index_log(self, *, at_least: int = 1) -> bool:
+        """Index some more entries, if `at_least` so many wait. Say whether it did."""
+
+
+@runtime_checkable
+class ErasableStore(Protocol):
+    """A store that can remove single entries from its log, as `host.erase` needs."""
+
+    async def remove_log(self, ids: Sequence[str]) -> None:
+        """Durably remove every entry that has one of these ids."""
+
+    async def reclaim(self, *, scrub: bool = False) -> None:
+        """Give back the space of what was deleted. With `scrub`, leave no trace of it either."""
 
 
 def prefix_end(prefix: str) -> str | None:

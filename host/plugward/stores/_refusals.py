@@ -29,3 +29,7 @@ def unfinished_copy(store: object, remedy: str) -> StoreError:
         f" {remedy} and copy again",
         code="store_damaged",
     )
+
+
+def not_upgraded(store: object) -> StoreError:
+    return StoreError(f"the store {store} has format 1, and was opened only to be read")

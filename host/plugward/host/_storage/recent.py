@@ -23,12 +23,12 @@ class Recent:
         for key, record in records.items():
             if key in known:
                 old = known[key]
-                self._bytes -= len(old.value) if old else 0
+                self._bytes -= len(old[1]) if old else 0
             elif key in read:
                 self._bytes += _OVERHEAD + len(key)
             else:
                 continue  # what is written without being read is seldom read soon after
-            self._bytes += len(record.value) if record else 0
+            self._bytes += len(record[1]) if record else 0  # `value` raises if it is damaged
             known[key] = record
         if self._bytes > _MAX_BYTES:
             self.records, self._bytes = {}, 0

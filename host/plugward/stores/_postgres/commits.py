@@ -12,6 +12,7 @@ from plugward.stores._postgres import signals
 from plugward.stores._postgres.connection import Connection
 from plugward.stores._postgres.link import Link, Lost
 from plugward.stores._protocol import Batch, Conflict
+from plugward.stores._sql.rows import checksum
 
 SETTLE_PATIENCE = 5.0
 """Seconds to keep asking about a commit whose answer was lost."""
@@ -19,8 +20,8 @@ SETTLE_PATIENCE = 5.0
 _TRIES = 3
 _CALL = """
     CALL {schema}.commit_batch(
-        %b, %b::bigint, %b::bigint, %b::text[], %b::bigint[], %b::text[], %b::bytea[], %b::text[],
-        %b::text[], %b::bytea[], %b::bigint, NULL
+        %b, %b::bigint, %b::bigint, %b::text[], %b::bigint[], %b::text[], %b::bytea[],
+        %b::bigint[], %b::text[], %b::text[], %b::bytea[], %b::bigint[], %b::bigint, NULL
     )
 """
 _SETTLE = "SELECT {schema}.settle(%b, %b::bigint)"
@@ -98,9 +99,11 @@ def _columns(batch: Batch) -> list[Any]:
         list(batch.expect.values()),
         list(written),
         list(written.values()),
+        [checksum(key, value) for key, value in written.items()],
         [key for key in batch.writes if key not in written],
         [id for id, _ in batch.log],
         [body for _, body in batch.log],
+        [checksum(id, body) for id, body in batch.log],
         batch.trim_log,
     ]
 

@@ -15,6 +15,8 @@ T = TypeVar("T")
 PATIENCE = 5.0
 """Seconds of silence after which a server counts as gone."""
 
+_UPKEEP_TIME = 25.0
+
 # Every statement of ours goes by an index. Left to choose, the planner would scan tables that are
 # new and small, and keep that plan while they grow.
 _SETTINGS = """
@@ -56,10 +58,17 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
         self, query: str, values: Params | None = None, *, extra_time: float = 0
     ) -> list[tuple[Any, ...]]:
         """The rows of a query, in which `{schema}` stands for the store's."""
+        cursor = self._execute(query, values, extra_time)
+        return cursor.fetchall() if cursor.pgresult and cursor.pgresult.ntuples else []
+
+    def change(self, statement: str, values: Params) -> int:
+        """Like `run`, for upkeep that may take a while. Counts the rows that it changed."""
+        return self._execute(statement, values, _UPKEEP_TIME).rowcount
+
+    def _execute(self, query: str, values: Params | None, extra_time: float) -> psycopg.Cursor[Any]:
         self._patience = PATIENCE + extra_time
         statement = query.replace("{schema}", self._schema).encode()
-        cursor = self.execute(statement, values, binary=values is not None)
-        return cursor.fetchall() if cursor.pgresult and cursor.pgresult.ntuples else []
+        return self.execute(statement, values, binary=values is not None)
 
     def require_alive(self) -> None:
         """Raise if the server hung up while we were idle. This sends nothing and never waits."""

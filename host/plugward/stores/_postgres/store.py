@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+import msgspec
 import psycopg
 
 from plugward._concurrency import WorkerThread
@@ -17,22 +18,31 @@ from plugward.stores._postgres.connection import Connection, explain
 from plugward.stores._postgres.link import Link
 from plugward.stores._postgres.signals import Signals
 from plugward.stores._postgres.threads import Readers
-from plugward.stores._protocol import Batch, LogEntry, Record, Store, prefix_end
+from plugward.stores._protocol import FORMAT_VERSION, Batch, LogEntry, Record, prefix_end
+from plugward.stores._sql.rows import entries, records
+from plugward.stores._sql.store import LAST_POSITION, SqlStore, Statement, Table
 
 T = TypeVar("T")
 
 _READERS = 3
-_LAST_POSITION = 2**63 - 1
 
-_RECORDS = "SELECT key, revision, value FROM {schema}.records"
-_LOG = "SELECT position, id, body FROM {schema}.log"
+# Without the columns' names, so that these also read a store of format 1.
+_RECORDS = "SELECT * FROM {schema}.records"
+_LOG = "SELECT * FROM {schema}.log"
 
 
-class PostgresStore(Store):
+class PostgresStore(SqlStore):
     """One schema of one database, for any number of processes on any number of machines."""
 
-    def __init__(self, url: str, *, create: bool = True) -> None:
-        self._address, self._create = Address.parse(url), create
+    # With `=`, the planner may walk all positions in order instead of using the label's index.
+    _LOOKUP = """
+        SELECT position FROM {schema}.log_labels
+        WHERE {column} BETWEEN ? AND ? AND position > ?::bigint AND position < ?::bigint
+        ORDER BY {column} {order}, position {order} LIMIT ?
+    """
+
+    def __init__(self, url: str, *, create: bool = True, upgrade: bool = True) -> None:
+        self._address, self._create, self._upgrades = Address.parse(url), create, upgrade
         self._open: _Parts | None = None
 
     def __str__(self) -> str:
@@ -43,11 +53,13 @@ class PostgresStore(Store):
             raise StoreError(f"the store {self} is already open; give each host its own")
         thread = WorkerThread("plugward-postgres-commit")
         try:
-            await thread.run(self._prepare)
+            self.needs_upgrade = await thread.run(self._prepare) < FORMAT_VERSION
             self._open = _Parts(self._address, thread)
         except BaseException:
             thread.close()
             raise
+        if self._upgrades:
+            await self._upgrade_or_close()
 
     async def close(self) -> None:
         parts, self._open = self._open, None
@@ -65,10 +77,12 @@ class PostgresStore(Store):
         if (end := prefix_end(prefix)) is not None:
             where, bounds = f"{where} AND key < %s", [*bounds, end]
         query = f"{_RECORDS} WHERE {where} ORDER BY key LIMIT %s"
-        return _records(await self._ask(lambda c: c.run(query, [*bounds, limit])))
+        return records(await self._ask(lambda c: c.run(query, [*bounds, limit])))
 
     async def commit(self, batch: Batch) -> None:
         parts = self._parts()
+        if self.needs_upgrade:
+            raise _refusals.not_upgraded(self)
         await parts.thread.run(lambda: parts.committer.commit(batch))
 
     async def read_log(
@@ -76,22 +90,53 @@ class PostgresStore(Store):
     ) -> list[LogEntry]:
         if newest_first:
             query = f"{_LOG} WHERE position < %s::bigint ORDER BY position DESC LIMIT %s"
-            start = _LAST_POSITION if after is None else after
+            start = LAST_POSITION if after is None else after
             rows = await self._ask(lambda c: c.run(query, [start, limit]))
         else:
             rows = await self._ask(lambda c: _read_forward(c, after or 0, limit))
-        return [LogEntry(*row) for row in rows]
+        return entries(rows)
 
     async def find_log(self, ids: Sequence[str]) -> list[LogEntry]:
         # Sorted here: with ORDER BY, the planner may walk the whole log in order.
         query = f"{_LOG} WHERE id = ANY (%b::text[])"
-        return sorted(LogEntry(*row) for row in await self._ask(lambda c: c.run(query, [[*ids]])))
+        return entries(sorted(await self._ask(lambda c: c.run(query, [[*ids]]))))
+
+    async def remove_log(self, ids: Sequence[str]) -> None:
+        statement = """
+            WITH gone AS (DELETE FROM {schema}.log WHERE id = ANY (%b::text[]) RETURNING position)
+            DELETE FROM {schema}.log_labels WHERE position = ANY (array(SELECT * FROM gone))
+        """
+        await self._change((statement, [[*ids]]))
+
+    async def reclaim(self, *, scrub: bool = False) -> None:
+        """The server's own vacuuming does this."""
 
     async def wait_for_signal(self, seen: int | None) -> int:
         return await self._parts().signals.wait(seen)
 
     async def verify(self) -> None:
         await self._ask(lambda connection: schema.verify(connection, self._address))
+
+    async def _select(self, query: str, values: Sequence[object]) -> list[Any]:
+        return await self._ask(lambda c: c.run(query.replace("?", "%s"), list(values)))
+
+    async def _change(self, *statements: Statement) -> int:
+        def run(connection: Connection) -> int:
+            return [connection.change(sql.replace("?", "%s"), [*v]) for sql, v in statements][-1]
+
+        return await self._ask(run)
+
+    def _as_table(self, rows: Sequence[Sequence[object]], types: Sequence[str]) -> Statement:
+        # As JSON, which is far quicker to make than psycopg's arrays.
+        columns = ", ".join(f"(item ->> {number})::{kind}" for number, kind in enumerate(types))
+        query = f"SELECT {columns} FROM jsonb_array_elements(?::jsonb) AS item"
+        return query, [msgspec.json.encode(rows).decode()]
+
+    async def _reshape(self) -> None:
+        await self._ask(lambda connection: schema.reshape(connection, self._address))
+
+    async def _add_checksums(self, table: Table, after: object) -> tuple[object, int]:
+        return await self._ask(lambda connection: schema.add_checksums(connection, table, after))
 
     def _parts(self) -> "_Parts":
         if self._open is None:
@@ -104,11 +149,10 @@ class PostgresStore(Store):
         parts = self._parts()
         return await parts.readers.run(lambda: parts.link.ask(question))
 
-    def _prepare(self) -> None:
+    def _prepare(self) -> int:
         try:
             with Connection.to(self._address) as connection:
-                schema.prepare(connection, self._address, create=self._create)
-            return
+                return schema.prepare(connection, self._address, create=self._create)
         except psycopg.Error as error:
             failure = explain(self._address, error)
         raise failure
@@ -138,12 +182,8 @@ class _Parts:
 
 def _fetch(link: Link, keys: list[str]) -> dict[str, Record]:
     if len(keys) == 1:
-        return _records(link.ask(lambda c: c.run(f"{_RECORDS} WHERE key = %s", keys)))
-    return _records(link.ask(lambda c: c.run(f"{_RECORDS} WHERE key = ANY (%b::text[])", [keys])))
-
-
-def _records(rows: list[tuple[Any, ...]]) -> dict[str, Record]:
-    return {key: Record(revision, value) for key, revision, value in rows}
+        return records(link.ask(lambda c: c.run(f"{_RECORDS} WHERE key = %s", keys)))
+    return records(link.ask(lambda c: c.run(f"{_RECORDS} WHERE key = ANY (%b::text[])", [keys])))
 
 
 def _read_forward(connection: Connection, after: int, limit: int) -> list[tuple[Any, ...]]:
@@ -153,7 +193,7 @@ def _read_forward(connection: Connection, after: int, limit: int) -> list[tuple[
     ended, the log is final up to that row.
     """
     query = f"{_LOG} WHERE position > %s::bigint AND position <= %s::bigint ORDER BY 1 LIMIT %s"
-    rows = connection.run(query, [after, _LAST_POSITION, limit])
+    rows = connection.run(query, [after, LAST_POSITION, limit])
     if not rows or rows[-1][0] == after + len(rows):
         return rows
     connection.run("SELECT {schema}.await_appends()")

@@ -19,11 +19,13 @@ def back_up(
     target: str | os.PathLike[str],
     *,
     progress: Callable[[int], object] = lambda size: None,
+    check: Callable[[Path], object] = lambda copy: None,
 ) -> int:
     """Write the SQLite store as it is at one moment to a new file, and return its size in bytes.
 
     Workers carry on meanwhile. The file appears only once it is whole and verified. This blocks,
-    and tells `progress` of each further number of bytes.
+    and tells `progress` of each further number of bytes. `check` gets the copy before it appears,
+    and may raise.
     """
     source, path = (Path(each).expanduser().resolve() for each in (store, target))
     if not source.exists():
@@ -41,10 +43,11 @@ def back_up(
             closing(handle),
             handle.long_read() as reader,
             file.drafted(path) as draft,
-            closing(sqlite3.connect(draft)) as copy,
         ):
-            _copy_pages(reader, copy, progress)
-            file.check_integrity(source, copy)
+            with closing(sqlite3.connect(draft)) as copy:
+                _copy_pages(reader, copy, progress)
+                file.check_integrity(source, copy)
+            check(draft)
         return path.stat().st_size
     except (OSError, sqlite3.Error) as error:
         if (explained := file.explain(source, error)).code != "store_unavailable":

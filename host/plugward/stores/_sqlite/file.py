@@ -11,22 +11,13 @@ from pathlib import Path
 from plugward.sdk import StoreError
 from plugward.stores import _refusals
 from plugward.stores._protocol import FORMAT_VERSION
+from plugward.stores._sql import rows
+from plugward.stores._sqlite import schema
 
 OPEN_PATIENCE = 10.0
 """Seconds to wait for a lock while opening, which happens off the event loop."""
 
 _KEPT_WAL_BYTES = 16 * 2**20
-_APPLICATION_ID = int.from_bytes(b"Plug")
-_SCHEMA = f"""
-    PRAGMA application_id = {_APPLICATION_ID};
-    PRAGMA user_version = {FORMAT_VERSION};
-    CREATE TABLE records (key TEXT PRIMARY KEY, revision INTEGER NOT NULL, value BLOB NOT NULL);
-    CREATE TABLE log (
-        position INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL, body BLOB NOT NULL
-    );
-    CREATE INDEX log_by_id ON log (id);
-    PRAGMA journal_mode = WAL;
-"""
 
 
 def wal_of(path: Path) -> Path:
@@ -54,7 +45,7 @@ def create_if_missing(path: Path) -> None:
         drafted(path) as draft,
         closing(sqlite3.connect(draft, isolation_level=None)) as connection,
     ):
-        connection.executescript(_SCHEMA)
+        schema.create(connection)
 
 
 @contextmanager
@@ -141,6 +132,15 @@ def check_integrity(path: Path, connection: sqlite3.Connection) -> None:
     [(verdict,)] = connection.execute("PRAGMA integrity_check(1)")
     if verdict != "ok":
         raise damaged(path, " ".join(verdict.split()))
+    if not schema.is_current(connection):
+        return
+    connection.create_function("is_sound", 3, rows.is_sound)
+    for what, query in (
+        ("record", "SELECT key FROM records WHERE NOT is_sound(key, value, checksum) LIMIT 1"),
+        ("log entry", "SELECT id FROM log WHERE NOT is_sound(id, body, checksum) LIMIT 1"),
+    ):
+        for (name,) in connection.execute(query).fetchall():
+            raise damaged(path, rows.mismatch(what, name))
 
 
 def _check_format(path: Path, connection: sqlite3.Connection) -> None:
@@ -149,7 +149,7 @@ def _check_format(path: Path, connection: sqlite3.Connection) -> None:
     )
     if not pages:
         raise damaged(path, "the file is empty")
-    if application != _APPLICATION_ID:
+    if application != schema.APPLICATION_ID:
         message = f"{path} is a SQLite database, but not a Plugward store; name another file"
         raise StoreError(message, code="store_damaged")
     if version > FORMAT_VERSION:

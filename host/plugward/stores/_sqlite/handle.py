@@ -5,11 +5,13 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from plugward.sdk import StoreError
-from plugward.stores._sqlite import file, forks, locks
+from plugward.stores._sqlite import file, forks, locks, schema
 from plugward.stores._sqlite.watch import Watch
+
+T = TypeVar("T")
 
 _WRITE_PATIENCE = 0.25  # seconds; then the caller hears `busy` and decides whether to go on
 
@@ -55,17 +57,26 @@ class Handle:
             return rows
         raise failure
 
-    def write(self, work: Callable[[sqlite3.Connection], None]) -> None:
+    def write(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Run `work` in a transaction. It is rolled back unless `work` commits."""
         with self._writing:
             locks.acquire(self.path, self._begin, _WRITE_PATIENCE)
             try:
-                work(self.writer)
+                return work(self.writer)
             finally:
                 try:
                     self.writer.rollback()
                 finally:
                     self._write_lock.release()
+
+    def maintain(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Like `write`, for statements that cannot be in a transaction."""
+        with self._writing:
+            locks.acquire(self.path, self._write_lock.try_once, _WRITE_PATIENCE)
+            try:
+                return work(self.writer)
+            finally:
+                self._write_lock.release()
 
     @contextmanager
     def long_read(self) -> Iterator[sqlite3.Connection]:
@@ -75,12 +86,15 @@ class Handle:
             self.reader.execute(f"PRAGMA busy_timeout = {file.OPEN_PATIENCE * 1000:.0f}")
             yield self.reader
 
-    def close(self) -> None:
+    def close(self, if_last: Callable[[sqlite3.Connection], None] | None = None) -> None:
+        """`if_last` runs first, if no other handle has the store open."""
         with self._reading, self._writing:
-            # While our pin is in place, SQLite neither checkpoints nor deletes the `-wal`.
-            if self._is_open and not self.watch.is_superseded():
-                self._pins.hand_back()
-            self._close()
+            try:
+                # While our pin is in place, SQLite neither checkpoints nor deletes the `-wal`.
+                if self._is_open and not self.watch.is_superseded():
+                    self._leave(if_last)
+            finally:
+                self._close()
 
     def disown(self, *, idle: bool) -> None:
         self.inherited = True
@@ -103,6 +117,7 @@ class Handle:
             self._close()
             return self._open()
         self.reader = self._connections.enter_context(closing(file.connect(self.path)))
+        self.was_current = schema.is_current(self.reader)
         self._pins.pin_index()
         self._write_lock = self._locks.enter_context(closing(locks.WriteLock(self.path)))
         if self._pins.checkpoints().unfinished:  # as after a crash, and it would blind the watch
@@ -110,6 +125,16 @@ class Handle:
         self.watch = Watch(self.path, self._pins)
         self._is_open = True
         return None
+
+    def _leave(self, if_last: Callable[[sqlite3.Connection], None] | None) -> None:
+        # In turn, or two that leave together could each count on the other to tidy up.
+        with suppress(StoreError):
+            locks.acquire(self.path, self._write_lock.try_once, _WRITE_PATIENCE)
+            self._locks.callback(self._write_lock.release)
+            if if_last is not None and self._pins.is_alone():
+                self.watch.check_all()
+                if_last(self.writer)
+        self._pins.hand_back()
 
     def _close(self) -> None:
         self._is_open = False

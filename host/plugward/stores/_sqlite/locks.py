@@ -30,8 +30,11 @@ if sys.platform != "win32":
 _IN_USE = 2**30 + 2, 510  # of the database: whoever can lock it alone deletes the `-wal`
 _INDEX_IN_USE = 128, 1  # of the `-shm`: whoever can lock it alone empties that file
 _CHECKPOINT = 123, 1  # of the `-shm`: a checkpoint must lock it alone
+# And one that SQLite does not use.
+_HOST_IS_HERE = 2**30 + 512, 1  # of the database: each of our handles shares it
 
 _CHECKPOINTS = struct.Struct("=32xQ56xI28xI")
+_FLOCK = struct.Struct("hhqqi4x")  # C's `struct flock`
 _FIRST_PAGES = 8 * 4096
 
 
@@ -108,6 +111,10 @@ class Pins:
         """They hold the root of each table and the log's counter, so most commits change them."""
         return b""
 
+    def is_alone(self) -> bool:
+        """Whether no other handle, in any process, has the store open. Without locks, assume so."""
+        return True
+
     def hand_back(self) -> None:
         """Leave the files to SQLite's own locks again, so that the last connection can tidy up."""
 
@@ -125,6 +132,7 @@ if sys.platform == "linux":
             try:
                 self._database = self._open(path)
                 self._share(self._database, _IN_USE)
+                self._share(self._database, _HOST_IS_HERE)
             except BaseException:
                 self.close()
                 raise
@@ -144,9 +152,15 @@ if sys.platform == "linux":
         def first_pages(self) -> bytes:
             return os.pread(self._database, _FIRST_PAGES, 0)
 
+        def is_alone(self) -> bool:
+            question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, *_HOST_IS_HERE, 0)
+            answer = fcntl.fcntl(self._database, fcntl.F_OFD_GETLK, question)
+            return bool(_FLOCK.unpack(answer)[0] == fcntl.F_UNLCK)
+
         def hand_back(self) -> None:
             start, length = _IN_USE
             with suppress(OSError):  # then the `-wal` stays, which does no harm
+                _set_lock(self._database, fcntl.F_UNLCK, _HOST_IS_HERE)
                 fcntl.lockf(self._database, fcntl.LOCK_SH | fcntl.LOCK_NB, length, start)
                 _set_lock(self._database, fcntl.F_UNLCK, _IN_USE)
 
@@ -163,8 +177,7 @@ if sys.platform == "linux":
             acquire(self._path, lock, file.OPEN_PATIENCE)
 
     def _set_lock(descriptor: int, kind: int, place: tuple[int, int]) -> None:
-        request = struct.pack("hhqqi4x", kind, os.SEEK_SET, *place, 0)  # C's `struct flock`
-        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, request)
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(kind, os.SEEK_SET, *place, 0))
 
 
 def pin(path: Path) -> Pins:

@@ -1,52 +1,58 @@
 """The SQLite store: reads on the event loop, commits on a thread of their own."""
 
+import logging
 import os
 import sqlite3
 import sys
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 import anyio.to_thread
-import msgspec
 
 from plugward._concurrency import WorkerThread
 from plugward.sdk import StoreError
 from plugward.stores import _refusals
-from plugward.stores._protocol import Batch, Conflict, LogEntry, Record, Store, prefix_end
-from plugward.stores._sqlite import file
+from plugward.stores._protocol import Batch, LogEntry, Record, prefix_end
+from plugward.stores._sql import rows
+from plugward.stores._sql.store import LAST_POSITION, SqlStore, Statement, Table
+from plugward.stores._sqlite import commits, file, schema, space
+from plugward.stores._sqlite.commits import LISTED, as_json
 from plugward.stores._sqlite.handle import Handle
 from plugward.stores._sqlite.locks import WriteLock
 
+T = TypeVar("T")
+
+logger = logging.getLogger("plugward")
+
 _READ_PATIENCE = 5.0
-_ROWS_A_STATEMENT = 64
-_LAST_POSITION = 2**63 - 1
 
-_RECORDS = "SELECT key, revision, value FROM records"
-_LOG = "SELECT position, id, body FROM log"
-_LISTED = "(SELECT value FROM json_each(?))"
+# Without the columns' names, so that these also read a store of format 1.
+_RECORDS = "SELECT * FROM records"
+_LOG = "SELECT * FROM log"
 _READ_ONE = f"{_RECORDS} WHERE key = ?"
-_READ_MANY = f"{_RECORDS} WHERE key IN {_LISTED}"
-_CHANGED = """
-    SELECT expected.key FROM json_each(?) AS expected LEFT JOIN records USING (key)
-    WHERE coalesce(records.revision, 0) != expected.value
-"""
-_UPSERT = """
-    INSERT INTO records VALUES {}
-    ON CONFLICT (key) DO UPDATE SET revision = excluded.revision, value = excluded.value
-"""
+_READ_MANY = f"{_RECORDS} WHERE key IN {LISTED}"
 
 
-class SqliteStore(Store):
-    """One file in WAL mode with `synchronous=FULL`, for any number of processes on one machine."""
+class SqliteStore(SqlStore):
+    """One file in WAL mode with `synchronous=FULL`, for any number of processes on one machine.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    Without `upgrade`, a store of format 1 is left as it is, and can only be read.
+    """
+
+    _LOOKUP = """
+        SELECT position FROM log_labels INDEXED BY log_by_{column}
+        WHERE {column} = coalesce(?, ?) AND position > ? AND position < ?
+        ORDER BY position {order} LIMIT ?
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, upgrade: bool = True) -> None:
         self.path = Path(path).expanduser().resolve()
+        self._upgrades = upgrade
         self._open: Handle | None = None
         self._thread: WorkerThread
 
@@ -76,55 +82,68 @@ class SqliteStore(Store):
             self._open = await anyio.to_thread.run_sync(_open_or_create, self.path)
         except (OSError, sqlite3.Error) as error:
             raise file.explain(self.path, error) from error
-        self._thread = WorkerThread("plugward-sqlite")
+        self._thread, self.needs_upgrade = (
+            WorkerThread("plugward-sqlite"),
+            not self._open.was_current,
+        )
+        if self._upgrades:
+            await self._upgrade_or_close()
 
     async def close(self) -> None:
         handle, self._open = self._open, None
         if handle is not None and not handle.inherited:
             thread = self._thread
             try:
-                await thread.run(handle.close)
+                await thread.run(partial(handle.close, self._scrub if self._upgrades else None))
             finally:
                 thread.close()
 
     def read_nowait(self, keys: Collection[str]) -> dict[str, Record] | None:
-        rows = self._select_nowait(*_read_query(keys))
-        return None if rows is None else _records(rows)
+        found = self._select_nowait(*_read_query(keys))
+        return None if found is None else rows.records(found)
 
     async def read(self, keys: Collection[str]) -> dict[str, Record]:
-        return _records(await self._select(*_read_query(keys)))
+        return rows.records(await self._select(*_read_query(keys)))
 
     async def scan(self, prefix: str, *, after: str = "", limit: int) -> dict[str, Record]:
         lower = "key > ?" if after >= prefix else "key >= ?"
         upper = prefix_end(prefix) or b""  # in SQLite, every text sorts before any blob
         query = f"{_RECORDS} WHERE {lower} AND key < ? ORDER BY key LIMIT ?"
-        return _records(await self._select(query, (max(after, prefix), upper, limit)))
+        return rows.records(await self._select(query, (max(after, prefix), upper, limit)))
 
     async def commit(self, batch: Batch) -> None:
-        handle = self._handle()
-        try:
-            # On the loop, because the thread would have to wait for the GIL after each look.
-            handle.watch.check_all()
-            await self._thread.run(partial(handle.write, partial(_commit, batch)))
-            if handle is self._open:
-                handle.watch.check_all()
-        except (OSError, sqlite3.Error) as error:
-            raise file.explain(self.path, error) from error
+        if self.needs_upgrade:
+            raise _refusals.not_upgraded(self)
+        await self._write(Handle.write, partial(commits.commit, batch))
 
     async def read_log(
         self, *, after: int | None = None, limit: int, newest_first: bool = False
     ) -> list[LogEntry]:
         if newest_first:
             query = f"{_LOG} WHERE position < ? ORDER BY position DESC LIMIT ?"
-            start = _LAST_POSITION if after is None else after
+            start = LAST_POSITION if after is None else after
         else:
             query = f"{_LOG} WHERE position > ? ORDER BY position LIMIT ?"
             start = after or 0
-        return [LogEntry(*row) for row in await self._select(query, (start, limit))]
+        return rows.entries(await self._select(query, (start, limit)))
 
     async def find_log(self, ids: Sequence[str]) -> list[LogEntry]:
-        query = f"{_LOG} WHERE id IN {_LISTED} ORDER BY position"
-        return [LogEntry(*row) for row in await self._select(query, (_json(ids),))]
+        query = f"{_LOG} WHERE id IN {LISTED} ORDER BY position"
+        return rows.entries(await self._select(query, (as_json(ids),)))
+
+    async def remove_log(self, ids: Sequence[str]) -> None:
+        positions = f"SELECT position FROM log WHERE id IN {LISTED}"
+        await self._change(
+            (f"DELETE FROM log_labels WHERE position IN ({positions})", [as_json(ids)]),
+            (f"DELETE FROM log WHERE id IN {LISTED}", [as_json(ids)]),
+        )
+
+    async def reclaim(self, *, scrub: bool = False) -> None:
+        """A scrub rewrites the whole file, so it waits until the last host closes the store."""
+        if scrub:
+            await self._change(("UPDATE upkeep SET scrub = true", []))
+        while await self._write(Handle.maintain, space.shrink):  # noqa: ASYNC110
+            await anyio.sleep(0.001)  # for other processes' commits
 
     async def verify(self) -> None:
         def check() -> None:
@@ -135,6 +154,56 @@ class SqliteStore(Store):
             if self._open is not None:
                 self._handle().watch.check_all()
             await anyio.to_thread.run_sync(check)
+        except (OSError, sqlite3.Error) as error:
+            raise file.explain(self.path, error) from error
+
+    async def _change(self, *statements: Statement) -> int:
+        return await self._write(Handle.write, partial(commits.run, statements))
+
+    def _as_table(self, rows: Sequence[Sequence[object]], types: Sequence[str]) -> Statement:
+        columns = ", ".join(f"json_extract(value, '$[{number}]')" for number in range(len(types)))
+        return f"SELECT {columns} FROM json_each(?) WHERE true", [as_json(rows)]
+
+    async def _reshape(self) -> None:
+        await self._write(Handle.write, schema.reshape)
+
+    async def _add_checksums(self, table: Table, after: object) -> tuple[object, int]:
+        return await self._write(Handle.write, partial(schema.add_checksums, table, after))
+
+    async def _compact(self) -> None:
+        def once(connection: sqlite3.Connection) -> None:
+            if not space.can_shrink(connection):
+                self._if_there_is_room(space.rewrite, connection, "pruning will not shrink it")
+
+        await self._write(Handle.maintain, once)
+
+    def _scrub(self, connection: sqlite3.Connection) -> None:
+        if not self.needs_upgrade:
+            self._if_there_is_room(space.scrub_if_asked, connection, "erased bytes may remain")
+
+    def _if_there_is_room(
+        self,
+        rewrite: Callable[[sqlite3.Connection], None],
+        connection: sqlite3.Connection,
+        or_else: str,
+    ) -> None:
+        """A rewrite needs twice the file's size. The store works without it."""
+        try:
+            rewrite(connection)
+        except sqlite3.Error as error:
+            logger.warning("the store %s was not rewritten (%s), so %s", self, error, or_else)
+
+    async def _write(
+        self, how: Callable[[Handle, Any], Any], work: Callable[[sqlite3.Connection], T]
+    ) -> T:
+        handle = self._handle()
+        try:
+            # On the loop, because the thread would have to wait for the GIL after each look.
+            handle.watch.check_all()
+            result: T = await self._thread.run(partial(how, handle, work))
+            if handle is self._open:
+                handle.watch.check_all()
+            return result
         except (OSError, sqlite3.Error) as error:
             raise file.explain(self.path, error) from error
 
@@ -152,12 +221,12 @@ class SqliteStore(Store):
             raise file.explain(self.path, error) from error
 
     async def _select(self, query: str, values: Sequence[object]) -> list[Any]:
-        give_up = time.monotonic() + _READ_PATIENCE
-        while (rows := self._select_nowait(query, values)) is None:
+        give_up, query = time.monotonic() + _READ_PATIENCE, query.replace("{schema}.", "")
+        while (found := self._select_nowait(query, values)) is None:
             if time.monotonic() > give_up:
                 raise StoreError(f"the store {self} is locked by another process", code="busy")
             await anyio.sleep(0.005)
-        return rows
+        return found
 
 
 def _open_or_create(path: Path) -> Handle:
@@ -168,50 +237,4 @@ def _open_or_create(path: Path) -> Handle:
 def _read_query(keys: Collection[str]) -> tuple[str, tuple[str, ...]]:
     if len(keys) == 1:
         return _READ_ONE, tuple(keys)
-    return _READ_MANY, (_json(list(keys)),)
-
-
-def _records(rows: list[Any]) -> dict[str, Record]:
-    return {key: Record(revision, value) for key, revision, value in rows}
-
-
-def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
-
-
-def _commit(batch: Batch, connection: sqlite3.Connection) -> None:
-    _apply(connection, batch)
-    try:
-        connection.execute("COMMIT")
-    except sqlite3.Error as error:
-        # A commit that was not written is certainly lost. After any other failure, a failed
-        # flush for one, recovery may still find it in the journal.
-        if error.sqlite_errorname in ("SQLITE_FULL", "SQLITE_IOERR_WRITE"):
-            raise
-        message = f"a commit failed midway ({error}) and may have been applied"
-        raise StoreError(message, code="commit_unknown") from error
-
-
-def _apply(connection: sqlite3.Connection, batch: Batch) -> None:
-    if batch.expect and (
-        changed := connection.execute(_CHANGED, (_json(batch.expect),)).fetchall()
-    ):
-        raise Conflict([key for (key,) in changed])
-    if deleted := [key for key, value in batch.writes.items() if value is None]:
-        connection.execute(f"DELETE FROM records WHERE key IN {_LISTED}", (_json(deleted),))
-    if batch.trim_log:
-        connection.execute("DELETE FROM log WHERE position <= ?", (batch.trim_log,))
-    rows = [
-        (key, batch.revision, value) for key, value in batch.writes.items() if value is not None
-    ]
-    _insert(connection, _UPSERT, "(?,?,?)", rows)
-    _insert(connection, "INSERT INTO log (id, body) VALUES {}", "(?,?)", batch.log)
-
-
-def _insert(
-    connection: sqlite3.Connection, statement: str, row: str, rows: Sequence[Sequence[object]]
-) -> None:
-    """Insert many rows a statement: `executemany` would wait for the GIL after each row."""
-    for start in range(0, len(rows), _ROWS_A_STATEMENT):
-        chunk = rows[start : start + _ROWS_A_STATEMENT]
-        connection.execute(statement.format(",".join([row] * len(chunk))), [*chain(*chunk)])
+    return _READ_MANY, (as_json(list(keys)),)

@@ -8,7 +8,6 @@ import pytest
 
 from plugward.sdk import StoreError
 from plugward.stores import Batch
-from plugward.stores._protocol import FORMAT_VERSION
 from plugward.testing._stores.base import PATIENCE, NewStore, Suite, commit, opened, values
 
 Outage = Callable[[], AbstractContextManager[object]]
@@ -65,12 +64,12 @@ class StoreFaultConformance(Suite):
     ) -> None:
         async with opened(new_store) as store:
             await commit(store, writes={"a": b"1"})
-        set_format_version(FORMAT_VERSION + 1)
+        set_format_version(99)
         for _ in range(2):  # the first attempt must not stamp its own version
             with pytest.raises(StoreError) as raised:
                 await new_store().open()
             assert raised.value.code == "store_too_new"
-        set_format_version(FORMAT_VERSION)
+        set_format_version(1)  # which every release reads
         async with opened(new_store) as store:
             assert await values(store) == {"a": b"1"}
 
