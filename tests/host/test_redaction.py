@@ -29,7 +29,8 @@ async def stored(host):
     """Every byte in the store, but for plugins' own state."""
     await host.flush()
     records = await host.store.scan("", limit=10_000)
-    values = [r.value for key, r in records.items() if not key.startswith(("session/", "keyed/"))]
+    state = "session/", "large/", "keyed/"
+    values = [r.value for key, r in records.items() if not key.startswith(state)]
     return b"\n".join(values + [e.body for e in await host.store.read_log(limit=10_000)]).decode()
 
 

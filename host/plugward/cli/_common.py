@@ -91,6 +91,7 @@ def host_for(
     *,
     plugins: bool = True,
     create: bool = False,
+    upgrade: bool = True,
     background: bool = False,
 ) -> Host:
     """A host for one command.
@@ -102,7 +103,7 @@ def host_for(
     location = file.store if file and store is None else store or ""
     if not create and store is None and is_path(location) and not Path(location).exists():
         location = ":memory:"
-    opened = store_at(location, create=create)
+    opened = store_at(location, create=create, upgrade=upgrade)
     if file is not None and plugins:
         return Host.from_config(file, store=opened, background=background)
     return Host(opened, records=file.records if file else None, background=background)

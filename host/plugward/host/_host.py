@@ -18,6 +18,7 @@ from plugward.host._gate.request import Normalize
 from plugward.host._gate.run import Run, describe, report_whole
 from plugward.host._gate.telemetry import Telemetry
 from plugward.host._history.queries import Decisions
+from plugward.host._history.verification import verify
 from plugward.host._lifecycle import Lifecycle
 from plugward.host._model.decision import Decision, raise_unless_allowed
 from plugward.host._plugins import operations, services
@@ -334,6 +335,10 @@ class Host:
         """Wait until buffered records are durable and event handlers have caught up."""
         await self._runtime.engine.flush()
         await self._lifecycle.events.drain()
+
+    async def verify(self) -> None:
+        """Read every value in the store, and raise `StoreError` at the first that is damaged."""
+        await verify(self._runtime.engine)
 
     @property
     def services(self) -> list[ServiceHealth]:

@@ -151,6 +151,8 @@ class Phase:
     def __init__(self, guards: Iterable[Guard]) -> None:
         self.guards = tuple(guards)
         self.has_shadows = any(guard.plugin.shadow for guard in self.guards)
+        self.owners = {guard.plugin.owner for guard in self.guards}
+        self.enforcing_owners = {g.plugin.owner for g in self.guards if not g.plugin.shadow}
         off_loop = [guard for guard in self.guards if guard.callback.place != "inline"]
         self.quick = not off_loop
         self.quick_without_shadows = all(guard.plugin.shadow for guard in off_loop)

@@ -26,6 +26,7 @@ class Filters(Struct, kw_only=True):
     outcome: Literal["allow", "deny", "pending"] | None = None
     plugin_id: str = ""
     principal: str = ""
+    call_id: str = ""
     code: str = ""
     fault: bool | None = None
 

@@ -5,8 +5,10 @@ import inspect
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, get_type_hints
 
+import anyio
 import msgspec
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -84,13 +86,35 @@ class Endpoint:
             if self.body is not None:
                 data = await _read(request, server.max_body * self._body_allowance)
                 arguments["body"] = _parse_body(data, self.body)
-            return _answer(request, msgspec.json.encode(await self.handler(visit, **arguments)))
+            handle = partial(self.handler, visit, **arguments)
+            result = await (_while_wanted(request, handle) if self.method == "GET" else handle())
+            return _answer(request, msgspec.json.encode(result))
         except PlugwardError as error:
             return refusal(error)
         except ClientDisconnect:
-            return refusal(UsageError("the connection closed before the body was whole"))
+            return refusal(UsageError("the connection closed before the request was done"))
         except Exception:
             return crash(request)
+
+
+async def _while_wanted(request: Request, handle: Callable[[], Awaitable[object]]) -> object:
+    """Stop reading when the client leaves, or every abandoned search would run to its end."""
+    failure: Exception = ClientDisconnect()
+
+    async def watch() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            continue
+        group.cancel_scope.cancel()
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(watch)
+        try:
+            return await handle()
+        except Exception as error:  # raised here, it would come out wrapped in a group
+            failure = error
+        finally:
+            group.cancel_scope.cancel()
+    raise failure
 
 
 def _answer(request: Request, body: bytes) -> Response:

@@ -50,6 +50,7 @@ async def list_decisions(
         str | None, _text("ID", "Only what this plugin decided, or objected to as a shadow.")
     ] = None,
     principal: Annotated[str | None, _text("NAME", "Only this caller.")] = None,
+    call_id: Annotated[str | None, _text("ID", "Only this call id.")] = None,
     code: Annotated[str | None, typer.Option("--code", help="Only this code.")] = None,
     faults: Annotated[bool, typer.Option("--faults", help="Only denials by a failure.")] = False,
     since: Annotated[str | None, _text("TIME", "From an ISO time, or an age such as 2h.")] = None,
@@ -73,6 +74,7 @@ async def list_decisions(
         "outcome": outcome and outcome.value,
         "plugin_id": plugin,
         "principal": principal,
+        "call_id": call_id,
         "code": code,
         "fault": faults or None,
         "since": parse_moment(since, "--since"),

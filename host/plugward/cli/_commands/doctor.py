@@ -19,7 +19,7 @@ from plugward.cli._common import (
 )
 from plugward.host import Host, LoadError
 from plugward.sdk import PlugwardError
-from plugward.stores import MemoryStore, SqliteStore
+from plugward.stores import MemoryStore, SqliteStore, needs_upgrade
 
 _RECENT = timedelta(hours=1)
 _RECENT_DECISIONS = 1000
@@ -47,7 +47,7 @@ async def doctor(
             findings.append(_Finding("ok", area, str(file.path)))
         fingerprint = await _plugins(host_for(config, ":memory:"), findings)
         area = "store"
-        async with host_for(config, store, plugins=False) as host:
+        async with host_for(config, store, plugins=False, upgrade=False) as host:
             findings += await _store(host)
             area = "workers"
             findings += await _configurations(host, fingerprint)
@@ -91,11 +91,16 @@ async def _plugins(host: Host, findings: list[_Finding]) -> str | None:
 async def _store(host: Host) -> list[_Finding]:
     if isinstance(host.store, MemoryStore):
         return [_Finding("ok", "store", "nothing is stored yet")]
-    await host.store.verify()
+    await host.verify()
     after, count = None, 0
-    while page := await host.sessions.list(after=after, limit=1000):  # decodes, so finds damage
+    while page := await host.sessions.list(after=after, limit=1000):
         after, count = page[-1].key, count + len(page)
     findings = [_Finding("ok", "store", f"{host.store}, sessions: {count:,}")]
+    if needs_upgrade(host.store):
+        message = "it has format 1; the first host of this release to open it will upgrade it, and"
+        findings.append(
+            _Finding("warn", "store", f"{message} earlier workers then deny every call")
+        )
     if isinstance(host.store, SqliteStore):
         hazards = host.store.hazards
         if _others_can_read(host.store.path):

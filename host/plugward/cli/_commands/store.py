@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated
 
+import anyio
 import typer
 
 from plugward.cli import _output
@@ -17,13 +18,14 @@ from plugward.cli._common import (
     read_config,
     synchronous,
 )
+from plugward.host import Host
 from plugward.sdk import UsageError
-from plugward.stores import SqliteStore, back_up, copy_store, is_path, store_at
+from plugward.stores import SqliteStore, back_up, copy_store, is_path, store_at, upgrade_store
 
 
 def register(app: typer.Typer) -> None:
-    group = new_app("Copy a store, or back one up.")
-    for command in (copy, backup):
+    group = new_app("Copy, back up or upgrade a store.")
+    for command in (copy, backup, upgrade):
         group.command()(command)
     app.add_typer(group, name="store")
 
@@ -81,11 +83,33 @@ def backup(
     if not isinstance(source, SqliteStore):
         raise UsageError(f"{source} is not a SQLite file; back up PostgreSQL with pg_dump")
     with _output.progress("backing up", source.path.stat().st_size) as advance:
-        size = back_up(source.path, target, progress=advance)
+        size = back_up(
+            source.path, target, progress=advance, check=lambda copy: anyio.run(_verify, copy)
+        )
     if as_json:
         _output.dump({"from": str(source), "to": target, "bytes": size, "verified": True})
     else:
         _output.line(f"Backed up {source} to {target} ({size:,} bytes), and verified the backup.")
+
+
+async def _verify(copy: Path) -> None:
+    async with Host(store_at(copy, upgrade=False), background=False) as host:
+        await host.verify()
+
+
+@synchronous
+async def upgrade(
+    config: ConfigOption = None, store: StoreOption = None, as_json: JsonOption = False
+) -> None:
+    """Bring the store to this release's format. Earlier workers then deny every call."""
+    location = _location(config, store)
+    with _output.progress("rows upgraded") as advance:
+        upgraded = await upgrade_store(location, progress=advance)
+    name = str(store_at(location))  # with no password
+    if as_json:
+        _output.dump({"store": name, "upgraded": upgraded})
+    else:
+        _output.line(f"Upgraded {name}." if upgraded else f"{name} is up to date.")
 
 
 def _location(config: Path | None, store: str | None) -> str:

@@ -18,7 +18,7 @@ from plugward.host._gate.chain import Judgement
 from plugward.host._gate.consent import consult
 from plugward.host._gate.recording import record_of, record_with_steps
 from plugward.host._gate.request import Normalize, Request, normalized
-from plugward.host._gate.shadows import Shadows, transact
+from plugward.host._gate.shadows import Shadows, owners_in, transact
 from plugward.host._gate.telemetry import Telemetry, Watch
 from plugward.host._model import layout
 from plugward.host._model.decision import ALLOW, Decision, Ruling
@@ -62,6 +62,7 @@ class Gate:
             call = session_key, tool, params, call_id, principal, parent, normalize, generation
             return await self.telemetry.observe(partial(self.check, *call))
         runtime, request, id, started = self.runtime, None, "", time.monotonic()
+        runtime.engine.reader.pace.last_call = started
         try:
             request = Request.of(session_key, tool, params, call_id, principal, parent, normalize)
             if large := request.params.large:
@@ -105,8 +106,9 @@ class Gate:
         """One attempt. Its effects, its use of an approval and its record all go into the draft."""
         runtime = self.runtime
         now, draft.author = runtime.clock.now(), None
+        owners = owners_in(chain.before, shadows)
         family = await Family.ensure(
-            self.keeper, draft, request.session_key, now, parent=request.parent
+            self.keeper, draft, request.session_key, now, owners, parent=request.parent
         )
         family.require_root()
         judgement = Judgement(runtime, request, family, now, shadows)

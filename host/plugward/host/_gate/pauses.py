@@ -34,7 +34,7 @@ async def suspend(keeper: Keeper, decision: Decision, approval_id: str | None) -
     digest = ledger.digest_of(*call)
 
     async def work(draft: Draft) -> None:
-        now, family = keeper.clock.now(), await Family.find(keeper, draft, decision.session_key)
+        now, family = keeper.clock.now(), await Family.find(keeper, draft, decision.session_key, ())
         awaited = await ledger.find(draft, approval_id) if approval_id else None
         if approval_id and awaited is None:
             raise NotFoundError(f"there is no approval {approval_id!r}", code="unknown_approval")

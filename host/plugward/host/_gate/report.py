@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from collections.abc import Set
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from plugward.host._base.values import Json
 from plugward.host._gate.chain import MAX_REASON, Evaluation
 from plugward.host._gate.check import Gate, log_fault
 from plugward.host._gate.request import Request
-from plugward.host._gate.shadows import Shadows, transact
+from plugward.host._gate.shadows import Shadows, owners_in, transact
 from plugward.host._model import layout
 from plugward.host._model.decision import Decision, Withheld, as_text
 from plugward.host._model.records import Report, Step
@@ -47,7 +48,9 @@ async def report(
 
     async def work(is_logged: bool | None, shadows: Shadows | None, draft: Draft) -> _Review:
         draft.author = "an after-hook"
-        review = await _Review.of(gate, draft, decision, params, outcome, shadows)
+        review = await _Review.of(
+            gate, draft, owners_in(phase, shadows), decision, params, outcome, shadows
+        )
         for guard in phase.guards:
             await review.vet(guard)
         if decision.approval_id:
@@ -96,6 +99,7 @@ class _Review(Evaluation):
         cls,
         gate: Gate,
         draft: Draft,
+        owners: Set[str],
         decision: Decision,
         params: Json,
         outcome: Outcome,
@@ -103,7 +107,7 @@ class _Review(Evaluation):
     ) -> "_Review":
         keeper = gate.keeper
         now, key = keeper.clock.now(), decision.session_key
-        family = await Family.find(keeper, draft, key) if draft.reads else None
+        family = await Family.find(keeper, draft, key, owners) if draft.reads else None
         if family is None or family.session.session_id != decision.session_id:
             family = Family(keeper, draft, key, sessions.new(keeper.clock, now))
         if family.root is None:

@@ -6,7 +6,7 @@ shadows said kept on record and their effects dropped.
 """
 
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Set
 from functools import partial
 from typing import TypeVar
 
@@ -66,6 +66,11 @@ class Shadows:
         """Take no further part, and return a deadline that makes up for the time they cost."""
         self.taking_part = False
         return max(self._started + self._timeout + self._seconds, time.monotonic() + self._patience)
+
+
+def owners_in(phase: Phase, shadows: Shadows | None) -> Set[str]:
+    """Whose state an evaluation needs."""
+    return phase.owners if shadows is None or shadows.taking_part else phase.enforcing_owners
 
 
 Work = Callable[[Shadows | None, Draft], Awaitable[T]]

@@ -1,5 +1,6 @@
 """Removing old records, a few at a time so that checks keep their pace."""
 
+import time
 from collections.abc import Awaitable
 from datetime import datetime, timedelta
 from functools import partial
@@ -13,6 +14,7 @@ from plugward.host._model import layout
 from plugward.host._storage import purge
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.engine import Engine
+from plugward.host._storage.purge import reclaim
 from plugward.host._storage.reader import PAGE
 from plugward.stores import LogEntry, Store
 
@@ -37,6 +39,8 @@ async def prune(engine: Engine, before: datetime, now: datetime) -> int:
         if not (old := [key for key in page if key < layout.APPROVALS + floor]):
             break
         await engine.write(partial(ledger.forget, keys=old, now=now), old)
+    if count:
+        await reclaim(engine.reader)
     return count
 
 
@@ -48,7 +52,7 @@ async def _trim_log(engine: Engine, floor: str, future: str) -> int:
     """
     count, passed_over, after = 0, 0, None
     while page := await engine.reader.ask(partial(_read_log, after)):
-        through, times = None, []
+        through, times, began = None, [], time.monotonic()
         for entry in page:
             if floor <= entry.id < future:
                 break
@@ -67,6 +71,7 @@ async def _trim_log(engine: Engine, floor: str, future: str) -> int:
             await engine.write(partial(_trim, through, times), (layout.TRIMMED,))
         if after != page[-1].position:
             break
+        await engine.reader.pace.rest(began)
     return count
 
 

@@ -9,7 +9,6 @@ from fnmatch import fnmatchcase
 from typing import TypedDict, Unpack
 
 import anyio
-import anyio.lowlevel
 
 from plugward.host._base.clock import as_utc
 from plugward.host._base.paging import flatten
@@ -18,9 +17,9 @@ from plugward.host._history.pruning import prune
 from plugward.host._history.replay import Candidate, Replayed, replay
 from plugward.host._model.records import DecisionOutcome, DecisionRecord, Report, decode_entry
 from plugward.host._runtime import Runtime
-from plugward.host._storage.reader import PAGE
+from plugward.host._storage import log
 from plugward.sdk import StoreError, UsageError
-from plugward.stores import LogEntry
+from plugward.stores import LogEntry, LogQuery
 
 _FOLLOW_INTERVAL = 0.1
 _FLUSH_PATIENCE = 1.0
@@ -36,6 +35,7 @@ class Filters(TypedDict, total=False):
     plugin_id: str | None
     """The plugin that decided, or a shadow plugin that would have objected."""
     principal: str | None
+    call_id: str | None
     code: str | None
     fault: bool | None
     since: datetime | None
@@ -50,6 +50,7 @@ class _Filter:
     outcome: str | None = None
     plugin_id: str | None = None
     principal: str | None = None
+    call_id: str | None = None
     code: str | None = None
     fault: bool | None = None
     since: datetime | None = None
@@ -61,11 +62,28 @@ class _Filter:
         self.since = self.since and as_utc(self.since, "since")
         self.until = self.until and as_utc(self.until, "until")
 
+    @property
+    def indexed(self) -> LogQuery:
+        """The part that an index can answer."""
+        names = self.session_key, self.principal, self.call_id, self.tool
+        if not all(isinstance(name, str | None) for name in names):
+            raise UsageError("session_key, principal, call_id and tool must be strings")
+        return LogQuery(
+            session_keys=() if self.session_key is None else (self.session_key,),
+            principal=self.principal,
+            call_id=self.call_id,
+            outcome=self.outcome,
+            tool=self.tool,
+            since=self.since,
+            until=self.until,
+        )
+
     def admits(self, record: DecisionRecord) -> bool:
         return (
             self.session_key in (None, record.session_key)
             and self.outcome in (None, record.outcome)
             and self.principal in (None, record.principal)
+            and self.call_id in (None, record.call_id)
             and self.code in (None, record.code)
             and self.fault in (None, record.fault)
             and (self.since is None or record.at >= self.since)
@@ -86,7 +104,7 @@ class Decisions:
     """The record of every decision, from every host on the store, in the order of their commits."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+        self._runtime, self._reader = runtime, runtime.engine.reader
 
     async def get(self, id: str) -> DecisionRecord | None:
         await self._flush()
@@ -99,9 +117,12 @@ class Decisions:
         wanted, found = _Filter(**filters), builtins.list[DecisionRecord]()
         check_page(limit)
         await self._flush()
-        while len(found) < limit and (page := await self._page(before, newest_first=True)):
+        async for page in log.Search(
+            self._reader, wanted.indexed, after=before, newest_first=True, first_page=limit
+        ):
             found += await self._select(page, wanted)
-            before = page[-1].position
+            if len(found) >= limit:
+                break
         return found[:limit]
 
     def stream(
@@ -109,17 +130,17 @@ class Decisions:
     ) -> AsyncIterator[DecisionRecord]:
         """Every decision after a `position`, oldest first. With `follow`, wait for new ones."""
         wanted, flushed = _Filter(**filters), False
+        search = log.Search(self._reader, wanted.indexed, after=after)
 
         async def fetch() -> builtins.list[DecisionRecord] | None:
-            nonlocal after, flushed
+            nonlocal flushed
             if not flushed:
                 await self._flush()
                 flushed = True
-            while not (page := await self._page(after, newest_first=False)):
+            while (page := await anext(search, None)) is None:
                 if not follow:
                     return None
                 await anyio.sleep(_FOLLOW_INTERVAL)
-            after = page[-1].position
             return await self._select(page, wanted)
 
         return flatten(fetch)
@@ -145,12 +166,6 @@ class Decisions:
         with suppress(StoreError), anyio.move_on_after(_FLUSH_PATIENCE):
             await self._runtime.engine.flush()
 
-    async def _page(self, after: int | None, *, newest_first: bool) -> builtins.list[LogEntry]:
-        await anyio.lowlevel.checkpoint()
-        return await self._runtime.engine.reader.ask(
-            lambda store: store.read_log(after=after, limit=PAGE, newest_first=newest_first)
-        )
-
     async def _select(
         self, page: builtins.list[LogEntry], wanted: _Filter
     ) -> builtins.list[DecisionRecord]:
@@ -173,7 +188,7 @@ class Decisions:
         """
         records: dict[str, DecisionRecord] = {}
         reports: dict[str, Report] = {}
-        for entry in await self._runtime.engine.reader.ask(lambda store: store.find_log(ids)):
+        for entry in await log.entries_of(self._reader, ids):
             item = decoded.get(entry.position) or decode_entry(entry)
             if isinstance(item, Report):
                 reports.setdefault(entry.id, item)

@@ -1,9 +1,11 @@
-"""Format version 1: which record lives under which key. All values are JSON.
+"""Format version 2: which record lives under which key. All values are JSON.
 
-Renaming a prefix or a field here changes the stored format, and needs a migration. Keys under
-`server/` belong to the HTTP server.
+Renaming a prefix or a field here changes the stored format, and needs a migration. Adding a field
+does not, since workers keep those that they do not know. Keys under `server/` belong to the HTTP
+server.
 """
 
+import hashlib
 from datetime import datetime
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -16,6 +18,7 @@ from plugward.sdk import StoreError
 T = TypeVar("T")
 
 SESSIONS = "session/"  # + session key: Session. Only `_state.sessions` uses this.
+LARGE = "large/"  # + session uid/digest of a Place: a value too large for the session's record
 INJECTIONS = "injections/"  # + session key: a list of Injection
 APPROVALS = "approval/"  # + approval id: the approval, redacted
 PENDING = "pending/"  # + approval id: the whole approval, until it is answered or expires
@@ -24,8 +27,18 @@ PURGES = "purge/"  # + a prefix: marks that the records under it are still to be
 KEYED = "keyed/"  # + owner/namespace/key: Value
 WORKERS = "worker/"  # + host id: the health of its services
 RECEIPTS = "receipt/"  # + session key: what was last restored from elsewhere; outlives a delete
+FEATURES = "features"  # Features
 TRIMMED = "trimmed"  # the time of the latest decision that was pruned from the log
 PRUNED = "pruned"  # the decision id up to which marks in REPORTS may be gone
+
+
+Place = tuple[str, ...]
+"""A place in a session: `("state", owner, namespace)`, `("slots", key)` or `("fields",)`."""
+
+
+class Features(Struct):
+    required: list[str] = []
+    """What a worker must understand to use the store. A later release adds to it."""
 
 
 class Value(Struct, array_like=True, omit_defaults=True):
@@ -56,7 +69,7 @@ class Pause(Struct, kw_only=True, omit_defaults=True):
 
 
 class Session(Struct, kw_only=True, omit_defaults=True):
-    """A session with all its plugin state, so that one read gives a check its snapshot."""
+    """A session with its plugin state, so that one read usually gives a check its snapshot."""
 
     uid: str
     """Lasts from creation to deletion, while `session_id` changes at each reset."""
@@ -76,6 +89,8 @@ class Session(Struct, kw_only=True, omit_defaults=True):
     paused: list[Pause] = []
     edited: str | None = None
     """What first wrote its state outside a check, which a replay cannot reproduce."""
+    apart: list[Place] = []
+    """The places that hold only a stand-in, because their values are kept under LARGE."""
 
 
 class TranscriptHead(Struct):
@@ -83,6 +98,11 @@ class TranscriptHead(Struct):
     session_id: str = ""
     earlier: int = 0
     """How many messages came before the first one of `session_id`."""
+
+
+def digest(*names: str) -> str:
+    """Stands for names in a key, where they would be too long or should not be readable."""
+    return hashlib.sha256("\0".join(names).encode()).hexdigest()[:32]
 
 
 def owner_of(plugin_id: str, *, shadow: bool) -> str:

@@ -50,12 +50,18 @@ def normalizer(generation: Generation, name: object) -> Normalize | None:
 
 async def run_tool(keeper: Keeper, tool: Offered, decision: Decision) -> Any:
     params = typed_params(tool, decision.params)
-    family = await Family.load(keeper, keeper.engine.view(), decision.session_key)
-    context = ToolContext(PluginView(tool.plugin, family, keeper.clock.now()), decision.call)
+    context = ToolContext(await _view(keeper, tool.plugin, decision.session_key), decision.call)
     try:
         return await tool.callback.call(params, context)
     except SystemExit as error:
         raise PluginError(f"the tool {tool.info.name!r} raised SystemExit") from error
+
+
+async def _view(keeper: Keeper, plugin: LoadedPlugin, key: str) -> PluginView:
+    family = await keeper.engine.run_quick(
+        lambda draft: Family.load(keeper, draft, key, (plugin.owner,)), (sessions.store_key(key),)
+    )
+    return PluginView(plugin, family, keeper.clock.now())
 
 
 def extension_handle(keeper: Keeper, plugin: LoadedPlugin, namespace: str) -> ExtensionHandle:
@@ -104,9 +110,7 @@ class Actions:
         if by is not None:
             values.check_name(by, "the caller's name (`by`)")
         typed = typed_params(action, {} if params is None else params)
-        sessions.store_key(session_key)
-        family = await Family.load(keeper, keeper.engine.view(), session_key)
-        context = ActionContext(PluginView(plugin, family, keeper.clock.now()), by)
+        context = ActionContext(await _view(keeper, plugin, session_key), by)
         try:
             result = await action.callback.call(typed, context)
         except PlugwardError:

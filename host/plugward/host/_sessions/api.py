@@ -68,19 +68,19 @@ class Sessions:
             family = await Family.ensure(
                 self._keeper, draft, key, now, parent=parent, session_id=session_id
             )
-            session = family.session
+            session = await sessions.require(draft, family.key, None)
             if session_id not in (None, session.session_id):
                 raise UsageError(f"{key!r} already has another session_id; only a reset changes it")
             session.kind = kind or session.kind
             if changes:
                 session.fields = _merged(session.fields, changes)
-            family.save(now)
+            sessions.save(draft, key, session, now)
             return entry_of(key, session)
 
         return await self._engine.write(work, (sessions.store_key(key),))
 
     async def get(self, key: str) -> SessionEntry | None:
-        session = await sessions.find(self._engine.view(), check_name(key, "the session key"))
+        session = await sessions.read_whole(self._engine, key)
         return None if session is None else entry_of(key, session)
 
     async def list(
@@ -88,7 +88,11 @@ class Sessions:
     ) -> builtins.list[SessionEntry]:
         """Sessions in key order. To page, give a `limit` and pass the last key as `after`."""
         page = await sessions.scan(self._engine.reader, prefix, after, limit)
-        return [entry_of(key, session) for key, session in page]
+        entries = []
+        for key, session in page:
+            if whole := await sessions.read_whole(self._engine, key) if session.apart else session:
+                entries.append(entry_of(key, whole))
+        return entries
 
     async def patch_extension(self, key: str, plugin_id: str, namespace: str, value: Any) -> None:
         """Replace a plugin's state in an existing session, and refresh its slot."""
@@ -98,7 +102,7 @@ class Sessions:
 
         async def work(draft: Draft) -> None:
             draft.author = "a patch"
-            family = await Family.load(self._keeper, draft, key)
+            family = await Family.load(self._keeper, draft, key, ())
             family.put(extension, encoded, self._clock.now())
 
         await self._engine.write(work, (sessions.store_key(key),))
@@ -122,7 +126,7 @@ class Sessions:
         """Remove the session and its transcript. Its decisions stay on record."""
 
         def remove(draft: Draft, session: Session) -> None:
-            sessions.remove(draft, key)
+            sessions.remove(draft, key, session)
             purge.schedule(draft, layout.transcript_root(session))
             purge.schedule(draft, layout.source_root(session))
             draft.events.append(SessionDeleted(key, session.session_id))

@@ -110,7 +110,7 @@ async def sweep(keeper: Keeper, revise: Revise, session_key: str | None) -> Clea
         changed, damaged = 0, []
         for key in keys:
             try:
-                session = await sessions.find(draft, key)
+                session = await sessions.find(draft, key, None)
                 if session is not None and await revise(draft, key, session):
                     sessions.save(draft, key, session, keeper.clock.now())
                     changed += 1

@@ -1,5 +1,6 @@
 """A session together with its root, as one draft sees them."""
 
+from collections.abc import Container
 from datetime import datetime
 
 from plugward.host._base.values import check_name
@@ -27,18 +28,21 @@ class Family:
         """The `session_id` of its parent, and so on up to the root."""
 
     @classmethod
-    async def find(cls, keeper: Keeper, draft: Draft, key: str) -> "Family | None":
-        session = await sessions.find(draft, key)
+    async def find(
+        cls, keeper: Keeper, draft: Draft, key: str, owners: Container[str]
+    ) -> "Family | None":
+        """Only the state of `owners` may be read from it."""
+        session = await sessions.find(draft, key, owners)
         if session is None:
             return None
         family = cls(keeper, draft, key, session)
         if session.parent is not None:
-            await family._find_root()
+            await family._find_root(owners)
         return family
 
     @classmethod
-    async def load(cls, keeper: Keeper, draft: Draft, key: str) -> "Family":
-        if family := await cls.find(keeper, draft, key):
+    async def load(cls, keeper: Keeper, draft: Draft, key: str, owners: Container[str]) -> "Family":
+        if family := await cls.find(keeper, draft, key, owners):
             return family
         raise sessions.unknown(key)
 
@@ -49,18 +53,19 @@ class Family:
         draft: Draft,
         key: str,
         now: datetime,
+        owners: Container[str] = (),
         *,
         parent: str | None = None,
         session_id: str | None = None,
     ) -> "Family":
         """Load the session, creating it on first use."""
-        family = await cls.find(keeper, draft, key)
+        family = await cls.find(keeper, draft, key, owners)
         if family is None:
             family = cls(keeper, draft, key, sessions.new(keeper.clock, now, session_id))
             family.save(now)
             draft.events.append(SessionCreated(key, family.session.session_id))
         if parent is not None and parent != family.session.parent:
-            await family._set_parent(parent)
+            await family._set_parent(parent, owners)
             family.save(now)
         return family
 
@@ -91,7 +96,7 @@ class Family:
     def save(self, now: datetime) -> None:
         sessions.save(self.draft, self.key, self.session, now)
 
-    async def _set_parent(self, parent: str) -> None:
+    async def _set_parent(self, parent: str, owners: Container[str]) -> None:
         if self.session.parent is not None:
             raise UsageError(
                 f"the session {self.key!r} already has the parent {self.session.parent!r}",
@@ -107,10 +112,10 @@ class Family:
         sessions.set_parent(self.session, check_name(parent, "the parent's key"))
         if self.session.kind == "interactive":
             self.session.kind = "subagent"
-        await self._find_root()
+        await self._find_root(owners)
         self.require_root()
 
-    async def _find_root(self) -> None:
+    async def _find_root(self, owners: Container[str]) -> None:
         line = [self.key]
         while self.root is not None and self.root.parent is not None:
             self.root_key = self.root.parent
@@ -121,5 +126,5 @@ class Family:
                     code="invalid_parent",
                 )
             line.append(self.root_key)
-            self.root = await sessions.find(self.draft, self.root_key)
+            self.root = await sessions.find(self.draft, self.root_key, owners)
             self.ancestor_ids += (self.root.session_id,) if self.root else ()

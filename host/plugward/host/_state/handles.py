@@ -51,9 +51,10 @@ class ExtensionHandle:
 
     @untracked
     async def get(self, key: str) -> Any:
-        sessions.store_key(key)
-        extension = self._extension()
-        family = await Family.find(self._keeper, self._keeper.engine.view(), key)
+        keys, extension = (sessions.store_key(key),), self._extension()
+        family = await self._keeper.engine.run_quick(
+            lambda draft: Family.find(self._keeper, draft, key, (extension.owner,)), keys
+        )
         return extension.value_of(family.stored(extension) if family else None)
 
     @untracked
@@ -62,7 +63,7 @@ class ExtensionHandle:
         encoded = extension.encode(value)  # now, so that a later change to `value` cannot slip in
 
         async def work(draft: Draft) -> None:
-            (await Family.load(keeper, draft, key)).put(extension, encoded, keeper.clock.now())
+            (await Family.load(keeper, draft, key, ())).put(extension, encoded, keeper.clock.now())
 
         await keeper.engine.write(work, (sessions.store_key(key),))
 
@@ -75,7 +76,7 @@ class ExtensionHandle:
         keeper, extension = self._keeper, self._extension()
 
         async def work(draft: Draft) -> Any:
-            family = await Family.load(keeper, draft, key)
+            family = await Family.load(keeper, draft, key, (extension.owner,))
             value, copy = extension.round_trip(fn(extension.value_of(family.stored(extension))))
             family.put(extension, value, keeper.clock.now())
             return copy

@@ -1,16 +1,20 @@
 """The one owner of the session record: nothing else names its key, reads it or writes it."""
 
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Container
 from datetime import datetime
+
+from msgspec import Raw
 
 from plugward.host._base.clock import Clock
 from plugward.host._base.paging import Pager
 from plugward.host._base.values import check_name
 from plugward.host._model import layout
 from plugward.host._model.layout import Session, Value
-from plugward.host._state import edits, slots
+from plugward.host._model.unknown_fields import carry_over
+from plugward.host._state import edits, large, slots
 from plugward.host._storage.draft import Draft, Tolerance
+from plugward.host._storage.engine import Engine
 from plugward.host._storage.reader import Reader
 from plugward.sdk import NotFoundError
 
@@ -30,28 +34,40 @@ def new(clock: Clock, now: datetime, session_id: str | None = None) -> Session:
     return Session(uid=clock.new_id(now), session_id=session_id, updated_at=now)
 
 
-async def find(draft: Draft, key: str) -> Session | None:
-    return await draft.get(layout.SESSIONS + key, Session)
+async def find(draft: Draft, key: str, owners: Container[str] | None = ()) -> Session | None:
+    """Of its large values, the state of `owners` is loaded, or for `None` all of them."""
+    session = await draft.get(layout.SESSIONS + key, Session)
+    if session is not None and session.apart:
+        await large.load(draft, session, owners)
+    return session
 
 
-async def require(draft: Draft, key: str) -> Session:
-    if (session := await find(draft, check_name(key, "the session key"))) is None:
+async def require(draft: Draft, key: str, owners: Container[str] | None = ()) -> Session:
+    if (session := await find(draft, check_name(key, "the session key"), owners)) is None:
         raise unknown(key)
     return session
 
 
+async def read_whole(engine: Engine, key: str) -> Session | None:
+    return await engine.run_quick(lambda draft: find(draft, key, None), (store_key(key),))
+
+
 def save(draft: Draft, key: str, session: Session, now: datetime) -> None:
     session.updated_at = now
-    draft.put(layout.SESSIONS + key, session)
+    if session.apart or len(data := layout.encode(session)) > large.LARGEST_INSIDE:
+        data = layout.encode(large.set_apart(draft, session))
+    draft.put(layout.SESSIONS + key, Raw(data))
 
 
-def remove(draft: Draft, key: str) -> None:
+def remove(draft: Draft, key: str, session: Session) -> None:
+    large.delete(draft, session)
     draft.delete(layout.SESSIONS + key)
 
 
 async def scan(
     reader: Reader, prefix: str, after: str | None, limit: int | None
 ) -> list[tuple[str, Session]]:
+    """These are only to be looked at, and hold stand-ins for their large values."""
     start = layout.SESSIONS + check_name(prefix, "prefix", blank=True)
     cursor = "" if after is None else layout.SESSIONS + check_name(after, "after", blank=True)
     return [
@@ -124,8 +140,9 @@ def _with_shadows_of(key: str, source: bytes, target: bytes) -> bytes:
     theirs, session = layout.decode(key, source, Session), layout.decode(key, target, Session)
     session.state = {o: v for o, v in session.state.items() if not layout.is_shadow(o)}
     session.state |= {o: v for o, v in theirs.state.items() if layout.is_shadow(o)}
+    session.apart = large.with_shadows_places(session.apart, theirs.apart)
     edits.mark_session(session, edits.author_of(theirs))
-    return layout.encode(session)
+    return carry_over(source, Session, layout.encode(session))
 
 
 SHADOWS_MAY_WRITE = Tolerance(_differ_only_in_shadows, _with_shadows_of)

@@ -47,7 +47,7 @@ class _Transaction:
         if isinstance(state, Keyed):
             return state.value_of(await self._open().get(state.store_key(key), Value))
         sessions.store_key(key)
-        family = await Family.find(self._keeper, self._open(), key)
+        family = await Family.find(self._keeper, self._open(), key, (self._owner,))
         return state.value_of(family.stored(state) if family else None)
 
     async def set(self, handle: object, key: str, value: Any) -> None:
@@ -57,9 +57,9 @@ class _Transaction:
             await keyed.put(self._open(), state, key, encoded)
             return
         sessions.store_key(key)
-        await Family.load(self._keeper, self._open(), key)
+        await Family.load(self._keeper, self._open(), key, (self._owner,))
         # Load again: that wait may have let a concurrent `set` write to the same session.
-        family = await Family.load(self._keeper, self._open(), key)
+        family = await Family.load(self._keeper, self._open(), key, (self._owner,))
         family.put(state, encoded, self._keeper.clock.now())
 
     async def unset(self, handle: object, key: str) -> None:

@@ -24,10 +24,11 @@ async def evaluate(reader: Reader, work: Work[T], draft: Draft, keys: Collection
     try:
         await draft.load(keys)
         return await work(draft)
-    except (StoreError, Conflict):
+    except Conflict:
         raise
-    except Exception:
-        if draft.needs_confirming:
+    except Exception as error:
+        store_failed = isinstance(error, StoreError) and error.code != "store_damaged"
+        if draft.needs_confirming and not store_failed:
             await confirm(reader, draft)
         raise
 

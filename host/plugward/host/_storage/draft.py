@@ -1,9 +1,10 @@
 """One attempt at a piece of work: what it read, and what it wants to write."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from plugward.host._model import layout
+from plugward.host._model.unknown_fields import carry_over
 from plugward.sdk.events import Event
 from plugward.stores import ABSENT, Conflict, Record
 
@@ -33,6 +34,7 @@ class Draft:
         "_assumed",
         "_overwritten",
         "_source",
+        "_types",
         "_values",
         "author",
         "deadline",
@@ -50,6 +52,8 @@ class Draft:
     def __init__(self, source: Source, deadline: float) -> None:
         self._source = source
         self._values: dict[str, bytes | None] = {}
+        self._types: dict[str, Any] = {}
+        """As what each record was read."""
         self._overwritten: dict[str, bytes | None] = {}
         self.deadline = deadline
         self.reads: dict[str, int] = {}
@@ -85,13 +89,24 @@ class Draft:
         """A fresh copy of the record, or `None`."""
         if key not in self._values:
             await self.load((key,))
-        data = self._values[key]
-        return None if data is None else layout.decode(key, data, type)
+        if (data := self._values[key]) is None:
+            return None
+        record = layout.decode(key, data, type)
+        self._types[key] = type
+        return record
+
+    def peek(self, key: str) -> bytes | None:
+        """The record's JSON, if this draft has read or written it."""
+        return self._values.get(key)
 
     def put(self, key: str, record: object) -> None:
+        """Write a record. If it was read first, it keeps the fields that we do not know."""
+        data, before = layout.encode(record), self._values.get(key)
         if self.tolerance is not None:
-            self._overwritten.setdefault(key, self._values.get(key))
-        self._values[key] = self.writes[key] = layout.encode(record)
+            self._overwritten.setdefault(key, before)
+        if before is not None and key in self._types:
+            data = carry_over(before, self._types[key], data)
+        self._values[key] = self.writes[key] = data
 
     def delete(self, key: str) -> None:
         self._values[key] = self.writes[key] = None

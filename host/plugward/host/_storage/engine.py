@@ -4,7 +4,10 @@ import time
 from collections.abc import Collection, Coroutine
 from typing import Any, TypeVar
 
+import anyio
+
 from plugward._concurrency import GilValve, Home
+from plugward.host._base.pace import Pace
 from plugward.host._storage import quick
 from plugward.host._storage.attempt import Work
 from plugward.host._storage.draft import Draft
@@ -12,7 +15,7 @@ from plugward.host._storage.reader import Reader, not_running, store_error
 from plugward.host._storage.slow import SlowWork
 from plugward.host._storage.turns import Turns
 from plugward.host._storage.writer import OnCommit, Writer
-from plugward.sdk import PlugwardError
+from plugward.sdk import PlugwardError, StoreError
 from plugward.stores import Store
 
 T = TypeVar("T")
@@ -47,8 +50,16 @@ class Engine:
         except Exception as error:
             raise store_error(error) from error
         valve = self.reader.valve = GilValve()
-        self.reader.home = Home()
+        self.reader.home, self.reader.pace, self.reader.features_hold_until = Home(), Pace(), 0
         self._writer = Writer(self.reader, valve, self._max_buffer, on_commit)
+        try:
+            await self.reader.read((), self.deadline())  # which checks the required features
+        except BaseException as error:
+            # After any other failure, each call finds out for itself.
+            if not isinstance(error, StoreError) or error.code == "store_too_new":
+                with anyio.CancelScope(shield=True):
+                    await self.stop()
+                raise
 
     async def stop(self) -> None:
         try:

@@ -1,10 +1,14 @@
 """Deleting more records than fit in one commit."""
 
+import math
 from collections.abc import Collection
 
 from plugward.host._model import layout
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.engine import Engine
+from plugward.host._storage.reader import Reader
+from plugward.sdk import StoreError
+from plugward.stores import ErasableStore
 
 
 def schedule(draft: Draft, prefix: str) -> None:
@@ -37,3 +41,14 @@ async def delete(engine: Engine, keys: Collection[str]) -> None:
 
     if keys:
         await engine.write(work, ())
+
+
+async def reclaim(reader: Reader, *, scrub: bool = False) -> None:
+    """Have the store give back the space of what was deleted, if it can."""
+    if not isinstance(store := reader.store, ErasableStore):
+        return
+    try:
+        await reader.ask(lambda _: store.reclaim(scrub=scrub), math.inf)
+    except StoreError as error:
+        if scrub or error.code != "busy":  # the space will go with the next prune
+            raise

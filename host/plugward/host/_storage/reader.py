@@ -8,14 +8,21 @@ import anyio
 import anyio.lowlevel
 
 from plugward._concurrency import GilValve, Home
+from plugward.host._base.pace import Pace
 from plugward.host._base.paging import Pager
 from plugward.host._base.values import check_page
+from plugward.host._model import layout
 from plugward.sdk import StoreError, UsageError
 from plugward.stores import Record, Store
 
 T = TypeVar("T")
 
 PAGE = 256
+
+KNOWN_FEATURES: frozenset[str] = frozenset()
+"""Of those that a store may require. This release has none beyond its format."""
+
+_FEATURES_HOLD_FOR = 1.0  # seconds, after which the next read fetches them again
 
 
 def store_error(error: BaseException) -> StoreError:
@@ -38,12 +45,23 @@ class Reader:
         self.valve: GilValve | None = None
         self.home: Home | None = None
         """Both are set while the store is open."""
+        self.pace = Pace()
+        self.features_hold_until = 0.0
 
     def require_home(self) -> None:
         if self.home is not None:
             self.home.require()
 
     async def read(self, keys: Collection[str], deadline: float) -> dict[str, Record]:
+        """Now and then it also checks the store's required features, in the same trip."""
+        if (now := time.monotonic()) < self.features_hold_until:
+            return await self._read(keys, deadline)
+        found = await self._read([*keys, layout.FEATURES], deadline)
+        _require_known(found.get(layout.FEATURES))
+        self.features_hold_until = now + _FEATURES_HOLD_FOR
+        return found
+
+    async def _read(self, keys: Collection[str], deadline: float) -> dict[str, Record]:
         try:
             found = self.store.read_nowait(keys) if self.valve else None
         except Exception as error:
@@ -65,9 +83,16 @@ class Reader:
         }
 
     def pages(self, prefix: str, after: str = "") -> AsyncIterator[dict[str, Record]]:
+        """Every record under a prefix. Between full pages, it gives way to calls."""
+        began: float | None = None
+
         async def fetch() -> dict[str, Record] | None:
-            nonlocal after
+            nonlocal after, began
+            if began is not None:
+                await self.pace.rest(began)
+            began = time.monotonic()
             page = await self.scan(prefix, after, PAGE)
+            began = began if len(page) == PAGE else None
             after = next(reversed(page), after)
             return page or None
 
@@ -88,3 +113,12 @@ class Reader:
             finally:
                 valve.end(wait)
         raise StoreError("the store did not answer in time; try again")
+
+
+def _require_known(record: Record | None) -> None:
+    required = (
+        layout.decode(layout.FEATURES, record.value, layout.Features).required if record else []
+    )
+    if unknown := sorted(set(required) - KNOWN_FEATURES):
+        message = f"the store requires features that this Plugward lacks ({', '.join(unknown)})"
+        raise StoreError(f"{message}; upgrade Plugward", code="store_too_new")

@@ -132,7 +132,7 @@ class Rehearsal:
         state that it stood on.
         """
         name = f"{uid}/{session_id}"
-        if known := await sessions.find(draft, name):
+        if known := await sessions.find(draft, name, None):
             return known
         # A uid starts with its time of creation. A life that follows a reset we saw is whole.
         pruned = self.pruned_until and id_floor(self.pruned_until + timedelta(milliseconds=1))

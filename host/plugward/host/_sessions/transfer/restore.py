@@ -43,12 +43,13 @@ class Receipt(Struct):
 
 
 async def dump(engine: Engine, key: str) -> SessionCopy:
-    draft = engine.view()
-    await draft.load((sessions.store_key(key), layout.INJECTIONS + key))
-    session = await sessions.require(draft, key)
-    queue = await draft.get(layout.INJECTIONS + key, list[Injection]) or []
-    notes = await draft.get(layout.source_root(session), str)
-    return copies.copy_of(key, session, queue, notes or "")
+    async def work(draft: Draft) -> SessionCopy:
+        session = await sessions.require(draft, key, None)
+        queue = await draft.get(layout.INJECTIONS + key, list[Injection]) or []
+        notes = await draft.get(layout.source_root(session), str)
+        return copies.copy_of(key, session, queue, notes or "")
+
+    return await engine.run_quick(work, (sessions.store_key(key), layout.INJECTIONS + key))
 
 
 async def restore(
@@ -61,7 +62,7 @@ async def restore(
 
     async def work(draft: Draft) -> Restored:
         draft.author = "an import"
-        session = await sessions.find(draft, key)
+        session = await sessions.find(draft, key, None)
         receipt = await draft.get(layout.RECEIPTS + key, Receipt)
         if receipt is not None and (session is None or session.uid != receipt.uid):
             if not restore_deleted:

@@ -1,0 +1,60 @@
+"""`host.verify`: reading everything in the store as the host would, to find damage early."""
+
+import math
+import re
+from datetime import datetime
+from typing import Any
+
+from msgspec import Raw
+
+from plugward.host._approvals import ledger
+from plugward.host._model import layout
+from plugward.host._model.approvals import Approval
+from plugward.host._model.records import decode_entry
+from plugward.host._plugins.services import Worker
+from plugward.host._sessions.injections import Injection
+from plugward.host._sessions.transfer.restore import Receipt
+from plugward.host._state import sessions
+from plugward.host._storage import log
+from plugward.host._storage.engine import Engine
+from plugward.sdk import Message
+
+# The first pattern that matches the start of a key gives its type.
+_TYPES: dict[str, Any] = {
+    layout.INJECTIONS: list[Injection],
+    layout.APPROVALS: ledger.Entry,
+    layout.PENDING: Approval,
+    layout.REPORTS: bool,
+    layout.WORKERS: Worker,
+    layout.RECEIPTS: Receipt,
+    f"{layout.FEATURES}$": layout.Features,
+    f"{layout.TRIMMED}$": datetime,
+    f"{layout.PRUNED}$": str,
+    f"{layout.KEYED}[^/]*/[^/]*/": layout.Value,
+    "ticket/": str,
+    "transcript/[^/]*/$": layout.TranscriptHead,
+    "transcript/": Message,
+    f"{layout.KEYED}|{layout.LARGE}|{layout.PURGES}|source/|server/": Raw,
+}
+_KIND = re.compile("|".join(f"({pattern})" for pattern in _TYPES))
+_OUR_ID = re.compile(r"[0-9a-f]{23,}")
+
+
+async def verify(engine: Engine) -> None:
+    """Checksums show what changed on disk. Decoding also shows what was bad before it had one.
+
+    What another program has put into the store under its own names is not ours to judge.
+    """
+    reader, types = engine.reader, list(_TYPES.values())
+    await reader.ask(lambda store: store.verify(), math.inf)
+    async for keys in sessions.all_keys(reader):
+        for key in keys:
+            await sessions.read_whole(engine, key)
+    async for page in reader.pages(""):
+        for key, record in page.items():
+            if (kind := _KIND.match(key)) and kind.lastindex:
+                layout.decode(key, record.value, types[kind.lastindex - 1])
+    async for entries in log.Search(reader):
+        for entry in entries:
+            if _OUR_ID.fullmatch(entry.id):
+                decode_entry(entry)
