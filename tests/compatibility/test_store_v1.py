@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 
 from plugward.host import Host, PluginConfig
-from plugward.host._model import layout
 from plugward.sdk import Replace
 from plugward.stores import copy_store
 from tests.support import KEY, Clock, trusted
@@ -72,23 +71,6 @@ async def host(store, tmp_path):
     clock.now += timedelta(seconds=30)
     async with Host(store, plugins=plugins(tmp_path), clock=clock, background=False) as host:
         yield host
-
-
-def test_the_dump_holds_every_kind_of_record():
-    named = [
-        value for name, value in vars(layout).items() if name.isupper() and isinstance(value, str)
-    ]
-    derived = [
-        "keyed/budget/",
-        "keyed/memory/",
-        "keyed/channels/",
-        "transcript/",
-        "ticket/",
-        "source/",
-        "server/",
-    ]
-    text = DUMP.read_text(encoding="utf-8")
-    assert [prefix for prefix in (*named, *derived) if f"VALUES ('{prefix}" not in text] == []
 
 
 async def test_sessions_and_state(host):

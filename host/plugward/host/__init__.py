@@ -5,10 +5,12 @@ Inside, `_gate` judges calls, `_plugins` loads and runs plugins, `_state` keeps 
 docs/architecture.md has the order in which they may import each other.
 """
 
-from plugward.host._base.config import Config, PluginConfig, RecordOptions
+from plugward.host._base.config import Config, PluginConfig, RecordOptions, SessionOptions
 from plugward.host._gate.run import Run
+from plugward.host._history.erasure import Erased
 from plugward.host._history.replay import Replayed
 from plugward.host._host import Host, Statistics
+from plugward.host._housekeeping import Tidied
 from plugward.host._model.approvals import Approval, Question
 from plugward.host._model.decision import (
     ApprovalPending,
@@ -44,6 +46,7 @@ __all__ = [
     "Decision",
     "DecisionRecord",
     "Diagnostic",
+    "Erased",
     "ExtensionInfo",
     "GuardInfo",
     "HookResult",
@@ -63,9 +66,11 @@ __all__ = [
     "ServiceHealth",
     "SessionCopy",
     "SessionEntry",
+    "SessionOptions",
     "SourceEvent",
     "Statistics",
     "Step",
+    "Tidied",
     "ToolDenied",
     "ToolFailed",
     "Withheld",

@@ -11,14 +11,16 @@ from msgspec import Struct
 
 from plugward.host._approvals.api import Approvals
 from plugward.host._base.clock import Clock, TimeSource
-from plugward.host._base.config import Config, RecordOptions
+from plugward.host._base.config import Config, RecordOptions, SessionOptions
 from plugward.host._base.values import check_seconds
 from plugward.host._gate.check import Gate
 from plugward.host._gate.request import Normalize
 from plugward.host._gate.run import Run, describe, report_whole
 from plugward.host._gate.telemetry import Telemetry
+from plugward.host._history.erasure import Erased, erase
 from plugward.host._history.queries import Decisions
 from plugward.host._history.verification import verify
+from plugward.host._housekeeping import Housekeeping, Tidied
 from plugward.host._lifecycle import Lifecycle
 from plugward.host._model.decision import Decision, raise_unless_allowed
 from plugward.host._plugins import operations, services
@@ -77,6 +79,7 @@ class Host:
         check_timeout: float = 30.0,
         clock: TimeSource | None = None,
         records: RecordOptions | None = None,
+        sessions: SessionOptions | None = None,
         hookspecs: Iterable[object] = (),
         background: bool = True,
     ) -> None:
@@ -87,6 +90,10 @@ class Host:
         if not isinstance(records, RecordOptions | None):
             raise ConfigError(
                 "records must be a RecordOptions, such as RecordOptions(durable=True)"
+            )
+        if not isinstance(sessions := sessions or SessionOptions(), SessionOptions):
+            raise ConfigError(
+                "sessions must be a SessionOptions, such as SessionOptions(idle_days=30)"
             )
         self._runtime = runtime = Runtime(
             self.store,
@@ -99,7 +106,9 @@ class Host:
         self._keeper = keeper = Keeper(runtime.engine, runtime.clock, runtime.diagnostics)
         self._registry = registry = Registry(keeper)
         self._gate = gate = Gate(runtime, keeper, registry)
-        self._lifecycle = Lifecycle(gate, registry, selection, tuple(hookspecs), background)
+        self._housekeeping = Housekeeping(keeper, registry, runtime.records, sessions)
+        chores = self._housekeeping if background else None
+        self._lifecycle = Lifecycle(gate, registry, selection, tuple(hookspecs), chores)
         self.sessions = Sessions(keeper, registry)
         self.approvals = Approvals(runtime.engine, runtime.clock, runtime.redactor)
         self.decisions = Decisions(runtime)
@@ -109,6 +118,7 @@ class Host:
             "policy_timeout": policy_timeout,
             "check_timeout": check_timeout,
             "records": runtime.records,
+            "sessions": sessions,
         }
 
     @classmethod
@@ -129,6 +139,7 @@ class Host:
             check_timeout=config.check_timeout,
             clock=clock,
             records=config.records,
+            sessions=config.sessions,
             hookspecs=hookspecs,
             background=background,
         )
@@ -328,6 +339,20 @@ class Host:
         return await cleanup(
             self._keeper, self._registry.generation, reason, plugin_id, session_key
         )
+
+    async def erase(
+        self, principal: str | None = None, session_key: str | None = None, *, dry_run: bool = False
+    ) -> Erased:
+        """Remove all that is kept about one principal, or about one session and its descendants.
+
+        A session is a principal's if it has called there. Check the result's `failures`: an erasure
+        that failed or was interrupted goes on when it is repeated.
+        """
+        return await erase(self._keeper, self._registry.generation, principal, session_key, dry_run)
+
+    async def tidy(self) -> Tidied:
+        """Do one round of housekeeping now. A host with `background=True` does so by itself."""
+        return await self._housekeeping.run_once()
 
     # Health
 

@@ -9,7 +9,7 @@ import anyio
 
 from plugward._concurrency import Task
 from plugward.host._gate.check import Gate
-from plugward.host._housekeeping import keep_house
+from plugward.host._housekeeping import Housekeeping
 from plugward.host._plugins import loader
 from plugward.host._plugins.changes import removed_guards
 from plugward.host._plugins.events import Audience, Events
@@ -30,10 +30,11 @@ class Lifecycle:
         registry: Registry,
         selection: Selection,
         hookspecs: Sequence[object],
-        background: bool,
+        housekeeping: Housekeeping | None,
     ) -> None:
+        """Without `housekeeping`, no services run either."""
         self._gate, self._runtime, self._keeper = gate, gate.runtime, gate.keeper
-        self._registry, self._hookspecs, self._background = registry, hookspecs, background
+        self._registry, self._hookspecs, self._housekeeping = registry, hookspecs, housekeeping
         self.selection = selection
         self.events = Events(gate.runtime.diagnostics, gate.runtime.policy_timeout)
         self.services: Services | None = None
@@ -63,8 +64,8 @@ class Lifecycle:
         except BaseException:
             await self.stop()
             raise
-        if self._background:
-            self._housekeeper = Task(partial(keep_house, runtime), name="plugward housekeeping")
+        if self._housekeeping is not None:
+            self._housekeeper = Task(self._housekeeping.run_forever, name="plugward housekeeping")
 
     async def stop(self) -> None:
         if home := self._runtime.engine.reader.home:
@@ -118,7 +119,7 @@ class Lifecycle:
 
     async def _begin(self, generation: Generation, *, reloaded: bool) -> None:
         await self.events.audience.greet(reloaded=reloaded)
-        if self._background:
+        if self._housekeeping is not None:
             runtime = self._runtime
             self.services = Services(runtime.engine, runtime.clock, runtime.diagnostics, generation)
             await self.services.start()

@@ -88,6 +88,7 @@ class LoadedPlugin:
     handlers: list[tuple[type[Event], Callback]] = field(default_factory=list)
     implementations: list[tuple[str, tuple[str, ...], Callback]] = field(default_factory=list)
     """Of the embedder's hooks: the hook's name, the arguments wanted, and the function."""
+    erasers: list[Callback] = field(default_factory=list)
     facade: object = None
 
     def __post_init__(self) -> None:
@@ -196,6 +197,7 @@ class Generation:
             for extension in plugin.extensions.values()
             if not extension.inherit
         }
+        self.has_erasers = any(plugin.erasers for plugin in plugins)
         self.tools = {name: tool for plugin in plugins for name, tool in plugin.tools.items()}
         self._guards = sorted((g for plugin in plugins for g in plugin.guards), key=_running_order)
         self._chains: dict[str, Chain] = {}

@@ -13,6 +13,7 @@ from plugward.sdk._contexts import (
     CleanupContext,
     CommandContext,
     PolicyContext,
+    Subject,
     ToolContext,
 )
 from plugward.sdk._errors import (
@@ -69,6 +70,7 @@ __all__ = [
     "SessionExtension",
     "SessionInfo",
     "StoreError",
+    "Subject",
     "ToolCall",
     "ToolContext",
     "ToolPatterns",

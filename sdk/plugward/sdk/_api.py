@@ -6,7 +6,13 @@ from datetime import datetime
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar, overload
 
 from plugward.sdk._calls import Outcome, ToolCall
-from plugward.sdk._contexts import ActionContext, CleanupContext, PolicyContext, ToolContext
+from plugward.sdk._contexts import (
+    ActionContext,
+    CleanupContext,
+    PolicyContext,
+    Subject,
+    ToolContext,
+)
 from plugward.sdk._state import KeyedState, SessionExtension, Transaction
 from plugward.sdk._transcripts import Transcripts
 from plugward.sdk._verdicts import AfterVerdict, HookVerdict, Verdict
@@ -29,6 +35,7 @@ AfterHook = TypeVar(
 Tool = TypeVar("Tool", bound=Callable[[Any, ToolContext], object])
 Action = TypeVar("Action", bound=Callable[[Any, ActionContext], object])
 Service = TypeVar("Service", bound=Callable[[], Awaitable[None]])
+Eraser = TypeVar("Eraser", bound=Callable[[Subject], Awaitable[int | None]])
 Function = TypeVar("Function", bound=Callable[..., object])
 
 
@@ -108,11 +115,28 @@ class PluginApi(Protocol[S_co]):
         *,
         version: int = 1,
         migrate: Migrate | None = None,
+        ttl: float | None = None,
+        lapsed: Callable[[T, datetime], bool] | None = None,
+        scope: Literal["global", "session"] = "global",
+        keyed_by: Literal["principal", "session"] | None = None,
     ) -> KeyedState[T]:
-        """Declare typed state under keys of the plugin's choosing."""
+        """Declare typed state under keys of the plugin's choosing.
+
+        A key reads as unset from `ttl` seconds after its last write. Housekeeping removes such
+        keys, and those for which `lapsed(value, now)` is true. With `scope="session"`, each root
+        session has keys of its own, which go with its reset or delete. `keyed_by` says that each
+        key is a principal's name or a session's key, so that an erasure removes it.
+        """
 
     async def transaction(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
         """Commit all of `work`'s writes or none. It runs again if what it read has changed."""
+
+    def on_erase(self, fn: Eraser, /) -> Eraser:
+        """Remove what the plugin keeps about a `Subject`, and return how many things that was.
+
+        It must be safe to repeat. Session state, and keyed state with a `scope` or `keyed_by`, goes
+        without it.
+        """
 
     # The gate
 

@@ -56,6 +56,14 @@ class CleanupContext(Struct, frozen=True):
     session_key: str | None = None
 
 
+class Subject(Struct, frozen=True):
+    """Whom to forget. Many sessions come in several parts, and the principal with the first."""
+
+    principal: str | None
+    session_keys: tuple[str, ...]
+    """About 100 at most of the subject's sessions, which may have been deleted long ago."""
+
+
 class CommandContext(Protocol):
     """The terminal, for a plugin's command. All text is shown as it is, never as markup."""
 

@@ -78,6 +78,9 @@ class KeyedState(Protocol[T]):
 
     def at(self, key: str) -> KeyedValue[T]: ...
 
+    def of(self, session_key: str) -> "KeyedState[T]":
+        """With `scope="session"`: the keys of that session's root, for use outside a guard."""
+
 
 class Transaction(Protocol):
     """Reads and writes across one plugin's keys and sessions. Reads see earlier writes."""

@@ -8,7 +8,7 @@ limits = [
 """
 
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -19,6 +19,7 @@ from plugward.plugins.budget._charges import (
     Window,
     add,
     entries_of,
+    is_over,
     total,
     with_entries,
     with_one_more,
@@ -80,7 +81,10 @@ def budget(api: PluginApi[Settings]) -> None:
     by_session = api.session_extension(
         "spent", Spent, description="What each limit has counted", default={}, inherit=True
     )
-    by_principal = api.keyed_state("principals", Spent)
+    windows = {limit.id: limit.window for limit in api.settings.limits if limit.window}
+    by_principal = api.keyed_state(
+        "principals", Spent, lapsed=partial(is_over, windows), keyed_by="principal"
+    )
     for limit in api.settings.limits:
         _enforce(api, limit, by_session, by_principal)
 

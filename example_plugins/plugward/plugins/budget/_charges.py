@@ -5,6 +5,9 @@ once it is corrected, nor erase what was really spent.
 """
 
 import decimal
+import math
+from collections.abc import Mapping
+from datetime import datetime
 from decimal import Decimal
 from functools import reduce
 
@@ -51,6 +54,19 @@ def with_entries(spent: Spent, id: str, entries: list[Entry]) -> Spent:
     if not noticed:
         del result[id + _NOTICED]
     return result
+
+
+def is_over(windows: Mapping[str, float], spent: Spent, now: datetime) -> bool:
+    """Whether every charge has left its limit's window.
+
+    What a limit without a window has counted never has. Nor has the count of a limit that this
+    host does not know, which another host may be enforcing.
+    """
+    return all(
+        charge.at <= now.timestamp() - windows.get(id.removesuffix(_NOTICED), math.inf)
+        for id, charges in spent.items()
+        for charge in charges
+    )
 
 
 def total(charges: list[Entry]) -> Decimal:

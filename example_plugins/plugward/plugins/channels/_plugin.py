@@ -16,7 +16,7 @@ from plugward.plugins.channels._policy import Policies
 from plugward.plugins.channels._registry import Registry
 from plugward.plugins.channels._sending import Sender
 from plugward.plugins.channels._telegram import BotApi, check_base_url
-from plugward.sdk import ConfigError, PluginApi, plugin
+from plugward.sdk import ConfigError, PluginApi, Subject, plugin
 
 _Seconds = Annotated[float, Meta(gt=0, le=600)]
 
@@ -50,6 +50,17 @@ def channels(api: PluginApi[Settings]) -> None:
     registry = Registry(storage, bot)
     api.expose(registry)
     register_commands(api, registry)
+
+    @api.on_erase
+    async def erase_sandbox(subject: Subject) -> int:
+        """To this plugin a principal is a sandbox. Its tokens go with its channels."""
+        if subject.principal is None or not (row := await storage.rows.get(subject.principal)):
+            return 0
+        for name in row.channels:
+            if row.state(name) != "unknown":
+                await registry.remove(subject.principal, name)
+        await registry.forget(subject.principal)
+        return 1
 
     for name, tools in settings.tools.items():
         channel = channel_named(name).name

@@ -1,6 +1,7 @@
 """The plugin's library calls, which the tool and the commands also use."""
 
 from collections import Counter
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 from typing import Unpack
@@ -32,7 +33,7 @@ from plugward.plugins.memory._results import (
 )
 from plugward.plugins.memory._run import Progress, Run
 from plugward.plugins.memory._workspace import Workspace
-from plugward.sdk import ConfigError, PluginApi, UsageError
+from plugward.sdk import ConfigError, PluginApi, Subject, UsageError
 
 MAX_HITS = 50
 _MAX_BATCHES = 10_000
@@ -46,6 +47,7 @@ class Memory:
     def __init__(self, api: PluginApi[Settings]) -> None:
         self._api, self._settings = api, api.settings
         self._records = Records.declare(api)
+        api.on_erase(self._erase)
         self._zone = zone_named(api.settings.timezone)
 
     async def session_backfill(
@@ -143,6 +145,17 @@ class Memory:
         """One page of the staged entries, each with its key. Pass the last key as `after`."""
         root = self._ledger(agent).root
         return await self._records.entries.scan(root, after=after, limit=limit)
+
+    async def _erase(self, subject: Subject) -> int:
+        by_agent: dict[str, list[str]] = {}
+        for key in subject.session_keys:
+            with suppress(UsageError):  # such a session has no memory
+                by_agent.setdefault(agent_of(key), []).append(key)
+        removed = 0
+        for agent, keys in by_agent.items():
+            if self._settings.workspace is not None or (await self._ledger(agent).head()).id:
+                removed += await self._run(agent).erase(keys)
+        return removed
 
     async def _backfill(
         self, options: BackfillOptions, progress: Progress | None, max_batches: int

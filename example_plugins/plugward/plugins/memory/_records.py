@@ -104,6 +104,8 @@ class Removal(Struct, kw_only=True):
 
     session_key: str | None = None
     """`None` for a rollback."""
+    erased: list[str] = []
+    """For an erasure: all its sessions, of which `session_key` is the first."""
     sweep: str
     after: str | None = None
     passages: int = 0
@@ -112,7 +114,7 @@ class Removal(Struct, kw_only=True):
     complete_coverage: bool = False
 
     def takes(self, session_key: str) -> bool:
-        return self.session_key in (None, session_key)
+        return self.session_key in (None, session_key) or session_key in self.erased
 
 
 class Head(Struct, kw_only=True):

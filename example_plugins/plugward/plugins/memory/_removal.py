@@ -1,6 +1,6 @@
-"""Rolling back an agent's backfill, and forgetting a session.
+"""Rolling back an agent's backfill, and forgetting or erasing sessions.
 
-Either can touch more records than one transaction may. So the intent goes into the head first, and
+Each can touch more records than one transaction may. So the intent goes into the head first, and
 from then on readers see the records as gone. Sweeps then delete a page at a time, each page in one
 transaction with the sweep's position.
 """
@@ -35,8 +35,18 @@ _JOURNAL_PAGE = 2  # of up to 240 steps each
 
 async def begin(ledger: Ledger, session_key: str | None = None) -> None:
     """Record the intent to forget a session or, without one, to roll back."""
+    graves = {} if session_key is None else {session_key: await _tombstone(ledger, session_key)}
+    await _begin(ledger, graves, erasing=False)
+
+
+async def begin_erasure(ledger: Ledger, session_keys: list[str]) -> None:
+    """Like forgetting, but it leaves nothing that names the sessions."""
+    grave = Tombstone(at=ledger.api.now(), serial=0)
+    await _begin(ledger, dict.fromkeys(session_keys, grave), erasing=True)
+
+
+async def _begin(ledger: Ledger, graves: dict[str, Tombstone], *, erasing: bool) -> None:
     records = ledger.records
-    grave = None if session_key is None else await _tombstone(ledger, session_key)
 
     async def work(tx: Transaction) -> None:
         head = await head_in(tx, ledger)
@@ -44,12 +54,13 @@ async def begin(ledger: Ledger, session_key: str | None = None) -> None:
             raise StoreError("another removal is under way; run this again", code="busy")
         head.removals += 1
         head.removal = Removal(
-            session_key=session_key,
+            session_key=next(iter(graves), None),
+            erased=list(graves) if erasing else [],
             sweep=records.passages.namespace,
             complete_coverage=bool(await tx.get(records.baselines, ledger.root)),
         )
         await tx.set(records.heads, ledger.root, head)
-        if grave is not None:
+        for session_key, grave in graves.items():
             key = ledger.key(digest(session_key))
             await tx.set(records.tombstones, key, structs.replace(grave, serial=head.serial))
 
@@ -119,7 +130,8 @@ def _order(ledger: Ledger, removal: Removal) -> list[KeyedState[Any]]:
     records = ledger.records
     if removal.session_key is not None:
         # Recalls follow passages, because a search can add one for as long as its passage exists.
-        return [records.passages, records.journal, records.recalls]
+        order: list[KeyedState[Any]] = [records.passages, records.journal, records.recalls]
+        return [*order, records.cursors] if removal.erased else order
     reset: list[KeyedState[Any]] = [records.cursors, records.seen] if _needs_reset(removal) else []
     return [records.passages, records.journal, *reset]
 
@@ -146,7 +158,7 @@ class _Page:
                 await self._drop_recall(tx, removal, key, record)
             elif isinstance(record, list):
                 await self._rewind(tx, removal, key, record)
-            else:
+            elif not isinstance(record, Cursor) or removal.takes(record.session_key):
                 await tx.unset(self.state, key)
         removal.after = None if self.is_last else self.page[-1][0]
         if self.is_last:

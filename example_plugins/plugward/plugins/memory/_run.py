@@ -72,6 +72,16 @@ class Run:
                 await _removal.begin(self.ledger, session_key)
             return done
 
+    async def erase(self, session_keys: list[str]) -> int:
+        """Forget these sessions, and count their passages."""
+        if not (await self.ledger.head()).id and await self.workspace.read(DIARY) is None:
+            return 0  # the agent has no memory, and must not be given a folder for it now
+        async with self.workspace.exclusive():
+            await self._check_files(True)
+            while not (done := await self._finish()) or done[0].erased != session_keys:
+                await _removal.begin_erasure(self.ledger, session_keys)
+            return done[0].passages
+
     @asynccontextmanager
     async def exclusive(self) -> AsyncIterator[Head]:
         """Take the agent's lock, and finish a removal that was interrupted."""

@@ -7,7 +7,7 @@ import typer
 
 from plugward.cli import _output
 from plugward.cli._common import ConfigOption, JsonOption, StoreOption, host_for, synchronous
-from plugward.host import CleanupResult
+from plugward.host import CleanupFailure, CleanupResult
 from plugward.sdk.text import did_you_mean
 
 
@@ -48,6 +48,11 @@ def conclude(result: CleanupResult, summary: str, as_json: bool) -> int:
         _output.dump(result)
     else:
         _output.line(summary)
-    for failure in result.failures:
+    return report_failures(result.failures)
+
+
+def report_failures(failures: list[CleanupFailure]) -> int:
+    """Returns the exit status."""
+    for failure in failures:
         _output.error(f"{failure.plugin_id or 'the store'} ({failure.hook_id}): {failure.error}")
-    return 1 if result.failures else 0
+    return 1 if failures else 0

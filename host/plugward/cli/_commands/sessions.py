@@ -1,8 +1,11 @@
 """`plugward sessions`."""
 
+from datetime import datetime
+from functools import partial
 from typing import Annotated
 
 import typer
+from msgspec import structs
 
 from plugward.cli import _output
 from plugward.cli._commands.cleanup import conclude
@@ -37,6 +40,9 @@ def register(app: typer.Typer) -> None:
 @synchronous
 async def list_sessions(
     prefix: Annotated[str, typer.Option(help="Only keys that start with this.")] = "",
+    parent: Annotated[
+        str | None, typer.Option(metavar="KEY", help="Only this session's children.")
+    ] = None,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -45,10 +51,15 @@ async def list_sessions(
     table = _output.Table(["key", "updated", "state of", "slots"], empty="No sessions.")
     async with host_for(config, store, plugins=False) as host:
         with _output.JsonList() if as_json else table as output:
-            after = None
-            while page := await host.sessions.list(prefix, after=after, limit=_PAGE):
+            sessions, after = host.sessions, None
+            fetch = (
+                partial(sessions.list, prefix)
+                if parent is None
+                else partial(sessions.children, parent)
+            )
+            while page := await fetch(after=after, limit=_PAGE):
                 after = page[-1].key
-                for entry in page:
+                for entry in (entry for entry in page if entry.key.startswith(prefix)):
                     if isinstance(output, _output.JsonList):
                         output.add(entry)
                     else:
@@ -63,7 +74,8 @@ async def show(
 ) -> None:
     """Show a session, with every plugin's state."""
     async with host_for(config, store, plugins=False) as host:
-        _show(await _entry(host, key), as_json)
+        entry = await _entry(host, key)
+        _show(entry, as_json, await host.sessions.last_active(key))
 
 
 @synchronous
@@ -154,14 +166,15 @@ async def _entry(host: Host, key: str) -> SessionEntry:
     return entry
 
 
-def _show(entry: SessionEntry, as_json: bool) -> None:
+def _show(entry: SessionEntry, as_json: bool, active: datetime | None = None) -> None:
     if as_json:
-        _output.dump(entry)
+        _output.dump(entry if active is None else {**structs.asdict(entry), "last_active": active})
         return
     rows = [
         ("key", entry.key),
         ("session_id", entry.session_id),
         ("updated", _output.when(entry.updated_at)),
+        *([("last active", _output.when(active))] if active else []),
         ("kind", entry.kind),
         *([("parent", entry.parent)] if entry.parent else []),
         *((f"field {name}", _output.brief(value)) for name, value in entry.fields.items()),

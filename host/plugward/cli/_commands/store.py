@@ -14,6 +14,7 @@ from plugward.cli._common import (
     ConfigOption,
     JsonOption,
     StoreOption,
+    host_for,
     new_app,
     read_config,
     synchronous,
@@ -24,8 +25,8 @@ from plugward.stores import SqliteStore, back_up, copy_store, is_path, store_at,
 
 
 def register(app: typer.Typer) -> None:
-    group = new_app("Copy, back up or upgrade a store.")
-    for command in (copy, backup, upgrade):
+    group = new_app("Copy, back up, upgrade or tidy a store.")
+    for command in (copy, backup, upgrade, tidy):
         group.command()(command)
     app.add_typer(group, name="store")
 
@@ -110,6 +111,20 @@ async def upgrade(
         _output.dump({"store": name, "upgraded": upgraded})
     else:
         _output.line(f"Upgraded {name}." if upgraded else f"{name} is up to date.")
+
+
+@synchronous
+async def tidy(
+    config: ConfigOption = None, store: StoreOption = None, as_json: JsonOption = False
+) -> None:
+    """Remove what has expired. A host that keeps running does this by itself."""
+    async with host_for(config, store) as host:
+        done = await host.tidy()
+    if as_json:
+        _output.dump(done)
+    else:
+        counts = f"decisions: {done.decisions:,}, sessions: {done.sessions:,}, keys: {done.keys:,}"
+        _output.line(f"Removed {counts}.")
 
 
 def _location(config: Path | None, store: str | None) -> str:

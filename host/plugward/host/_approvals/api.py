@@ -108,6 +108,7 @@ class Approvals:
             if session is not None and id in session.pending:
                 del session.pending[id]
                 sessions.save(draft, approval.session_key, session, session.updated_at)
+                sessions.note_activity(draft, approval.session_key, session, now)
             draft.events.append(
                 ApprovalResolved(id, approval.session_key, approval.tool, allow, by)
             )

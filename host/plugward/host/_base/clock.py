@@ -33,6 +33,11 @@ def id_floor(moment: datetime) -> str:
     return f"{max(0, int(moment.timestamp() * 1000)):011x}"
 
 
+def time_of(id: str) -> datetime:
+    """When an id was made."""
+    return datetime.fromtimestamp(int(id[:-12], 16) / 1000, UTC)
+
+
 def as_utc(moment: object, what: str) -> datetime:
     if isinstance(moment, datetime) and moment.tzinfo is not None:
         with suppress(OverflowError):  # on the calendar's first or last day

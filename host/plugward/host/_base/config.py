@@ -65,6 +65,17 @@ class RecordOptions(Struct, frozen=True, kw_only=True):
                 raise ConfigError(f"records: redact_patterns: {pattern!r}: {error}") from None
 
 
+class SessionOptions(Struct, frozen=True, kw_only=True):
+    """How long sessions are kept. In `plugward.toml` this is the `[sessions]` table."""
+
+    idle_days: float | None = None
+    """Delete a family of sessions with no check, message or write for this long."""
+
+    def __post_init__(self) -> None:
+        if self.idle_days is not None and not 0 < self.idle_days <= 36_500:
+            raise ConfigError("sessions: idle_days must be above 0 and up to 36,500")
+
+
 class _PluginTable(Struct):
     source: str | None = None
     enabled: bool = True
@@ -80,6 +91,7 @@ class _File(Struct):
     policy_timeout: _Seconds = 5.0
     check_timeout: _Seconds = 30.0
     records: RecordOptions = RecordOptions()
+    sessions: SessionOptions = SessionOptions()
     plugins: dict[str, _PluginTable] = {}
 
 
@@ -96,6 +108,7 @@ class Config:
     check_timeout: float
     records: RecordOptions
     plugins: tuple[PluginConfig, ...]
+    sessions: SessionOptions = field(default_factory=SessionOptions)
     disabled: tuple[str, ...] = ()
     """The ids of the plugins that it switches off."""
     empty: bool = False
@@ -127,6 +140,7 @@ class Config:
             policy_timeout=file.policy_timeout,
             check_timeout=file.check_timeout,
             records=file.records,
+            sessions=file.sessions,
             plugins=plugins,
             disabled=tuple(id for id, table in file.plugins.items() if not table.enabled),
             empty=not keys,

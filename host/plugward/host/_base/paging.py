@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import TypeVar
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 class Pager(AsyncIterator[T]):
@@ -17,6 +18,14 @@ class Pager(AsyncIterator[T]):
         if (item := await self._fetch()) is None:
             raise StopAsyncIteration
         return item
+
+
+def mapped(items: AsyncIterator[T], convert: Callable[[T], R]) -> AsyncIterator[R]:
+    async def fetch() -> R | None:
+        item = await anext(items, None)
+        return None if item is None else convert(item)
+
+    return Pager(fetch)
 
 
 def flatten(fetch_page: Callable[[], Awaitable[Iterable[T] | None]]) -> AsyncIterator[T]:

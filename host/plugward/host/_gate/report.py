@@ -20,7 +20,7 @@ from plugward.host._model.decision import Decision, Withheld, as_text
 from plugward.host._model.records import Report, Step
 from plugward.host._registry import Generation, Guard
 from plugward.host._state import sessions
-from plugward.host._state.declared import Extension
+from plugward.host._state.declared import Extension, Keyed
 from plugward.host._state.family import Family
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.log import logged_as
@@ -36,8 +36,8 @@ class Vetted(NamedTuple):
     """Whether that is a replacement, or `Withheld`."""
 
 
-class _LooksPrunedError(Exception):
-    """The decision's id is from before the last prune. A clock that is behind makes one too."""
+class _MayBeGoneError(Exception):
+    """The decision may have been pruned or erased, so the log must be asked."""
 
 
 async def report(
@@ -53,6 +53,11 @@ async def report(
         )
         for guard in phase.guards:
             await review.vet(guard)
+        if review.session_is_gone and (outcome.error or review.faults or review.has_effects):
+            if is_logged is None:
+                raise _MayBeGoneError
+            if not is_logged:  # the session was erased, and this would bring some of it back
+                return review
         if decision.approval_id:
             await ledger.note_outcome(draft, decision.approval_id, decision.id, outcome.status)
         views = review.views.values()
@@ -66,11 +71,11 @@ async def report(
         return review
 
     engine = runtime.engine
-    keys = (sessions.store_key(decision.session_key),) if phase.guards else ()
+    keys = (sessions.store_key(decision.session_key),) if phase.guards or outcome.error else ()
     try:
         try:
             review = await transact(engine, phase, partial(work, None), keys, large=params.large)
-        except _LooksPrunedError:
+        except _MayBeGoneError:
             await engine.flush()
             again = partial(work, bool(await logged_as(engine.reader, decision.id)))
             review = await transact(engine, phase, again, keys, large=params.large)
@@ -92,6 +97,7 @@ class _Review(Evaluation):
 
     decision: Decision
     outcome: Outcome
+    session_is_gone: bool
     withheld: Withheld | None = None
 
     @classmethod
@@ -108,13 +114,14 @@ class _Review(Evaluation):
         keeper = gate.keeper
         now, key = keeper.clock.now(), decision.session_key
         family = await Family.find(keeper, draft, key, owners) if draft.reads else None
-        if family is None or family.session.session_id != decision.session_id:
+        is_gone = family is None or family.session.session_id != decision.session_id
+        if family is None or is_gone:
             family = Family(keeper, draft, key, sessions.new(keeper.clock, now))
         if family.root is None:
             family.root = sessions.new(keeper.clock, now)
         request = Request(key, decision.tool, params, decision.call_id, decision.principal)
         review = cls(gate.runtime, request, family, now, shadows)
-        review.decision, review.outcome = decision, outcome
+        review.decision, review.outcome, review.session_is_gone = decision, outcome, is_gone
         return review
 
     async def vet(self, guard: Guard) -> None:
@@ -145,7 +152,7 @@ class _Review(Evaluation):
             return "the decision was already reported"
         if not is_logged and self.decision.id <= (await draft.get(layout.PRUNED, str) or ""):
             if is_logged is None:
-                raise _LooksPrunedError
+                raise _MayBeGoneError
             return "the decision was already pruned"
         draft.put(mark, True)
         dropped = None
@@ -171,8 +178,8 @@ class _Review(Evaluation):
             dropped=dropped or self.dropped,
         )
 
-    def _outdated(self, state: object) -> bool:
-        if not isinstance(state, Extension):
+    def _outdated(self, state: Extension | Keyed) -> bool:
+        if isinstance(state, Keyed) and state.scope == "global":
             return False
         decision, family = self.decision, self.family
         if family.session.session_id != decision.session_id:
@@ -180,9 +187,8 @@ class _Review(Evaluation):
         # The root of that time may have been given a parent since. Its family keeps the effect.
         root_then = decision.root_session_id or decision.session_id
         line = decision.session_id, *family.ancestor_ids
-        return state.inherit and (
-            root_then not in line or line[-1] != family.require_root().session_id
-        )
+        is_roots = isinstance(state, Keyed) or state.inherit
+        return is_roots and (root_then not in line or line[-1] != family.require_root().session_id)
 
     async def _after(self, guard: Guard, step: Step, verdict: object) -> None:
         parts = verdict if isinstance(verdict, list | tuple) else [verdict]

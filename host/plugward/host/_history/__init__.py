@@ -1,1 +1,1 @@
-"""The decision log: `queries` reads it, `pruning` shortens it, and `replay` judges it again."""
+"""What has happened: `queries` reads it, `replay` judges it again, and the rest removes it."""

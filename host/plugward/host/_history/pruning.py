@@ -5,12 +5,12 @@ from collections.abc import Awaitable
 from datetime import datetime, timedelta
 from functools import partial
 
-from msgspec import Struct
-
 from plugward.host._approvals import ledger
 from plugward.host._approvals.api import close_expired
 from plugward.host._base.clock import id_floor
 from plugward.host._model import layout
+from plugward.host._model.records import Outline, outline_of
+from plugward.host._sessions import activity
 from plugward.host._storage import purge
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.engine import Engine
@@ -21,15 +21,10 @@ from plugward.stores import LogEntry, Store
 _SKEW = timedelta(minutes=1)  # by which another worker's clock may be ahead without being wrong
 
 
-class _Stamp(Struct):
-    entry: str
-    at: datetime
-
-
 async def prune(engine: Engine, before: datetime, now: datetime) -> int:
     floor = id_floor(before)
     await close_expired(engine, now)
-    count = await _trim_log(engine, floor, id_floor(max(now, before) + _SKEW))
+    count = await _trim_log(engine, floor, id_floor(max(now, before) + _SKEW), now)
     async for page in engine.reader.pages(layout.REPORTS):
         if not (old := [key for key in page if key < layout.REPORTS + floor]):
             break
@@ -44,31 +39,34 @@ async def prune(engine: Engine, before: datetime, now: datetime) -> int:
     return count
 
 
-async def _trim_log(engine: Engine, floor: str, future: str) -> int:
+async def _trim_log(engine: Engine, floor: str, future: str, now: datetime) -> int:
     """Remove the log's entries up to the first whose id is from `floor` or later.
 
     An id from the `future` was made by a wrong clock, and says nothing of its entry's age. The log
     is in the order of commits, so such an entry is old if an old decision follows it.
     """
     count, passed_over, after = 0, 0, None
+    seen: list[Outline] = []
     while page := await engine.reader.ask(partial(_read_log, after)):
-        through, times, began = None, [], time.monotonic()
+        through, calls, began = None, [], time.monotonic()
         for entry in page:
             if floor <= entry.id < future:
                 break
-            stamp = layout.decode(f"decision {entry.id}", entry.body, _Stamp)
-            is_decision = stamp.entry == "decision"
+            if is_decision := (outline := outline_of(entry)).is_decision:
+                seen.append(outline)
             if entry.id >= future:
                 passed_over += is_decision
             elif is_decision:
                 through, count, passed_over = entry.position, count + passed_over + 1, 0
-                times.append(stamp.at)
+                calls.append(outline)
             elif not passed_over:
                 through = entry.position
         else:
             after = page[-1].position
         if through is not None:
-            await engine.write(partial(_trim, through, times), (layout.TRIMMED,))
+            leaving = [call for call in seen if call.position <= through]
+            seen = seen[len(leaving) :]
+            await engine.write(partial(_trim, through, calls, leaving, now), (layout.TRIMMED,))
         if after != page[-1].position:
             break
         await engine.reader.pace.rest(began)
@@ -79,10 +77,13 @@ def _read_log(after: int | None, store: Store) -> Awaitable[list[LogEntry]]:
     return store.read_log(after=after, limit=PAGE)
 
 
-async def _trim(position: int, times: list[datetime], draft: Draft) -> None:
+async def _trim(
+    position: int, old: list[Outline], leaving: list[Outline], now: datetime, draft: Draft
+) -> None:
     """Leave a note of how far the pruning went, from which a replay knows what it is missing."""
     draft.trim_log = position
-    if times:
+    await activity.remember_calls(draft, leaving, now)
+    if times := [call.at for call in old]:
         earlier = await draft.get(layout.TRIMMED, datetime) or times[0]
         draft.put(layout.TRIMMED, max(earlier, *times))
 

@@ -2,7 +2,7 @@
 
 import builtins
 from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import datetime
 from fnmatch import fnmatchcase
@@ -18,11 +18,10 @@ from plugward.host._history.replay import Candidate, Replayed, replay
 from plugward.host._model.records import DecisionOutcome, DecisionRecord, Report, decode_entry
 from plugward.host._runtime import Runtime
 from plugward.host._storage import log
-from plugward.sdk import StoreError, UsageError
+from plugward.sdk import UsageError
 from plugward.stores import LogEntry, LogQuery
 
 _FOLLOW_INTERVAL = 0.1
-_FLUSH_PATIENCE = 1.0
 
 
 class Filters(TypedDict, total=False):
@@ -107,7 +106,7 @@ class Decisions:
         self._runtime, self._reader = runtime, runtime.engine.reader
 
     async def get(self, id: str) -> DecisionRecord | None:
-        await self._flush()
+        await self._runtime.engine.try_to_flush()
         return (await self._assemble([check_name(id, "the decision id")], {})).get(id)
 
     async def list(
@@ -116,7 +115,7 @@ class Decisions:
         """The latest decisions, newest first. For the next page, pass the last one's `position`."""
         wanted, found = _Filter(**filters), builtins.list[DecisionRecord]()
         check_page(limit)
-        await self._flush()
+        await self._runtime.engine.try_to_flush()
         async for page in log.Search(
             self._reader, wanted.indexed, after=before, newest_first=True, first_page=limit
         ):
@@ -135,7 +134,7 @@ class Decisions:
         async def fetch() -> builtins.list[DecisionRecord] | None:
             nonlocal flushed
             if not flushed:
-                await self._flush()
+                await self._runtime.engine.try_to_flush()
                 flushed = True
             while (page := await anext(search, None)) is None:
                 if not follow:
@@ -152,19 +151,14 @@ class Decisions:
 
         Use it as `async with ... as results`, and iterate. This host's store is only read.
         """
-        return replay(self._runtime, against, hookspecs, self._flush)
+        return replay(self._runtime, against, hookspecs)
 
     async def prune(self, before: datetime) -> int:
         """Remove older decisions and closed approvals in small batches, and count the decisions."""
-        await self._flush()
+        await self._runtime.engine.try_to_flush()
         return await prune(
             self._runtime.engine, as_utc(before, "before"), self._runtime.clock.now()
         )
-
-    async def _flush(self) -> None:
-        """Let a host read its own decisions. A store that takes no writes can still be read."""
-        with suppress(StoreError), anyio.move_on_after(_FLUSH_PATIENCE):
-            await self._runtime.engine.flush()
 
     async def _select(
         self, page: builtins.list[LogEntry], wanted: _Filter

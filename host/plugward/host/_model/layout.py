@@ -19,15 +19,21 @@ T = TypeVar("T")
 
 SESSIONS = "session/"  # + session key: Session. Only `_state.sessions` uses this.
 LARGE = "large/"  # + session uid/digest of a Place: a value too large for the session's record
+CHILDREN = "children/"  # + digest of a session key/its child's key: marks the child
+CALLERS = "callers/"  # + session uid/digest of a principal: the session's key
 INJECTIONS = "injections/"  # + session key: a list of Injection
 APPROVALS = "approval/"  # + approval id: the approval, redacted
 PENDING = "pending/"  # + approval id: the whole approval, until it is answered or expires
 REPORTS = "report/"  # + decision id: marks that its after-hooks' effects are committed
 PURGES = "purge/"  # + a prefix: marks that the records under it are still to be deleted
-KEYED = "keyed/"  # + owner/namespace/key: Value
+KEYED = "keyed/"  # + owner/namespace/key: KeyedEntry
+SCOPED = "scoped/"  # + a session's token/owner/namespace/key: KeyedEntry
 WORKERS = "worker/"  # + host id: the health of its services
 RECEIPTS = "receipt/"  # + session key: what was last restored from elsewhere; outlives a delete
 FEATURES = "features"  # Features
+ERASED = "erased/"  # + digest of a session key: stands in for its receipt after an erasure
+ERASING = "erasing/"  # + digest of a subject/session uid: Trace, until the erasure has succeeded
+CHILDREN_LISTED = "children-listed"  # marks that CHILDREN has the sessions from format 1 as well
 TRIMMED = "trimmed"  # the time of the latest decision that was pruned from the log
 PRUNED = "pruned"  # the decision id up to which marks in REPORTS may be gone
 
@@ -48,6 +54,11 @@ class Value(Struct, array_like=True, omit_defaults=True):
     json: Raw
     edited: bool = False
     """For keyed state: whether it was ever written outside a check."""
+
+
+class KeyedEntry(Value):
+    written_at: float | None = None
+    """In epoch seconds. Set only if the state has a `ttl`."""
 
 
 class Pause(Struct, kw_only=True, omit_defaults=True):
@@ -75,6 +86,8 @@ class Session(Struct, kw_only=True, omit_defaults=True):
     """Lasts from creation to deletion, while `session_id` changes at each reset."""
     session_id: str
     updated_at: datetime
+    active_at: datetime | None = None
+    """The latest activity that neither `updated_at`, the transcript nor the log shows."""
     kind: str = "interactive"
     parent: str | None = None
     state: dict[str, dict[str, Value]] = {}
@@ -89,6 +102,8 @@ class Session(Struct, kw_only=True, omit_defaults=True):
     paused: list[Pause] = []
     edited: str | None = None
     """What first wrote its state outside a check, which a replay cannot reproduce."""
+    scopes: dict[str, str] = {}
+    """By owner: the token under which its keyed state with `scope="session"` is kept."""
     apart: list[Place] = []
     """The places that hold only a stand-in, because their values are kept under LARGE."""
 
@@ -98,6 +113,15 @@ class TranscriptHead(Struct):
     session_id: str = ""
     earlier: int = 0
     """How many messages came before the first one of `session_id`."""
+    appended_at: datetime | None = None
+    """By the host's clock, unlike a message's own timestamp."""
+
+
+class Trace(Struct):
+    """What is remembered of a session that is gone, so that an erasure can still find it."""
+
+    key: str
+    parent: str | None = None
 
 
 def digest(*names: str) -> str:
@@ -108,6 +132,10 @@ def digest(*names: str) -> str:
 def owner_of(plugin_id: str, *, shadow: bool) -> str:
     """The name under which a plugin's state is kept. No plugin id starts with a tilde."""
     return f"~{plugin_id}" if shadow else plugin_id
+
+
+def both_owners(plugin_id: str) -> list[str]:
+    return [owner_of(plugin_id, shadow=shadow) for shadow in (False, True)]
 
 
 def is_shadow(owner: str) -> bool:
@@ -127,6 +155,15 @@ def keyed_namespace(owner: str, namespace: str) -> str:
     return keyed_root(owner) + quote(namespace, safe="")
 
 
+def scoped_root(token: str) -> str:
+    return f"{SCOPED}{token}/"
+
+
+def callers_root(uid: str) -> str:
+    """The prefix of a session's callers, and once it is deleted the key of its Trace."""
+    return f"{CALLERS}{uid}/"
+
+
 def transcript_root(session: Session) -> str:
     """The key of the TranscriptHead, and the prefix of the messages."""
     return f"transcript/{session.uid}/"
@@ -141,9 +178,13 @@ def source_root(session: Session) -> str:
     return f"source/{session.uid}/"
 
 
+def all_tickets(uid: str) -> str:
+    return f"ticket/{uid}/"
+
+
 def ticket_root(session: Session) -> str:
     """Followed by the digest of a call, the key of the id of that call's latest approval."""
-    return f"ticket/{session.uid}/{quote(session.session_id, safe='')}/"
+    return f"{all_tickets(session.uid)}{quote(session.session_id, safe='')}/"
 
 
 encode = msgspec.json.Encoder().encode

@@ -111,3 +111,25 @@ def decode_entry(entry: LogEntry) -> DecisionRecord | Report:
     if isinstance(decoded, DecisionRecord):
         decoded.position = entry.position
     return decoded
+
+
+class Outline(Struct, gc=False):
+    """Whose an entry is and when it was made, which is far quicker to read than all of it."""
+
+    entry: str
+    at: datetime
+    session_key: str = ""
+    session_uid: str | None = None
+    parent: str | None = None
+    principal: str | None = None
+    position: int = 0
+
+    @property
+    def is_decision(self) -> bool:
+        return self.entry == "decision"
+
+
+def outline_of(entry: LogEntry) -> Outline:
+    outline = layout.decode(f"decision {entry.id}", entry.body, Outline)
+    outline.position = entry.position
+    return outline

@@ -31,6 +31,7 @@ from plugward.sdk.events import Event, MessageAppended
 T = TypeVar("T")
 
 _CLEANUP_TIMEOUT = 5.0
+_ERASE_TIMEOUT = 600.0
 
 
 class Api:
@@ -96,11 +97,24 @@ class Api:
         return ExtensionHandle(self._keeper, name, extension)
 
     def keyed_state(
-        self, namespace: str, type: Any, *, version: int = 1, migrate: Function | None = None
+        self,
+        namespace: str,
+        type: Any,
+        *,
+        version: int = 1,
+        migrate: Function | None = None,
+        ttl: float | None = None,
+        lapsed: Function | None = None,
+        scope: str = "global",
+        keyed_by: str | None = None,
     ) -> KeyedHandle:
         with self._registration.declaring():
             name = signatures.text(namespace, "the namespace")
             signatures.check_migrate(migrate)
+            if lapsed is not None:
+                signatures.check_takes(lapsed, "`lapsed`", "value", "now")
+                if is_async(lapsed):
+                    raise PluginError("`lapsed` must be a synchronous function")
             state = Keyed(
                 plugin_id=self.id,
                 owner=self._plugin.owner,
@@ -108,6 +122,10 @@ class Api:
                 type=type,
                 version=version,
                 migrate=migrate,
+                ttl=ttl,
+                lapsed=lapsed and self._callback(lapsed, "inline"),
+                scope=scope,
+                keyed_by=keyed_by,
             )
             _add(self._plugin.keyed, name, state, "keyed state")
         return KeyedHandle(self._keeper, state)
@@ -115,6 +133,14 @@ class Api:
     @untracked
     async def transaction(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
         return await run_transaction(self._keeper, self._plugin.owner, work)
+
+    def on_erase(self, fn: Function, /) -> Function:
+        with self._registration.declaring():
+            signatures.check_takes(fn, "the eraser", "subject")
+            if not is_async(fn):
+                raise PluginError("the eraser must be an async function")
+            self._plugin.erasers.append(Callback(fn, _ERASE_TIMEOUT))
+        return fn
 
     def before_tool_call(self, id: str, *, tools: object = None, priority: int = 0) -> Decorator:
         return self._guard("hook", id, tools, priority=priority)

@@ -1,20 +1,17 @@
 """`host.sessions`."""
 
 import builtins
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 from msgspec import UNSET, Raw
 
-from plugward.host._approvals import ledger
 from plugward.host._base.shapes import refuse_unknown_keys
 from plugward.host._base.values import check_name
 from plugward.host._model import layout
-from plugward.host._model.layout import Session
 from plugward.host._registry import Registry
-from plugward.host._sessions import cleanup, injections, transcripts
+from plugward.host._sessions import activity, children, ending, injections, transcripts
 from plugward.host._sessions.cleanup import CleanupResult
 from plugward.host._sessions.entry import (
     MAX_FIELDS,
@@ -33,10 +30,8 @@ from plugward.host._state import sessions
 from plugward.host._state.declared import Extension
 from plugward.host._state.family import Family
 from plugward.host._state.keeper import Keeper
-from plugward.host._storage import purge
 from plugward.host._storage.draft import Draft
-from plugward.sdk import CleanupContext, Message, NotFoundError, StoreError, UsageError
-from plugward.sdk.events import SessionDeleted, SessionReset
+from plugward.sdk import Message, NotFoundError, UsageError
 from plugward.sdk.text import did_you_mean
 
 
@@ -94,6 +89,22 @@ class Sessions:
                 entries.append(entry_of(key, whole))
         return entries
 
+    async def children(
+        self, key: str, *, after: str | None = None, limit: int | None = None
+    ) -> builtins.list[SessionEntry]:
+        """The sessions whose parent is `key`, in key order. It pages like `list`."""
+        check_name(key, "the session key")
+        await children.complete_lists(self._engine)
+        keys = await children.keys_of(self._engine.reader, key, after, limit)
+        return [entry for child in keys if (entry := await self.get(child))]
+
+    async def last_active(self, key: str) -> datetime:
+        """When the session last had a check, a message or a write. `updated_at` is only writes."""
+        await self._engine.try_to_flush()
+        draft = self._engine.view()
+        written = await activity.last_write(draft, await sessions.require(draft, key))
+        return (await activity.last_checks(self._engine.reader, [key], written)).get(key, written)
+
     async def patch_extension(self, key: str, plugin_id: str, namespace: str, value: Any) -> None:
         """Replace a plugin's state in an existing session, and refresh its slot."""
         extension = self._extension(plugin_id, namespace)
@@ -113,25 +124,22 @@ class Sessions:
     async def reset(self, key: str) -> CleanupResult:
         """Start the session afresh, with a new `session_id` and no plugin state or approvals."""
 
-        def renew(draft: Draft, session: Session) -> None:
-            previous = session.session_id
-            sessions.renew(session)
-            sessions.save(draft, key, session, self._clock.now())
-            draft.delete(layout.source_root(session))  # an importer's notes on the old state
-            draft.events.append(SessionReset(key, session.session_id, previous))
+        async def work(draft: Draft) -> None:
+            await ending.reset(draft, key, await sessions.require(draft, key), self._clock.now())
 
-        return await self._end(key, CleanupContext("reset", key), renew)
+        await self._engine.write(work, ending.reads(key))
+        return await ending.finish(self._keeper, self._registry.generation, "reset", [key])
 
     async def delete(self, key: str) -> CleanupResult:
         """Remove the session and its transcript. Its decisions stay on record."""
+        generation = self._registry.generation
 
-        def remove(draft: Draft, session: Session) -> None:
-            sessions.remove(draft, key, session)
-            purge.schedule(draft, layout.transcript_root(session))
-            purge.schedule(draft, layout.source_root(session))
-            draft.events.append(SessionDeleted(key, session.session_id))
+        async def work(draft: Draft) -> None:
+            session = await sessions.require(draft, key)
+            await ending.delete(draft, key, session, leave_trace=generation.has_erasers)
 
-        return await self._end(key, CleanupContext("delete", key), remove)
+        await self._engine.write(work, ending.reads(key))
+        return await ending.finish(self._keeper, generation, "delete", [key])
 
     async def append_message(
         self,
@@ -152,8 +160,9 @@ class Sessions:
         message = transcripts.prepare(role, content, when, sender, owner, provenance)
 
         async def work(draft: Draft) -> Message:
-            family = await Family.ensure(self._keeper, draft, key, self._clock.now())
-            return await transcripts.append(draft, key, family.session, message)
+            now = self._clock.now()
+            family = await Family.ensure(self._keeper, draft, key, now)
+            return await transcripts.append(draft, key, family.session, message, now)
 
         return await self._engine.write(work, (sessions.store_key(key),))
 
@@ -193,31 +202,11 @@ class Sessions:
         self, key: str, events: Sequence[SourceEvent], *, dry_run: bool = False
     ) -> builtins.list[bool]:
         """Add up to 1,000 events in one commit, and say of each whether it was new."""
-        return await sources.append(self._engine, key, events, dry_run)
+        return await sources.append(self._engine, self._clock.now(), key, events, dry_run)
 
     def events(self, key: str) -> AsyncIterator[SourceEvent]:
         """The whole transcript as of the first step, with imported events that are no messages."""
         return sources.read(self._engine, key)
-
-    async def _end(
-        self, key: str, why: CleanupContext, finish: Callable[[Draft, Session], None]
-    ) -> CleanupResult:
-
-        async def work(draft: Draft) -> None:
-            session = await sessions.require(draft, key)
-            if session.asked:
-                purge.schedule(draft, layout.ticket_root(session))
-            await ledger.void_pending(draft, session)
-            await cleanup.remove_state(None, draft, key, session)
-            finish(draft, session)
-
-        await self._engine.write(work, (sessions.store_key(key), layout.INJECTIONS + key))
-        with suppress(StoreError):  # what is left is unreachable, and housekeeping will get it
-            await purge.finish(self._engine)
-        plugins = self._registry.generation.plugins.values()
-        return await cleanup.run_callbacks(
-            self._keeper.diagnostics, plugins, why, CleanupResult(sessions=1)
-        )
 
     def _extension(self, plugin_id: str, namespace: str) -> Extension:
         plugins = self._registry.generation.plugins.values()

@@ -75,7 +75,11 @@ async def cleanup(
 async def remove_state(plugin_id: str | None, draft: Draft, key: str, session: Session) -> bool:
     """Remove one plugin's state, slots and injections from a session, or every plugin's."""
     draft.author = "a cleanup"
-    owners = _owners(plugin_id) if plugin_id else [*session.state, *session.slot_keys]
+    owners = (
+        layout.both_owners(plugin_id)
+        if plugin_id
+        else [*session.state, *session.slot_keys, *session.scopes]
+    )
     had_state = [sessions.drop_state(draft, session, owner) for owner in owners]
     queued = await injections.remove(draft, key, lambda i: plugin_id in (None, i.plugin_id))
     return any(had_state) or bool(queued)
@@ -130,6 +134,7 @@ async def sweep(keeper: Keeper, revise: Revise, session_key: str | None) -> Clea
         else:
             async for page in sessions.all_keys(keeper.engine.reader):
                 await visit(page)
+        await purge.finish(keeper.engine)
     except StoreError as error:
         result.failures.append(_store_failure(error))
     return result
@@ -158,14 +163,10 @@ async def run_callbacks(
 
 async def _remove_keyed(engine: Engine, plugin_id: str, result: CleanupResult) -> None:
     try:
-        for owner in _owners(plugin_id):
+        for owner in layout.both_owners(plugin_id):
             await purge.delete_prefix(engine, layout.keyed_root(owner))
     except StoreError as error:
         result.failures.append(_store_failure(error))
-
-
-def _owners(plugin_id: str) -> list[str]:
-    return [layout.owner_of(plugin_id, shadow=shadow) for shadow in (False, True)]
 
 
 def _store_failure(error: StoreError) -> CleanupFailure:

@@ -94,7 +94,7 @@ def check_room(queue: list[Injection], plugin_id: str, where: str) -> None:
 
 async def enqueue(engine: Engine, clock: Clock, key: str, new: Injection) -> str:
     async def work(draft: Draft) -> str:
-        await sessions.require(draft, key)
+        session = await sessions.require(draft, key)
         queue = await live(draft, key, clock.now())
         own = [injection for injection in queue if injection.plugin_id == new.plugin_id]
         for injection in own:
@@ -102,6 +102,7 @@ async def enqueue(engine: Engine, clock: Clock, key: str, new: Injection) -> str
                 return injection.id
         check_room(queue, new.plugin_id, repr(key))
         draft.put(layout.INJECTIONS + key, [*queue, new])
+        sessions.note_activity(draft, key, session, new.created_at)
         return new.id
 
     return await engine.write(work, (sessions.store_key(key), layout.INJECTIONS + key))

@@ -40,10 +40,13 @@ def prepare(
         raise InvalidValueError(f"the message: {error}") from None
 
 
-async def append(draft: Draft, key: str, session: Session, message: Message) -> Message:
+async def append(
+    draft: Draft, key: str, session: Session, message: Message, now: datetime
+) -> Message:
     root = layout.transcript_root(session)
     head = await draft.get(root, TranscriptHead) or TranscriptHead()
     message = place(draft, key, session, head, message, session.session_id)
+    head.appended_at = now
     draft.put(root, head)
     return message
 

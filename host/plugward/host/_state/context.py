@@ -5,10 +5,10 @@ from datetime import datetime
 from typing import Any, Protocol
 
 from plugward.host._model.layout import Value
-from plugward.host._state import keyed
 from plugward.host._state.declared import Extension, Keyed
 from plugward.host._state.family import Family
-from plugward.host._state.handles import declaration, rejected
+from plugward.host._state.handles import bound_session, declaration, rejected
+from plugward.host._state.keyed import Keys
 from plugward.sdk import Effect, PluginError, PlugwardError, ToolCall
 
 Target = tuple[Extension | Keyed, str]
@@ -60,8 +60,8 @@ class PluginView:
         state = declaration(handle, self.family.keeper, self.plugin.owner)
         if not isinstance(state, Keyed):
             raise PluginError("a session extension is read with `ctx.get(handle)`")
-        store_key = state.store_key(key)
-        stored = self.fetched[store_key] = await self.family.draft.get(store_key, Value)
+        keys = self._keys(state, handle)
+        stored = self.fetched[keys.store_key(key) or ""] = await keys.get(key)
         return state.value_of(self.changes.get((state, key), stored))
 
     async def propose(self, effects: Iterable[Effect]) -> dict[Target, Value | None]:
@@ -71,7 +71,7 @@ class PluginView:
             state = declaration(effect.handle, self.family.keeper, self.plugin.owner)
             if isinstance(state, Keyed):
                 key = effect.key or ""
-                state.refuse_newer(await self.family.draft.get(state.store_key(key), Value))
+                state.refuse_newer(await self._keys(state, effect.handle).get(key))
             else:
                 key = ""
                 state.refuse_newer(self.family.stored(state))
@@ -82,9 +82,14 @@ class PluginView:
     async def commit(self) -> None:
         for (state, key), value in self.changes.items():
             if isinstance(state, Keyed):
-                await keyed.put(self.family.draft, state, key, value)
+                await Keys(self.family.draft, state, self.now, self.family).put(key, value)
             else:
                 self.family.put(state, value, self.now)
+
+    def _keys(self, state: Keyed, handle: object) -> Keys:
+        if bound_session(handle) is not None:
+            raise PluginError(f"a context uses its own session's {state.name}; leave out `of`")
+        return Keys(self.family.draft, state, self.now, self.family)
 
 
 class Context:
@@ -122,9 +127,11 @@ class _LiveContext(Context):
     __slots__ = ()
 
     async def fetch(self, handle: object, key: str) -> Any:
-        family = self._view.family
-        family.draft = family.keeper.engine.view()
-        return await super().fetch(handle, key)
+        plugin, family = self._view.plugin, self._view.family
+        keeper, draft = family.keeper, family.keeper.engine.view()
+        current = await Family.find(keeper, draft, family.key, ())
+        family = current or Family(keeper, draft, family.key, family.session)
+        return await PluginView(plugin, family, keeper.clock.now()).fetch(handle, key)
 
 
 class ToolContext(_LiveContext):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -11,8 +12,10 @@ from plugward.host._base import values
 from plugward.host._base.callback import Callback
 from plugward.host._base.shapes import has_numeric_keys
 from plugward.host._model import layout
-from plugward.host._model.layout import Value
+from plugward.host._model.layout import KeyedEntry, Value
 from plugward.sdk import InvalidValueError, PluginError
+
+_CENTURY = 36_500 * 86_400
 
 
 @dataclass(kw_only=True, eq=False)
@@ -115,13 +118,28 @@ class Extension(Declared):
 class Keyed(Declared):
     """State under keys of the plugin's choosing."""
 
+    ttl: float | None
+    lapsed: Callback | None
+    scope: str
+    keyed_by: str | None
     marker: str = field(init=False)
-    prefix: str = field(init=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.marker = layout.keyed_namespace(self.owner, self.namespace)
-        self.prefix = self.marker + "/"
+        if self.ttl is not None:
+            values.check_seconds(self.ttl, f"the ttl of {self.name}", most=_CENTURY)
+        if self.scope not in ("global", "session"):
+            raise PluginError(f"the scope of {self.name} must be 'global' or 'session'")
+        if self.keyed_by not in (None, "principal", "session"):
+            raise PluginError(f"`keyed_by` of {self.name} must be 'principal' or 'session'")
+        if self.keyed_by and self.scope == "session":
+            raise PluginError(f"{self.name} goes with its session, so it takes no `keyed_by`")
 
-    def store_key(self, key: str, *, blank: bool = False) -> str:
-        return self.prefix + values.check_name(key, f"a key of {self.name}", blank=blank)
+    def check_key(self, key: str, *, blank: bool = False) -> str:
+        return values.check_name(key, f"a key of {self.name}", blank=blank)
+
+    def has_expired(self, entry: KeyedEntry, now: datetime) -> bool:
+        if self.ttl is None or entry.written_at is None or entry.version > self.version:
+            return False
+        return now.timestamp() >= entry.written_at + self.ttl

@@ -6,7 +6,7 @@ on it says so in its record. Work names itself once, in `Draft.author`, and the 
 
 from collections.abc import Iterable
 
-from plugward.host._model.layout import Session, Value
+from plugward.host._model.layout import KeyedEntry, Session, Value
 
 
 def mark_session(session: Session, author: str | None) -> None:
@@ -22,10 +22,10 @@ def author_of(session: Session) -> str | None:
     return session.edited
 
 
-def marked(value: Value, previous: Value | None, author: str | None) -> Value:
+def marked(value: Value, previous: Value | None, author: str | None) -> KeyedEntry:
     """A keyed value as it is stored. Once a key was written outside a check, it stays marked."""
     edited = author is not None or (previous is not None and previous.edited)
-    return Value(value.version, value.json, edited)
+    return KeyedEntry(value.version, value.json, edited)
 
 
 def author_behind(session: Session, root: Session, read: Iterable[Value | None]) -> str | None:

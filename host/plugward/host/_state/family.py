@@ -93,6 +93,11 @@ class Family:
         self.keeper.refresh_slot(holder, extension, value)
         sessions.save(self.draft, key, holder, now)
 
+    def note_scoped_write(self, owner: str, now: datetime) -> None:
+        """Keys with `scope="session"` are part of the root, so writing one writes the root."""
+        sessions.open_scope(self.draft, self.require_root(), owner)
+        sessions.save(self.draft, self.root_key, self.require_root(), now)
+
     def save(self, now: datetime) -> None:
         sessions.save(self.draft, self.key, self.session, now)
 
@@ -102,14 +107,17 @@ class Family:
                 f"the session {self.key!r} already has the parent {self.session.parent!r}",
                 code="invalid_parent",
             )
-        if shared := self.keeper.shared_state(self.session):
+        shared = [f"{o}/{name}" for o, name in self.keeper.shared_state(self.session)]
+        if shared := shared or sessions.scope_owners(self.session):
             raise UsageError(
-                f"the session {self.key!r} already has state of its own ({'/'.join(shared[0])}),"
+                f"the session {self.key!r} already has state of its own ({shared[0]}),"
                 " which it would shed under a parent; name the parent from the first call, or"
                 " reset the session",
                 code="invalid_parent",
             )
-        sessions.set_parent(self.session, check_name(parent, "the parent's key"))
+        sessions.set_parent(
+            self.draft, self.key, self.session, check_name(parent, "the parent's key")
+        )
         if self.session.kind == "interactive":
             self.session.kind = "subagent"
         await self._find_root(owners)

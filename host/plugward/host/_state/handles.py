@@ -8,11 +8,12 @@ from typing import Any, ParamSpec, TypeVar
 from msgspec import UNSET
 
 from plugward.host._base.paging import flatten
-from plugward.host._model.layout import Value
-from plugward.host._state import keyed, sessions
+from plugward.host._base.values import check_name
+from plugward.host._state import sessions
 from plugward.host._state.declared import Extension, Keyed
 from plugward.host._state.family import Family
 from plugward.host._state.keeper import Keeper
+from plugward.host._state.keyed import Keys
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.reader import PAGE
 from plugward.sdk import Effect, KeyedValue, PluginError
@@ -93,24 +94,33 @@ class ExtensionHandle:
 
 
 class KeyedHandle:
-    def __init__(self, keeper: Keeper, declared: Keyed) -> None:
+    def __init__(self, keeper: Keeper, declared: Keyed, session_key: str | None = None) -> None:
         self._keeper, self._declared, self.namespace = keeper, declared, declared.namespace
+        self._session_key = session_key
 
     def __repr__(self) -> str:
         return f"<keyed state {self.namespace!r}>"
 
+    def of(self, session_key: str) -> "KeyedHandle":
+        if self._declared.scope != "session":
+            raise PluginError(f'`of` is for scope="session", which {self._declared.name} has not')
+        return KeyedHandle(self._keeper, self._declared, check_name(session_key, "the session key"))
+
     @untracked
     async def get(self, key: str) -> Any:
-        state = self._declared
-        return state.value_of(await self._keeper.engine.view().get(state.store_key(key), Value))
+        async def work(draft: Draft) -> Any:
+            return self._declared.value_of(await (await open_keys(self, draft)).get(key))
+
+        return await self._keeper.engine.run_quick(work, self._first_read(key))
 
     @untracked
     async def set(self, key: str, value: Any) -> None:
-        state, encoded = self._declared, self._declared.encode(value)
-        await self._keeper.engine.write(
-            lambda draft: keyed.put(draft, state, key, encoded),
-            (state.store_key(key),),
-        )
+        encoded = self._declared.encode(value)
+
+        async def work(draft: Draft) -> None:
+            await (await open_keys(self, draft, to_write=True)).put(key, encoded)
+
+        await self._keeper.engine.write(work, self._first_read(key))
 
     @untracked
     async def unset(self, key: str) -> None:
@@ -118,21 +128,24 @@ class KeyedHandle:
 
     @untracked
     def update(self, key: str, fn: Callable[[Any], Any]) -> Coroutine[Any, Any, Any]:
-        state, store_key = self._declared, self._declared.store_key(key)
+        state = self._declared
 
         async def work(draft: Draft) -> Any:
-            value, copy = state.round_trip(fn(state.value_of(await draft.get(store_key, Value))))
-            await keyed.put(draft, state, key, value)
+            keys = await open_keys(self, draft, to_write=True)
+            value, copy = state.round_trip(fn(state.value_of(await keys.get(key))))
+            await keys.put(key, value)
             return copy
 
-        return self._keeper.engine.write(work, (store_key,))
+        return self._keeper.engine.write(work, self._first_read(key))
 
     @untracked
     async def scan(
         self, prefix: str = "", *, after: str | None = None, limit: int = 100
     ) -> list[tuple[str, Any]]:
         engine = self._keeper.engine
-        return await keyed.scan(engine.reader, engine.view(), self._declared, prefix, after, limit)
+        return await (await open_keys(self, engine.view())).scan(
+            engine.reader, prefix, after, limit
+        )
 
     @untracked
     def items(self, prefix: str = "") -> AsyncIterator[tuple[str, Any]]:
@@ -148,6 +161,26 @@ class KeyedHandle:
 
     def at(self, key: str) -> KeyedValue[Any]:
         return KeyedValue(self, key)
+
+    def _first_read(self, key: str) -> tuple[str]:
+        key = self._declared.check_key(key)
+        if self._session_key is None:
+            return (f"{self._declared.marker}/{key}",)
+        return (sessions.store_key(self._session_key),)
+
+
+async def open_keys(handle: KeyedHandle, draft: Draft, *, to_write: bool = False) -> Keys:
+    """The handle's keys in a draft, outside any guard. A write needs its session to exist."""
+    keeper, state, key, family = handle._keeper, handle._declared, handle._session_key, None
+    if state.scope == "session":
+        if key is None:
+            raise PluginError(f"say whose keys of {state.name} are meant, with `.of(session_key)`")
+        family = await (Family.load if to_write else Family.find)(keeper, draft, key, ())
+    return Keys(draft, state, keeper.clock.now(), family)
+
+
+def bound_session(handle: object) -> str | None:
+    return handle._session_key if isinstance(handle, KeyedHandle) else None
 
 
 def declaration(handle: object, keeper: Keeper, owner: str) -> Extension | Keyed:

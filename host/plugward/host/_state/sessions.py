@@ -3,20 +3,25 @@
 import uuid
 from collections.abc import AsyncIterator, Container
 from datetime import datetime
+from typing import TypeVar
 
 from msgspec import Raw
 
 from plugward.host._base.clock import Clock
-from plugward.host._base.paging import Pager
+from plugward.host._base.paging import mapped
 from plugward.host._base.values import check_name
 from plugward.host._model import layout
 from plugward.host._model.layout import Session, Value
 from plugward.host._model.unknown_fields import carry_over
 from plugward.host._state import edits, large, slots
+from plugward.host._storage import purge
 from plugward.host._storage.draft import Draft, Tolerance
 from plugward.host._storage.engine import Engine
 from plugward.host._storage.reader import Reader
 from plugward.sdk import NotFoundError
+from plugward.stores import Record
+
+T = TypeVar("T")
 
 
 def store_key(key: str) -> str:
@@ -59,7 +64,17 @@ def save(draft: Draft, key: str, session: Session, now: datetime) -> None:
     draft.put(layout.SESSIONS + key, Raw(data))
 
 
+def note_activity(draft: Draft, key: str, session: Session, at: datetime) -> None:
+    """Keep the session from counting as idle, without calling that a change."""
+    if at > (session.active_at or session.updated_at):
+        session.active_at = at
+        save(draft, key, session, session.updated_at)
+
+
 def remove(draft: Draft, key: str, session: Session) -> None:
+    if session.parent is not None:
+        draft.delete(children_root(session.parent) + key)
+    draft.delete(children_root(key))
     large.delete(draft, session)
     draft.delete(layout.SESSIONS + key)
 
@@ -70,21 +85,35 @@ async def scan(
     """These are only to be looked at, and hold stand-ins for their large values."""
     start = layout.SESSIONS + check_name(prefix, "prefix", blank=True)
     cursor = "" if after is None else layout.SESSIONS + check_name(after, "after", blank=True)
-    return [
-        (name.removeprefix(layout.SESSIONS), layout.decode(name, record.value, Session))
-        for name, record in (await reader.collect(start, cursor, limit)).items()
-    ]
+    return _decoded(await reader.collect(start, cursor, limit))
 
 
 def all_keys(reader: Reader) -> AsyncIterator[list[str]]:
     """The key of every session, a page at a time."""
-    pages = reader.pages(layout.SESSIONS)
+    return mapped(reader.pages(layout.SESSIONS), lambda page: list(map(_key_in, page)))
 
-    async def fetch() -> list[str] | None:
-        page = await anext(pages, None)
-        return [name.removeprefix(layout.SESSIONS) for name in page] if page else None
 
-    return Pager(fetch)
+def pages(reader: Reader) -> AsyncIterator[list[tuple[str, Session]]]:
+    """Every session, as `scan` gives them."""
+    return mapped(reader.pages(layout.SESSIONS), _decoded)
+
+
+def _key_in(store_key: str) -> str:
+    return store_key.removeprefix(layout.SESSIONS)
+
+
+def _decoded(page: dict[str, Record]) -> list[tuple[str, Session]]:
+    return [(_key_in(k), layout.decode(k, record.value, Session)) for k, record in page.items()]
+
+
+def children_root(key: str) -> str:
+    """The prefix of a session's children, and the key of a marker that each new child rewrites."""
+    return f"{layout.CHILDREN}{layout.digest(key)}/"
+
+
+def list_as_child(draft: Draft, key: str, parent: str) -> None:
+    draft.put(children_root(parent) + key, True)
+    draft.put(children_root(parent), True)
 
 
 # Changes to a session's state. The caller saves the session afterwards.
@@ -100,18 +129,32 @@ def set_value(
     edits.mark_session(session, draft.author)
 
 
+def open_scope(draft: Draft, session: Session, owner: str) -> None:
+    """A token is never used again once it is dropped, so its keys can be deleted at leisure."""
+    if owner not in session.scopes:
+        session.scopes[owner] = uuid.uuid4().hex
+    edits.mark_session(session, draft.author)
+
+
+def scope_owners(session: Session) -> list[str]:
+    return [owner for owner in session.scopes if not layout.is_shadow(owner)]
+
+
 def drop_state(draft: Draft, session: Session, owner: str) -> bool:
     """Remove all that one plugin has in the session, and say whether there was anything."""
     claimed = list(session.slot_keys.get(owner, ()))
     for namespace in claimed:
         slots.withdraw(session, owner, namespace)
-    if had_state := bool(session.state.pop(owner, None)):
+    if token := session.scopes.pop(owner, None):
+        purge.schedule(draft, layout.scoped_root(token))
+    if had_state := bool(session.state.pop(owner, None) or token):
         edits.mark_session(session, draft.author)
     return had_state or bool(claimed)
 
 
-def set_parent(session: Session, parent: str) -> None:
+def set_parent(draft: Draft, key: str, session: Session, parent: str) -> None:
     session.parent = parent
+    list_as_child(draft, key, parent)
     if session.state:
         edits.mark_session(session, "a change of parent")
 
@@ -138,11 +181,16 @@ def _differ_only_in_shadows(key: str, one: bytes | None, other: bytes | None) ->
 def _with_shadows_of(key: str, source: bytes, target: bytes) -> bytes:
     """The session `target`, with the state that shadow plugins have in `source`."""
     theirs, session = layout.decode(key, source, Session), layout.decode(key, target, Session)
-    session.state = {o: v for o, v in session.state.items() if not layout.is_shadow(o)}
-    session.state |= {o: v for o, v in theirs.state.items() if layout.is_shadow(o)}
+    session.state = _shadows_from(theirs.state, session.state)
+    session.scopes = _shadows_from(theirs.scopes, session.scopes)
     session.apart = large.with_shadows_places(session.apart, theirs.apart)
     edits.mark_session(session, edits.author_of(theirs))
     return carry_over(source, Session, layout.encode(session))
+
+
+def _shadows_from(theirs: dict[str, T], own: dict[str, T]) -> dict[str, T]:
+    kept = {owner: item for owner, item in own.items() if not layout.is_shadow(owner)}
+    return kept | {owner: item for owner, item in theirs.items() if layout.is_shadow(owner)}
 
 
 SHADOWS_MAY_WRITE = Tolerance(_differ_only_in_shadows, _with_shadows_of)

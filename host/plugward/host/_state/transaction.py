@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 from msgspec import UNSET
 
-from plugward.host._model.layout import Value
-from plugward.host._state import keyed, sessions
+from plugward.host._state import sessions
 from plugward.host._state.declared import Keyed
 from plugward.host._state.family import Family
-from plugward.host._state.handles import declaration, tracked
+from plugward.host._state.handles import KeyedHandle, declaration, open_keys, tracked
 from plugward.host._state.keeper import Keeper
+from plugward.host._state.keyed import Keys
 from plugward.host._storage.draft import Draft
 from plugward.sdk import PluginError, Transaction, UsageError
 
@@ -45,7 +45,7 @@ class _Transaction:
     async def get(self, handle: object, key: str) -> Any:
         state = declaration(handle, self._keeper, self._owner)
         if isinstance(state, Keyed):
-            return state.value_of(await self._open().get(state.store_key(key), Value))
+            return state.value_of(await (await self._keys(handle)).get(key))
         sessions.store_key(key)
         family = await Family.find(self._keeper, self._open(), key, (self._owner,))
         return state.value_of(family.stored(state) if family else None)
@@ -53,13 +53,14 @@ class _Transaction:
     async def set(self, handle: object, key: str, value: Any) -> None:
         state = declaration(handle, self._keeper, self._owner)
         encoded = state.encode(value)
+        # A session is loaded twice: the first may wait, while a concurrent `set` writes to it.
         if isinstance(state, Keyed):
-            await keyed.put(self._open(), state, key, encoded)
+            await self._keys(handle, to_write=True)
+            await (await self._keys(handle, to_write=True)).put(key, encoded)
             return
         sessions.store_key(key)
-        await Family.load(self._keeper, self._open(), key, (self._owner,))
-        # Load again: that wait may have let a concurrent `set` write to the same session.
-        family = await Family.load(self._keeper, self._open(), key, (self._owner,))
+        await Family.load(self._keeper, self._open(), key, ())
+        family = await Family.load(self._keeper, self._open(), key, ())
         family.put(state, encoded, self._keeper.clock.now())
 
     async def unset(self, handle: object, key: str) -> None:
@@ -71,9 +72,13 @@ class _Transaction:
         state = declaration(handle, self._keeper, self._owner)
         if not isinstance(state, Keyed):
             raise PluginError("only keyed state can be scanned")
-        draft = self._open()
-        await draft.track(state.marker)  # before the scan, so that no insert can fall between
-        return await keyed.scan(self._keeper.engine.reader, draft, state, prefix, after, limit)
+        await self._open().track(state.marker)  # before the scan, so no insert can fall between
+        keys = await self._keys(handle)
+        return await keys.scan(self._keeper.engine.reader, prefix, after, limit)
+
+    async def _keys(self, handle: object, *, to_write: bool = False) -> Keys:
+        assert isinstance(handle, KeyedHandle)
+        return await open_keys(handle, self._open(), to_write=to_write)
 
     def _open(self) -> Draft:
         if self.ended:

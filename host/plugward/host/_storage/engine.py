@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import anyio
@@ -20,6 +21,7 @@ from plugward.stores import Store
 
 T = TypeVar("T")
 
+_FLUSH_PATIENCE = 1.0
 _COURTESY = 1.0  # seconds that quick work waits behind slow work, so as not to starve it
 
 
@@ -70,6 +72,11 @@ class Engine:
 
     async def flush(self) -> None:
         await self.writer.flush(self.deadline())
+
+    async def try_to_flush(self) -> None:
+        """Let a host read its own decisions. A store that takes no writes can still be read."""
+        with suppress(StoreError), anyio.move_on_after(_FLUSH_PATIENCE):
+            await self.flush()
 
     def record_nowait(self, entries: list[tuple[str, bytes]]) -> None:
         """Buffer log entries if there is room. For denials that a full buffer may have caused."""

@@ -7,7 +7,7 @@ from contextlib import suppress
 from plugward.host._model.records import DecisionRecord, decode_entry
 from plugward.host._storage.reader import PAGE, Reader
 from plugward.sdk import StoreError
-from plugward.stores import IndexedStore, LogEntry, LogQuery
+from plugward.stores import ErasableStore, IndexedStore, LogEntry, LogQuery
 
 EVERYTHING = LogQuery()
 
@@ -20,6 +20,12 @@ async def logged_as(reader: Reader, decision_id: str) -> list[DecisionRecord]:
     """Its records in the store. After a commit with an unknown outcome there can be two."""
     entries = map(decode_entry, await entries_of(reader, [decision_id]))
     return [item for item in entries if isinstance(item, DecisionRecord)]
+
+
+async def remove(reader: Reader, ids: Sequence[str]) -> None:
+    store = reader.store
+    assert isinstance(store, ErasableStore)
+    await reader.ask_until_free(lambda: store.remove_log(ids))
 
 
 async def update_index(reader: Reader) -> None:

@@ -1,13 +1,11 @@
 """Deleting more records than fit in one commit."""
 
-import math
 from collections.abc import Collection
 
 from plugward.host._model import layout
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.engine import Engine
-from plugward.host._storage.reader import Reader
-from plugward.sdk import StoreError
+from plugward.host._storage.reader import PAGE, Reader
 from plugward.stores import ErasableStore
 
 
@@ -20,10 +18,14 @@ def schedule(draft: Draft, prefix: str) -> None:
 
 
 async def finish(engine: Engine) -> None:
-    async for page in engine.reader.pages(layout.PURGES):
-        for mark in page:
-            await delete_prefix(engine, mark.removeprefix(layout.PURGES))
-        await delete(engine, page)
+    async for marks in engine.reader.pages(layout.PURGES):
+        keys: list[str] = []  # most prefixes hold few records, so many share a commit
+        for mark in marks:
+            async for page in engine.reader.pages(mark.removeprefix(layout.PURGES)):
+                if len(keys := keys + list(page)) >= PAGE:
+                    await delete(engine, keys)
+                    keys = []
+        await delete(engine, [*keys, *marks])
 
 
 async def delete_prefix(engine: Engine, prefix: str) -> int:
@@ -45,10 +47,5 @@ async def delete(engine: Engine, keys: Collection[str]) -> None:
 
 async def reclaim(reader: Reader, *, scrub: bool = False) -> None:
     """Have the store give back the space of what was deleted, if it can."""
-    if not isinstance(store := reader.store, ErasableStore):
-        return
-    try:
-        await reader.ask(lambda _: store.reclaim(scrub=scrub), math.inf)
-    except StoreError as error:
-        if scrub or error.code != "busy":  # the space will go with the next prune
-            raise
+    if isinstance(store := reader.store, ErasableStore):
+        await reader.ask_until_free(lambda: store.reclaim(scrub=scrub))

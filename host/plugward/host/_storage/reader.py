@@ -1,5 +1,6 @@
 """Reads from the store that end by a deadline, and fail only as a `StoreError`."""
 
+import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from typing import TypeVar
@@ -97,6 +98,17 @@ class Reader:
             return page or None
 
         return Pager(fetch)
+
+    async def ask_until_free(self, request: Callable[[], Awaitable[None]]) -> None:
+        """For upkeep that may take long. While the store is locked, it is tried again."""
+        give_up = time.monotonic() + self.timeout
+        while True:
+            try:
+                return await self.ask(lambda _: request(), math.inf)
+            except StoreError as error:
+                if error.code != "busy" or time.monotonic() > give_up:
+                    raise
+            await anyio.sleep(0.01)
 
     async def ask(
         self, question: Callable[[Store], Awaitable[T]], deadline: float | None = None

@@ -12,7 +12,7 @@ from plugward.host._base.values import Json
 from plugward.host._gate.chain import Judgement
 from plugward.host._gate.request import Request
 from plugward.host._history.replay.answers import Held, follow, is_retry
-from plugward.host._history.replay.scratch import Scratch
+from plugward.host._history.replay.scratch import ScratchRecords
 from plugward.host._model import layout
 from plugward.host._model.decision import ALLOW
 from plugward.host._model.layout import Session
@@ -57,15 +57,15 @@ class Rehearsal:
     """`runtime` has the plugins loaded, and an engine that never starts, so they reach no store."""
 
     def __init__(
-        self, runtime: Runtime, keeper: Keeper, generation: Generation, scratch: Scratch
+        self, runtime: Runtime, keeper: Keeper, generation: Generation, scratch: ScratchRecords
     ) -> None:
         self._runtime, self._keeper, self._generation = runtime, keeper, generation
         self._scratch = scratch
         self.pruned_until: datetime | None = None
         self._shares_with_root = any(
-            extension.inherit
+            any(extension.inherit for extension in plugin.extensions.values())
+            or any(state.scope == "session" for state in plugin.keyed.values())
             for plugin in generation.plugins.values()
-            for extension in plugin.extensions.values()
         )
 
     async def judge(self, record: DecisionRecord) -> Replayed:

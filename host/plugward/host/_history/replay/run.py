@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, closing
 from datetime import datetime
 from typing import TypeAlias
@@ -15,7 +15,7 @@ from plugward.host._base.config import Config
 from plugward.host._base.paging import Pager
 from plugward.host._history.replay.order import Window
 from plugward.host._history.replay.rehearsal import Rehearsal, Replayed
-from plugward.host._history.replay.scratch import Scratch
+from plugward.host._history.replay.scratch import ScratchRecords
 from plugward.host._model import layout
 from plugward.host._model.records import DecisionRecord, decode_entry
 from plugward.host._plugins import loader
@@ -39,15 +39,14 @@ async def replay(
     live: Runtime,
     against: Candidate,
     hookspecs: Iterable[object],
-    flush: Callable[[], Awaitable[None]],
 ) -> AsyncIterator[AsyncIterator[Replayed]]:
     runtime, selection = _stand_in(live, against)
     keeper = Keeper(runtime.engine, runtime.clock, runtime.diagnostics)
     generation = loader.load(runtime, keeper, selection, hookspecs)
     Registry(keeper).switch_to(generation)
     try:
-        await flush()
-        with closing(Scratch()) as scratch:
+        await live.engine.try_to_flush()
+        with closing(ScratchRecords()) as scratch:
             rehearsal = Rehearsal(runtime, keeper, generation, scratch)
             history, count = await _History.of(live.engine), 0
 

@@ -64,6 +64,10 @@ async def restore(
         draft.author = "an import"
         session = await sessions.find(draft, key, None)
         receipt = await draft.get(layout.RECEIPTS + key, Receipt)
+        if await draft.get(erased := layout.ERASED + layout.digest(key), bool):
+            if not restore_deleted:
+                return Restored("deleted")
+            draft.delete(erased)
         if receipt is not None and (session is None or session.uid != receipt.uid):
             if not restore_deleted:
                 return Restored("deleted")
@@ -78,7 +82,12 @@ async def restore(
         merge = _Merge(keeper, draft, key, session, created=created, dry_run=dry_run)
         return await merge.run(copy, base)
 
-    records = sessions.store_key(key), layout.INJECTIONS + key, layout.RECEIPTS + key
+    records = (
+        sessions.store_key(key),
+        layout.INJECTIONS + key,
+        layout.RECEIPTS + key,
+        layout.ERASED + layout.digest(key),
+    )
     if dry_run:
         return await work(keeper.engine.view())
     return await keeper.engine.run_quick(work, records)
@@ -96,6 +105,7 @@ class _Merge:
         dry_run: bool,
     ) -> None:
         self.shared = [("state", *name) for name in keeper.shared_state(session)]
+        self.now = keeper.clock.now()
         self.draft, self.key, self.session = draft, key, session
         self.created, self.dry_run = created, dry_run
         self.queue: list[Injection] = []
@@ -114,6 +124,7 @@ class _Merge:
             base = dict.fromkeys(ours | theirs, _NEVER_RESTORED)
 
         self.would_shed = any(ours[p] not in (base.get(p), theirs.get(p)) for p in self.shared)
+        self.would_shed |= bool(sessions.scope_owners(session))
         changed, kept, settled = self.created, [], {}
         # What the copy has dropped goes first, to free its slots and its places in the queue.
         for part in [*(part for part in base | ours if part not in theirs), *theirs]:
@@ -130,6 +141,7 @@ class _Merge:
 
         if changed := changed or copy.updated_at > session.updated_at:
             sessions.save(draft, key, session, max(session.updated_at, copy.updated_at))
+            sessions.note_activity(draft, key, session, self.now)
         if self.queue != queue:
             self.queue.sort(key=lambda injection: injection.created_at)
             await self.store(layout.INJECTIONS + key, self.queue, list[Injection])
@@ -202,5 +214,5 @@ class _Merge:
             ancestor = found.parent
         if ancestor is not None:
             return False
-        sessions.set_parent(self.session, parent)
+        sessions.set_parent(self.draft, self.key, self.session, parent)
         return True

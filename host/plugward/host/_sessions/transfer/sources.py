@@ -1,7 +1,7 @@
 """The events of another system's transcript: added once each, and kept in order for an export."""
 
 from collections.abc import AsyncIterator, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Generic, TypeVar
 
 import msgspec
@@ -66,7 +66,7 @@ class _Stored(Struct, array_like=True):
 
 
 async def append(
-    engine: Engine, key: str, events: Sequence[SourceEvent], dry_run: bool
+    engine: Engine, now: datetime, key: str, events: Sequence[SourceEvent], dry_run: bool
 ) -> list[bool]:
     if len(events) > MAX_EVENTS:
         raise UsageError(f"add at most {MAX_EVENTS:,} events at a time", code="over_limit")
@@ -75,10 +75,12 @@ async def append(
         session = await sessions.find(draft, key)
         if session is None and not dry_run:
             raise sessions.unknown(key)
-        session = session or Session(uid="", session_id="", updated_at=datetime.now(UTC))
+        session = session or Session(uid="", session_id="", updated_at=now)
         new = await _which_are_new(draft, session, events)
         if any(new) and not dry_run:
-            await _add(draft, key, session, [e for e, add in zip(events, new, strict=True) if add])
+            await _add(
+                draft, key, session, [e for e, add in zip(events, new, strict=True) if add], now
+            )
         return new
 
     records = (sessions.store_key(key),)
@@ -109,7 +111,9 @@ def _gist(message: Message) -> tuple[object, ...]:
     return message.session_id, message.timestamp, message.role, message.content
 
 
-async def _add(draft: Draft, key: str, session: Session, events: list[SourceEvent]) -> None:
+async def _add(
+    draft: Draft, key: str, session: Session, events: list[SourceEvent], now: datetime
+) -> None:
     root, head_key = layout.source_root(session), layout.transcript_root(session)
     await draft.load((head_key, root + "count"))
     head = await draft.get(head_key, TranscriptHead) or TranscriptHead()
@@ -122,6 +126,7 @@ async def _add(draft: Draft, key: str, session: Session, events: list[SourceEven
         draft.put(f"{root}event/{number:012d}", stored)
         for mark in event.marks:
             draft.put(f"{root}mark/{mark}", True)
+    head.appended_at = now
     draft.put(head_key, head)
     draft.put(root + "count", number)
 

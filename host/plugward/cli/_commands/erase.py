@@ -1,0 +1,54 @@
+"""`plugward erase`."""
+
+from typing import Annotated
+
+import typer
+
+from plugward.cli import _output
+from plugward.cli._commands.cleanup import report_failures
+from plugward.cli._common import ConfigOption, JsonOption, StoreOption, host_for, synchronous
+from plugward.host import Erased
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(erase)
+
+
+@synchronous
+async def erase(
+    principal: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="This caller, and every session it called in."),
+    ] = None,
+    session: Annotated[
+        str | None, typer.Option(metavar="KEY", help="This session and its descendants.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> int:
+    """Remove all that is kept about a principal or a session. It cannot be undone."""
+    if (principal is None) == (session is None):
+        raise typer.BadParameter("give either --principal or --session")
+    async with host_for(config, store) as host:
+        result = await host.erase(principal, session, dry_run=dry_run)
+    if as_json:
+        _output.dump(result)
+    else:
+        _describe(result)
+    for id in result.unasked:
+        _output.note(f"warning: {id} has keyed state, and is not loaded or has no way to erase it")
+    if result.failures and not dry_run:
+        _output.note("The erasure is not complete. Mend the cause, and run it again.")
+    return report_failures(result.failures)
+
+
+def _describe(result: Erased) -> None:
+    kinds = "sessions", "messages", "approvals", "decisions"
+    rows = [(kind, f"{getattr(result, kind):,}") for kind in kinds]
+    rows += [(f"kept by {id}", f"{count:,}") for id, count in result.plugins.items()]
+    _output.table(["what", "would go" if result.dry_run else "erased"], rows)
+    if result.shared:
+        _output.line()
+        _output.table(["sessions in which others have called too"], ([k] for k in result.shared))

@@ -1,0 +1,142 @@
+"""Which sessions are the subject's, going by everything in the store that could say.
+
+A key can be deleted and used again by someone else, so this goes by uid, and calls each use of a
+key a *life*. The lives are noted in a scratch file, so that memory does not grow with the store.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import anyio.lowlevel
+
+from plugward.host._history.scratch import Scratch
+from plugward.host._model import layout
+from plugward.host._model.layout import Trace
+from plugward.host._model.records import outline_of
+from plugward.host._state import sessions
+from plugward.host._storage import log
+from plugward.host._storage.reader import Reader
+
+LIVES_AT_ONCE = 100
+
+_STILL_ALIVE = "z"  # sorts after every id
+_TABLES = """
+    CREATE TABLE lives (
+        uid TEXT PRIMARY KEY, key TEXT, parent TEXT, last_seen TEXT, others_called
+    ) WITHOUT ROWID;
+    CREATE INDEX by_key ON lives (key, uid);
+    CREATE INDEX by_parent ON lives (parent) WHERE parent IS NOT NULL;
+    CREATE TABLE queue (uid TEXT UNIQUE);
+"""
+_NOTE = """
+    INSERT INTO lives VALUES (?, ?, ?, ?, ?) ON CONFLICT (uid) DO UPDATE SET
+    parent = coalesce(parent, excluded.parent), last_seen = max(last_seen, excluded.last_seen),
+    others_called = others_called OR excluded.others_called
+"""
+_CHOOSE = "INSERT OR IGNORE INTO queue VALUES (?)"
+_NEXT = f"""
+    SELECT queue.rowid, uid, key, parent, others_called FROM queue JOIN lives USING (uid)
+    WHERE queue.rowid > ? ORDER BY queue.rowid LIMIT {LIVES_AT_ONCE}
+"""
+# A child names its parent by key. It means the life that the key had when the child was last seen.
+_CHOOSE_CHILDREN = """
+    INSERT OR IGNORE INTO queue SELECT uid FROM lives AS child WHERE parent = ?1 AND ?2 = (
+        SELECT coalesce(
+            max(uid) FILTER (WHERE life.last_seen = 'z' AND child.last_seen = 'z'),
+            max(uid) FILTER (WHERE life.uid <= child.last_seen),
+            min(uid)
+        ) FROM lives AS life WHERE life.key = ?1
+    )
+"""
+
+
+class Life(NamedTuple):
+    uid: str
+    key: str
+    parent: str | None
+    others_called: bool
+
+
+class Census:
+    """The subject is `principal`, or else `session_key`."""
+
+    def __init__(self, principal: str | None, session_key: str | None) -> None:
+        self.principal, self.session_key = principal, session_key
+        self._scratch = Scratch(_TABLES)
+        name = ("principal", principal) if principal else ("session", session_key or "")
+        self.unfinished = f"{layout.ERASING}{layout.digest(*name)}/"
+        """The prefix under which an erasure of this subject notes its lives until it is done."""
+
+    def close(self) -> None:
+        self._scratch.close()
+
+    async def take(self, reader: Reader) -> None:
+        await self._read_log(reader)
+        await self._read_callers(reader)
+        async for found in sessions.pages(reader):
+            for key, session in found:
+                self._note(session.uid, key, session.parent, _STILL_ALIVE)
+        async for page in reader.pages(self.unfinished):
+            for name, record in page.items():
+                trace, uid = layout.decode(name, record.value, Trace), name.rpartition("/")[2]
+                self._note(uid, trace.key, trace.parent, uid, chosen=True)
+        for lives in self.pages():  # which go on as children are added
+            self._scratch.run_each(_CHOOSE_CHILDREN, ((life.key, life.uid) for life in lives))
+            await anyio.lowlevel.checkpoint()
+
+    def pages(self) -> Iterator[list[Life]]:
+        """The subject's lives."""
+        after = 0
+        while rows := self._scratch.run(_NEXT, after):
+            after = rows[-1][0]
+            yield [Life(*row[1:]) for row in rows]
+
+    def covers(self, principal: str | None, session_key: str, uid: str | None) -> bool:
+        """Whether a call is the subject's. One that was never judged has no `uid`."""
+        if (principal or "") == self.principal or session_key == self.session_key:
+            return True
+        if uid is not None:
+            return bool(self._scratch.run("SELECT 1 FROM queue WHERE uid = ?", uid))
+        query = "SELECT 1 FROM lives JOIN queue USING (uid) WHERE key = ? LIMIT 1"
+        return bool(self._scratch.run(query, session_key))
+
+    async def _read_log(self, reader: Reader) -> None:
+        async for entries in log.Search(reader):
+            calls = {
+                (call.session_uid, call.session_key, call.parent, call.principal): entry.id
+                for entry in entries
+                if (call := outline_of(entry)).session_uid is not None
+            }
+            for (uid, key, parent, principal), id in calls.items():
+                theirs = principal is not None and principal == self.principal
+                others = principal is not None and not theirs
+                self._note(uid or "", key, parent, id, chosen=theirs, others=others)
+
+    async def _read_callers(self, reader: Reader) -> None:
+        """What is left of calls that were pruned."""
+        subject = self.principal and layout.digest(self.principal)
+        async for page in reader.pages(layout.CALLERS):
+            for name, record in page.items():
+                _, uid, caller = name.split("/")
+                if caller:
+                    key = layout.decode(name, record.value, str)
+                    self._note(
+                        uid, key, None, uid, chosen=caller == subject, others=caller != subject
+                    )
+                else:
+                    trace = layout.decode(name, record.value, Trace)
+                    self._note(uid, trace.key, trace.parent, uid)
+
+    def _note(
+        self,
+        uid: str,
+        key: str,
+        parent: str | None,
+        last_seen: str,
+        *,
+        chosen: bool = False,
+        others: bool = False,
+    ) -> None:
+        self._scratch.run(_NOTE, uid, key, parent, last_seen, others)
+        if chosen or (self.session_key is not None and self.session_key in (key, parent)):
+            self._scratch.run(_CHOOSE, uid)

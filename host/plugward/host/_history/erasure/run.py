@@ -1,0 +1,208 @@
+"""An erasure, step by step.
+
+It first notes the subject's sessions in the store, since it is about to destroy all else that says
+which they are. The note goes last, and only if nothing failed, so a repeat finishes the job.
+"""
+
+from collections import Counter
+from contextlib import closing
+from functools import partial
+
+import anyio
+from msgspec import Struct
+
+from plugward.host._approvals import ledger
+from plugward.host._base.values import check_name
+from plugward.host._history.erasure import plugins
+from plugward.host._history.erasure.census import Census, Life
+from plugward.host._model import layout
+from plugward.host._model.layout import Trace, TranscriptHead
+from plugward.host._model.records import outline_of
+from plugward.host._registry import Generation
+from plugward.host._sessions import ending
+from plugward.host._sessions.cleanup import CleanupFailure
+from plugward.host._sessions.transfer.restore import Receipt
+from plugward.host._state import sessions
+from plugward.host._state.keeper import Keeper
+from plugward.host._storage import log, purge
+from plugward.host._storage.draft import Draft
+from plugward.sdk import StoreError, Subject, UsageError
+from plugward.stores import ErasableStore
+
+MAX_LISTED = 1000
+
+_BUFFER_TIME = 0.1  # seconds within which other hosts log the decisions that they have made
+_CANNOT_REMOVE = "this store cannot remove single decisions; prune them, or give it `remove_log`"
+
+
+class Erased(Struct, kw_only=True):
+    """What an erasure removed or, in a dry run, would remove."""
+
+    dry_run: bool
+    sessions: int = 0
+    messages: int = 0
+    approvals: int = 0
+    decisions: int = 0
+    plugins: dict[str, int] = {}
+    """How many things each plugin removed. A dry run counts only keys with `keyed_by`."""
+    shared: list[str] = []
+    """The first 1,000 of a principal's sessions in which others have called too."""
+    unasked: list[str] = []
+    """Plugins that have keyed state, and are not loaded or have no way to erase."""
+    failures: list[CleanupFailure] = []
+
+
+async def erase(
+    keeper: Keeper,
+    generation: Generation,
+    principal: str | None,
+    session_key: str | None,
+    dry_run: bool,
+) -> Erased:
+    if (principal is None) == (session_key is None):
+        raise UsageError("name one subject to erase: a principal, or a session key")
+    if principal is not None:
+        check_name(principal, "the principal")
+    if session_key is not None:
+        check_name(session_key, "the session key")
+    await (keeper.engine.try_to_flush() if dry_run else keeper.engine.flush())
+    await anyio.sleep(_BUFFER_TIME)
+    with closing(Census(principal, session_key)) as census:
+        await census.take(keeper.engine.reader)
+        return await _Erasure(keeper, generation, census, dry_run).run()
+
+
+class _Erasure:
+    def __init__(
+        self, keeper: Keeper, generation: Generation, census: Census, dry_run: bool
+    ) -> None:
+        self._keeper, self._engine, self._generation = keeper, keeper.engine, generation
+        self._census, self._dry_run = census, dry_run
+        self._result = Erased(dry_run=dry_run)
+
+    async def run(self) -> Erased:
+        result = self._result
+        try:
+            await self._steps()
+        except StoreError as error:
+            if self._dry_run:
+                raise
+            self._fail(str(error))
+        result.plugins = {id: count for id, count in result.plugins.items() if count}
+        return result
+
+    async def _steps(self) -> None:
+        engine, census, result = self._engine, self._census, self._result
+        for lives in () if self._dry_run else census.pages():
+            await engine.write(partial(self._note_lives, lives), ())
+        for lives in census.pages():
+            await self._remove_sessions(lives)
+        await self._tell_plugins_all()
+        if census.session_key is not None and not self._dry_run:
+            await engine.write(partial(_forget_import, census.session_key, None), ())
+        await self._remove_approvals()
+        await self._remove_decisions()
+        result.unasked = await plugins.unasked(engine.reader, self._generation)
+        if not self._dry_run:
+            await purge.finish(engine)
+            if not result.failures:
+                await purge.delete_prefix(engine, census.unfinished)
+            await purge.reclaim(engine.reader, scrub=True)
+
+    async def _note_lives(self, lives: list[Life], draft: Draft) -> None:
+        for life in lives:
+            draft.put(self._census.unfinished + life.uid, Trace(life.key, life.parent))
+
+    async def _tell_plugins_all(self) -> None:
+        """The subject's own name goes with the first part, whether or not it has any session."""
+        census = self._census
+        parts = ([life.key for life in lives] for lives in census.pages())
+        first = [census.session_key or "", *next(parts, [])]
+        await self._tell_plugins(census.principal, [key for key in first if key])
+        for keys in parts:
+            await self._tell_plugins(None, keys)
+
+    async def _tell_plugins(self, principal: str | None, keys: list[str]) -> None:
+        keeper, generation, result = self._keeper, self._generation, self._result
+        subject = Subject(principal, tuple(dict.fromkeys(keys)))
+        counts = await plugins.remove_keys(keeper, generation, subject, dry_run=self._dry_run)
+        if not self._dry_run:
+            removed, failures = await plugins.ask(keeper, generation, subject)
+            counts += removed
+            result.failures += [failure for failure in failures if failure not in result.failures]
+        result.plugins = dict(Counter(result.plugins) + counts)
+
+    async def _remove_sessions(self, lives: list[Life]) -> None:
+        engine, result = self._engine, self._result
+        work = partial(self._delete, lives)
+        reads = [name for life in lives for name in ending.reads(life.key)]
+        deleted = await (work(engine.view()) if self._dry_run else engine.write(work, reads))
+        result.sessions, result.messages = (
+            result.sessions + len(deleted),
+            result.messages + sum(deleted.values()),
+        )
+        if self._census.principal is not None:
+            result.shared += [life.key for life in lives if life.others_called]
+            del result.shared[MAX_LISTED:]
+        if not self._dry_run:
+            ended = await ending.finish(self._keeper, self._generation, "delete", deleted)
+            result.failures += ended.failures[: max(0, MAX_LISTED - len(result.failures))]
+
+    async def _delete(self, lives: list[Life], draft: Draft) -> dict[str, int]:
+        """Return the sessions that still existed, each with its number of messages."""
+        deleted = {}
+        for life in lives:
+            session = await sessions.find(draft, life.key)
+            if session is not None and session.uid == life.uid:
+                head = await draft.get(layout.transcript_root(session), TranscriptHead)
+                deleted[life.key] = head.count if head else 0
+                await ending.delete(draft, life.key, session, leave_trace=False)
+            purge.schedule(draft, layout.callers_root(life.uid))
+            purge.schedule(draft, layout.all_tickets(life.uid))
+            await _forget_import(life.key, life.uid, draft)
+        return deleted
+
+    async def _remove_approvals(self) -> None:
+        async for page in self._engine.reader.pages(layout.APPROVALS):
+            entries = (
+                layout.decode(key, record.value, ledger.Entry) for key, record in page.items()
+            )
+            ids = [
+                entry.approval.id
+                for entry in entries
+                if self._census.covers(
+                    entry.approval.principal, entry.approval.session_key, entry.ticket.split("/")[1]
+                )
+            ]
+            if not self._dry_run:
+                kinds = layout.APPROVALS, layout.PENDING
+                await purge.delete(self._engine, [kind + id for id in ids for kind in kinds])
+            self._result.approvals += len(ids)
+
+    async def _remove_decisions(self) -> None:
+        reader, covers = self._engine.reader, self._census.covers
+        async for page in log.Search(reader):
+            ids = [
+                entry.id
+                for entry in page
+                if (call := outline_of(entry)).is_decision
+                and covers(call.principal, call.session_key, call.session_uid)
+            ]
+            if ids and not isinstance(reader.store, ErasableStore):
+                return self._fail(_CANNOT_REMOVE)
+            if ids and not self._dry_run:
+                await log.remove(reader, ids)
+                await purge.delete(self._engine, [layout.REPORTS + id for id in ids])
+            self._result.decisions += len(set(ids))
+        return None
+
+    def _fail(self, why: str) -> None:
+        self._result.failures.append(CleanupFailure(None, "session-store", why))
+
+
+async def _forget_import(key: str, uid: str | None, draft: Draft) -> None:
+    """The receipt has the key in its name. A digest still keeps an import from undoing this."""
+    receipt = await draft.get(layout.RECEIPTS + key, Receipt)
+    if receipt is not None and uid in (None, receipt.uid):
+        draft.delete(layout.RECEIPTS + key)
+        draft.put(layout.ERASED + layout.digest(key), True)
