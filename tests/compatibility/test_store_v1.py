@@ -2,10 +2,9 @@
 
 `store-v1.sql` is a SQLite store at format version 1, written through the public API with the
 plugins and settings below, on 1 January 2030. It holds every kind of record.
+`store-v1.postgres.sql` has that release's tables, for the same rows.
 """
 
-import sqlite3
-from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 
@@ -14,11 +13,11 @@ import pytest
 from plugward.host import Host, PluginConfig
 from plugward.sdk import Replace
 from plugward.stores import copy_store
+from tests.compatibility import pins
 from tests.support import KEY, Clock, trusted
 
 pytestmark = pytest.mark.anyio
 
-DUMP = Path(__file__).with_name("store-v1.sql")
 ODD_VALUE = {"big": 2**80, "text": "Zoë\0", "none": None}
 
 
@@ -58,18 +57,21 @@ def plugins(folder):
     return [*(PluginConfig(id, settings=given) for id, given in settings.items()), notes, shade]
 
 
-@pytest.fixture
-async def host(store, tmp_path):
-    old = tmp_path / "v1.db"
-    with closing(sqlite3.connect(old, isolation_level=None)) as connection:
-        connection.executescript(DUMP.read_text(encoding="utf-8"))
-    if store == str(tmp_path / "state.db"):
-        store = old
-    else:
-        await copy_store(old, store)
+def host_on(store, folder):
     clock = Clock()
     clock.now += timedelta(seconds=30)
-    async with Host(store, plugins=plugins(tmp_path), clock=clock, background=False) as host:
+    return Host(store, plugins=plugins(Path(folder)), clock=clock, background=False)
+
+
+@pytest.fixture
+async def host(store, tmp_path):
+    """A store in memory stands for a user's own, which holds the same records."""
+    if isinstance(store, str):
+        pins.load(1, store)
+    else:
+        pins.load(1, old := str(tmp_path / "v1.db"))
+        await copy_store(old, store)
+    async with host_on(store, tmp_path) as host:
         yield host
 
 
@@ -130,3 +132,12 @@ async def test_memory_and_imports_are_whole(host):
     imported = "agent:other:main"
     assert (await host.sessions.dump(imported)).session_id == "s1"
     assert len([event async for event in host.sessions.events(imported)]) == 3
+
+
+async def test_what_format_2_adds_covers_the_old_records_too(host):
+    await host.verify()
+    assert len(await host.decisions.list(session_key=KEY, tool="dep*", outcome="pending")) == 4
+    assert [child.key for child in await host.sessions.children(KEY)] == ["child"]
+    assert (await host.sessions.last_active(KEY)).year == 2030
+    assert (await host.erase("ada")).failures == []
+    assert "Fridays" not in repr(await host.store.scan("", limit=1000))

@@ -7,9 +7,10 @@ import pytest
 
 from plugward.host import Host, PluginConfig
 from plugward.sdk import plugin
-from plugward.server import _decisions
-from tests.server.support import check, client_for, failure, shop
+from plugward.server import _decisions, create_app
+from tests.server.support import OPERATOR, TOKENS, check, client_for, failure, shop
 from tests.support import KEY, Clock
+from tests.support.stores import Meddled
 
 pytestmark = pytest.mark.anyio
 
@@ -178,3 +179,29 @@ async def test_reload_reads_the_file_again_or_keeps_the_old_plugins(tmp_path):
             config.write_text(text)
             assert failure(await client.post("/v1/reload")) == (409, code)
             assert (await check(client, "look"))["outcome"] == "deny"
+
+
+async def test_a_search_stops_when_its_client_leaves():
+    class Endless(Meddled):
+        async def read_log(self, **page):
+            searching.set()
+            try:
+                await anyio.sleep_forever()
+            finally:
+                stopped.append(True)
+
+    async def receive():
+        await searching.wait()
+        return {"type": "http.disconnect"}
+
+    async def send(message):
+        pass
+
+    searching, stopped = anyio.Event(), []
+    headers = [(b"host", b"plugward.test"), (b"authorization", OPERATOR["Authorization"].encode())]
+    scope = {"type": "http", "method": "GET", "path": "/v1/decisions", "headers": headers}
+    async with Host(Endless(":memory:"), check_timeout=600, background=False) as host:
+        app = create_app(host, authenticate=TOKENS)
+        with anyio.fail_after(30):
+            await app(scope | {"query_string": b"code=rare"}, receive, send)
+    assert stopped == [True]

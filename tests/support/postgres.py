@@ -5,10 +5,11 @@ import pwd
 import secrets
 import shutil
 import socket
+import sqlite3
 import subprocess
 import tempfile
 import uuid
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
@@ -119,9 +120,12 @@ class Cluster:
     def running(self):
         return self._run("pg_ctl", "status", "-D", self._data, check=False).returncode == 0
 
+    def dump(self, url, *options):
+        return self._run("pg_dump", "--schema", schema_of(url), *options, self.url).stdout
+
     def dump_and_restore(self, url):
         """Take a store through `pg_dump` and back, as the manual says to."""
-        dump = self._run("pg_dump", "--schema", schema_of(url), self.url).stdout
+        dump = self.dump(url)
         sql(url, "DROP SCHEMA {schema} CASCADE")
         self._run("psql", "--set=ON_ERROR_STOP=1", self.url, input=dump)
 
@@ -189,6 +193,14 @@ def sql(url, statement, *values):
             statement = statement.replace("{schema}", schema_of(url))
         cursor = connection.execute(statement, values or None)
         return cursor.fetchall() if cursor.description else None
+
+
+def any_sql(location, statement):
+    """Like `sql`, on a store of either kind."""
+    if "://" in location:
+        return sql(location, statement)
+    with closing(sqlite3.connect(location, isolation_level=None)) as connection:
+        return connection.execute(statement.replace("{schema}.", "")).fetchall()
 
 
 @asynccontextmanager

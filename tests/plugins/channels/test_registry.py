@@ -260,3 +260,12 @@ async def test_bad_settings_stop_the_host(bot, settings, cause):
     with pytest.raises(LoadError, match=cause):
         async with Host(":memory:", plugins=["channels"], settings=settings):
             pass
+
+
+async def test_erasing_a_principal_removes_its_sandbox_with_its_tokens(host, registry, gateway):
+    await registry.add("zelda", "telegram", tokens=TELEGRAM)
+    await registry.add("b", "telegram", tokens=OTHER_TELEGRAM)
+    result = await host.erase("zelda")
+    assert (result.plugins, result.failures, result.unasked) == ({"channels": 1}, [], [])
+    assert "zelda" not in repr(await host.store.scan("", limit=100))
+    assert list(gateway.secrets.values()) == [OTHER_TOKEN]

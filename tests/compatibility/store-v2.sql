@@ -1,0 +1,42 @@
+PRAGMA auto_vacuum = 2;
+PRAGMA application_id = 1349285223;
+PRAGMA user_version = 2;
+PRAGMA journal_mode = wal;
+BEGIN TRANSACTION;
+CREATE TABLE log (
+        position INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL, body BLOB NOT NULL
+    , checksum INTEGER);
+INSERT INTO "log" VALUES(3,'1b8dac69e605d7be59ce714',CAST('{"entry":"decision","id":"1b8dac69e605d7be59ce714","at":"2030-01-01T00:01:00Z","outcome":"allow","session_key":"child","tool":"pay","params":{},"fingerprint":"a4945108b3c3","session_id":"218a01cd-2fa4-41df-a3d1-51e2659f0763","session_uid":"1b8dac69e605d7be59ce715","parent":"root","root_session_id":"961ad71f-b2b2-4d00-a9c0-e2168384a702","root_uid":"1b8dac5b4005d7be59ce711","call_id":"c1","principal":"bob","steps":[{"kind":"policy","plugin_id":"budget","plugin_version":"1","id":"calls of *","verdict":"allow","micros":157,"effects":[{"namespace":"spent","value":{"calls of *":[[1893456060.0,"2"]]}}]}]}' AS BLOB),290641371);
+CREATE TABLE log_labels (
+        position INTEGER PRIMARY KEY, at REAL, outcome INTEGER, tool TEXT,
+        session_key INTEGER, principal INTEGER, call_id INTEGER
+    );
+INSERT INTO "log_labels" VALUES(3,1893456060.0,2118729960,'pay',582177833,4123767104,1591159457);
+CREATE TABLE log_spans (block INTEGER PRIMARY KEY, earliest REAL, latest REAL);
+INSERT INTO "log_spans" VALUES(0,1893456060.0,1893456060.0);
+CREATE TABLE records (key TEXT PRIMARY KEY, rev INTEGER NOT NULL, value BLOB NOT NULL, checksum INTEGER);
+INSERT INTO "records" VALUES('session/root',3096303830161341164,CAST('{"uid":"1b8dac5b4005d7be59ce711","session_id":"961ad71f-b2b2-4d00-a9c0-e2168384a702","updated_at":"2030-01-01T00:01:00Z","state":{"budget":{"spent":[1,{"calls of *":[[1893456060.0,"2"]]},false]},"notes":{"large":[1,null,false]}},"edited":"a plugin","scopes":{"notes":"e3234b8cdcb941118234ae9c7c69dede"},"apart":[["state","notes","large"]]}' AS BLOB),1758885579);
+INSERT INTO "records" VALUES('callers/1b8dac5b4005d7be59ce712/',3096303830161341159,CAST('{"key":"gone","parent":null}' AS BLOB),3636415266);
+INSERT INTO "records" VALUES('callers/1b8dac5b4005d7be59ce711/fdee430d40bd57deeac186cd9790033d',3096303830161341161,CAST('"root"' AS BLOB),3729002984);
+INSERT INTO "records" VALUES('callers/1b8dac5b4005d7be59ce712/fdee430d40bd57deeac186cd9790033d',3096303830161341161,CAST('"gone"' AS BLOB),249819317);
+INSERT INTO "records" VALUES('trimmed',3096303830161341161,CAST('"2030-01-01T00:00:00Z"' AS BLOB),1104554744);
+INSERT INTO "records" VALUES('session/child',3096303830161341162,CAST('{"uid":"1b8dac69e605d7be59ce715","session_id":"218a01cd-2fa4-41df-a3d1-51e2659f0763","updated_at":"2030-01-01T00:01:00Z","kind":"subagent","parent":"root"}' AS BLOB),2690418854);
+INSERT INTO "records" VALUES('children/4813494d137e1631bba301d5acab6e7b/child',3096303830161341162,CAST('true' AS BLOB),4067947277);
+INSERT INTO "records" VALUES('children/4813494d137e1631bba301d5acab6e7b/',3096303830161341162,CAST('true' AS BLOB),2143257057);
+INSERT INTO "records" VALUES('large/1b8dac5b4005d7be59ce711/96f2f64943c122ec221f11c094c53cbc',3096303830161341163,CAST('"xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx"' AS BLOB),3492803030);
+INSERT INTO "records" VALUES('scoped/e3234b8cdcb941118234ae9c7c69dede/notes/seen/a',3096303830161341164,CAST('[1,true,true,null]' AS BLOB),915744005);
+INSERT INTO "records" VALUES('keyed/notes/brief/b',3096303830161341165,CAST('[1,1,true,1893456060.0]' AS BLOB),667700429);
+INSERT INTO "records" VALUES('keyed/notes/brief',3096303830161341165,CAST('true' AS BLOB),853033327);
+INSERT INTO "records" VALUES('erased/582967534d0f909d196b97f9e6921342',3096303830161341168,CAST('true' AS BLOB),4199960968);
+INSERT INTO "records" VALUES('erasing/123dd3923d5ad0c6006c2478c98cddaa/1b8dac69e605d7be59ce718',3096303830161341173,CAST('{"key":"other","parent":null}' AS BLOB),644369511);
+CREATE TABLE upkeep (indexed INTEGER NOT NULL, upgrading NOT NULL, scrub NOT NULL);
+INSERT INTO "upkeep" VALUES(3,0,0);
+CREATE INDEX log_by_id ON log (id);
+CREATE INDEX log_by_session_key ON log_labels (session_key) WHERE session_key IS NOT NULL;
+CREATE INDEX log_by_principal ON log_labels (principal) WHERE principal IS NOT NULL;
+CREATE INDEX log_by_call_id ON log_labels (call_id) WHERE call_id IS NOT NULL;
+CREATE INDEX log_by_outcome ON log_labels (outcome);
+CREATE INDEX log_by_tool ON log_labels (tool);
+DELETE FROM "sqlite_sequence";
+INSERT INTO "sqlite_sequence" VALUES('log',4);
+COMMIT;
