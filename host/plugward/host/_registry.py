@@ -158,7 +158,7 @@ class Phase:
         self.quick = not off_loop
         self.quick_without_shadows = all(guard.plugin.shadow for guard in off_loop)
         self.likely_writes = False
-        """Whether the last call did. Only a hint for where to run the next."""
+        """Whether the last call wrote state. The engine takes it as a hint for the next."""
 
 
 class Chain:

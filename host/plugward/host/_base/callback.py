@@ -71,7 +71,10 @@ class Callback:
     async def run(
         self, *args: object, deadline: float = math.inf, stalls: Stalls | None = None
     ) -> Any:
-        """Time that is added to `stalls` meanwhile is others', and counts only for `deadline`."""
+        """Raises `Fault`. Time for which other calls held up the loop does not use up the timeout.
+
+        `stalls` measures that time. The `deadline`, which is the whole check's, holds regardless.
+        """
         if self.place == "inline":
             return self.run_inline(args)
         stalls = stalls or Stalls()

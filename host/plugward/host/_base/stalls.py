@@ -1,4 +1,8 @@
-"""Keeping one call's heavy work from holding up the others, and from getting them the blame."""
+"""Heavy work of one call, such as decoding large params, which holds up all the others.
+
+It is moved to a thread or followed by a pause. Its time is also counted, so that other calls'
+policies are not said to have overrun when they only had to wait.
+"""
 
 import time
 from collections.abc import Callable
@@ -36,7 +40,7 @@ class Stalls:
             await anyio.sleep(0.001)  # a bare checkpoint returns before tasks that a timer woke
 
     async def aside(self, work: Callable[[], T]) -> T:
-        """Run work on large params in a thread. It counts: a decoder holds the GIL throughout."""
+        """Run work on large params in a thread. It stalls the loop too, by holding the GIL."""
         if not self._threads:
             # Not anyio's own limiter: the embedder's threads may fill it while they wait for us.
             self._since, self._limiter = time.monotonic(), anyio.CapacityLimiter(_MAX_THREADS)

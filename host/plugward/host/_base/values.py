@@ -66,7 +66,7 @@ def round_trip(
 
     msgspec quietly turns NaN into null and integer keys into strings. A round trip shows that far
     faster than a walk in Python, so the walk runs only when something looks wrong. Without a
-    `decoder` no copy is wanted, and a large value is spared the round trip too.
+    `decoder` no copy is wanted, so a large value is checked in place instead of being decoded.
     """
     typed = decoder is not None and decoder.type is not Any
     try:
@@ -99,7 +99,7 @@ def _may_exceed(data: bytes, limits: Limits) -> bool:
 
 
 def _is_plain(values: list[Any], depth: int) -> bool:
-    """Whether the values are all JSON, at most `depth` levels deep. A no may be wrong.
+    """Whether the values are all JSON, at most `depth` levels deep. In doubt it says no.
 
     This takes a whole level at a time, so that the loops over its nodes run in C.
     """

@@ -89,7 +89,7 @@ class Gate:
         return decision
 
     async def _pause(self) -> None:
-        """A tight loop of checks that never wait for a commit must not starve the flush."""
+        """Let other tasks run. A loop of checks that change nothing would otherwise never yield."""
         await anyio.lowlevel.checkpoint()
         self._pause_at = time.monotonic() + _LONGEST_STRETCH
 

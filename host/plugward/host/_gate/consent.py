@@ -89,7 +89,7 @@ async def _open(
 
 
 def _unreported(previous: Approval) -> str | None:
-    """Carry the warning forward until a run of this call is reported."""
+    """The used approval of this call whose outcome is unknown, to warn the next approver of."""
     if previous.status == "used":
         return previous.id if previous.in_doubt else None
     return previous.repeats

@@ -118,7 +118,7 @@ class Run:
             await task.join(_PATIENCE)
 
     def _end_in_background(self, outcome: Outcome) -> Task[Vetted]:
-        """In a task of the host's, since no shield holds against a second `Task.cancel`."""
+        """Report in a task of the host's. A shield would not stop a second `Task.cancel`."""
         self.ended, reports = True, self._gate.background_reports
         task = Task(
             lambda: report(self._gate, self._generation, self.decision, outcome),

@@ -50,8 +50,8 @@ async def verify(engine: Engine) -> None:
     """
     reader, types = engine.reader, list(_TYPES.values())
     await reader.ask(lambda store: store.verify(), math.inf)
-    async for keys in sessions.all_keys(reader):
-        for key in keys:
+    async for found in sessions.pages(reader):
+        for key in (key for key, session in found if session.apart):
             await sessions.read_whole(engine, key)
     async for page in reader.pages(""):
         for key, record in page.items():

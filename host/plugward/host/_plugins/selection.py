@@ -47,7 +47,7 @@ class Selection:
         )
 
     def _settings_for(self, plugins: Sequence[object]) -> dict[str, Any]:
-        """A plugin that is merely named again keeps its settings. Its defaults may allow all."""
+        """A plugin that is named again keeps its settings, since its defaults may guard nothing."""
         named = {
             label(p if isinstance(p, PluginConfig) else PluginConfig(cast(Any, p))) for p in plugins
         }

@@ -8,7 +8,7 @@ _MEMORY = 20  # commits
 
 
 class Rivalry:
-    """Left alone, a winner is first again with its next batch, and the others starve.
+    """The process that has just committed would be first again, and the others would starve.
 
     So a winner gives way for about one attempt, and a loser waits less each time that it loses.
     """

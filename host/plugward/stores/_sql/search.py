@@ -34,7 +34,7 @@ class Step:
     """Searches the positions between `low` and `high`, which are both left out.
 
     `lookup` is the database's own way to say: the positions with one value in `{column}`, between
-    two others, in `{order}`, up to a limit, and from that column's index.
+    two others, in `{order}`, up to a limit, and from that column's index. It gets the value twice.
     """
 
     def __init__(

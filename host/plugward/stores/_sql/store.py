@@ -133,7 +133,7 @@ class SqlStore(Store):
             return False
         tables: list[tuple[Table, object]] = [("records", None), ("log", None)]
         for table, after in tables:
-            while True:
+            while await self._is_upgrading():  # or another process has finished it
                 after, changed = await _despite_locks(partial(self._add_checksums, table, after))
                 if after is None:
                     break

@@ -28,7 +28,8 @@ _NEVER_RESTORED = "?"
 
 
 class Restored(Struct, frozen=True):
-    """With the last three outcomes, the key now names another conversation or none."""
+    """`deleted`, `reset` and `taken` mean that nothing was restored: here, the key is now gone or
+    names another conversation."""
 
     outcome: Literal["created", "updated", "unchanged", "deleted", "reset", "taken"]
     kept: list[str] = []
@@ -109,7 +110,7 @@ class _Merge:
         self.draft, self.key, self.session = draft, key, session
         self.created, self.dry_run = created, dry_run
         self.queue: list[Injection] = []
-        self.would_shed = False
+        self.parent_would_hide_state = False
         """Whether a parent would hide state that was written here, such as a spent budget."""
 
     async def run(self, copy: SessionCopy, base: dict[Part, str] | None) -> Restored:
@@ -123,8 +124,10 @@ class _Merge:
         if base is None:
             base = dict.fromkeys(ours | theirs, _NEVER_RESTORED)
 
-        self.would_shed = any(ours[p] not in (base.get(p), theirs.get(p)) for p in self.shared)
-        self.would_shed |= bool(sessions.scope_owners(session))
+        self.parent_would_hide_state = any(
+            ours[p] not in (base.get(p), theirs.get(p)) for p in self.shared
+        )
+        self.parent_would_hide_state |= bool(sessions.scope_owners(session))
         changed, kept, settled = self.created, [], {}
         # What the copy has dropped goes first, to free its slots and its places in the queue.
         for part in [*(part for part in base | ours if part not in theirs), *theirs]:
@@ -203,7 +206,7 @@ class _Merge:
 
     async def link(self, parent: str | None) -> bool:
         """A parent is set once, and only if its whole line exists: a missing root would deny."""
-        if parent is None or self.session.parent is not None or self.would_shed:
+        if parent is None or self.session.parent is not None or self.parent_would_hide_state:
             return False
         ancestor: str | None = parent
         for _ in range(MAX_ANCESTORS):
