@@ -38,11 +38,15 @@ def test_a_dry_run_shows_what_the_erasure_then_removes(run):
     assert run("erase").status == run("erase", "--session", "a", "--principal", "b").status == 2
 
 
-def test_state_that_was_not_looked_into_is_a_warning(run):
+def test_state_that_was_not_looked_into_is_a_failure(run):
     Path("plugward.toml").write_text(CONFIG)
     call(run, "s", "zelda")
     Path("plugward.toml").write_text('store = "plugward.db"')
-    assert "warning: budget has keyed state" in run("erase", "--principal", "zelda").err
+    result = run("erase", "--principal", "zelda")
+    assert (result.status, "budget (erase): it has state but is not loaded" in result.err) == (
+        1,
+        True,
+    )
 
 
 def test_tidy_removes_what_has_expired(run):

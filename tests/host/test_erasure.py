@@ -304,3 +304,77 @@ async def test_no_byte_stays_in_sqlites_files_once_the_hosts_have_closed(sqlite_
         assert await other.check("bob", "pay", {})
     data = b"".join(path.read_bytes() for path in Path(sqlite_location).parent.iterdir())
     assert (data.count(b"zelda"), b"bob" in data) == (0, True)
+
+
+async def test_a_key_that_someone_else_has_had_is_shown_as_shared():
+    clock = Clock()
+    async with host_on(":memory:", clock=clock) as host:
+        await host.check("desk", "pay", {}, principal="zelda")
+        await host.sessions.delete("desk")
+        clock.advance(1)
+        await host.check("desk", "pay", {}, principal="bob")
+        await host.check("desk", "pay", {"never judged": float("nan")}, principal="bob")
+        result = await host.erase("zelda")
+        assert (result.shared, result.decisions, len(await host.decisions.list())) == (
+            ["desk"],
+            1,
+            2,
+        )
+
+
+async def test_a_plugin_that_is_not_loaded_gets_its_turn_later(store):
+    clock = Clock()
+    async with host_on(store, clock=clock) as full, Host(store, clock=clock) as bare:
+        await live(full, "zelda")
+        await full.flush()
+        await bare.sessions.delete("zelda-session")
+        clock.advance(86_400)
+        await bare.decisions.prune(clock.now)
+        assert [failure.plugin_id for failure in (await bare.erase("zelda")).failures] == [
+            "budget",
+            "diary",
+        ]
+        assert (await full.erase("zelda")).failures == []
+        assert mentions(await everything(full), "zelda") == []
+
+
+async def test_a_report_that_a_prune_cut_off_from_its_decision_goes_too(store):
+    clock = Clock()
+    async with host_on(store, clock=clock) as host:
+        slow = await host.check("s", "pay", {}, principal="zelda")
+        clock.advance(60)
+        await host.report(await host.check("t", "pay", {}, principal="bob"), error="bob-error")
+        await host.report(slow, error="zelda-error")
+        assert await host.decisions.prune(clock.now) == 1
+        await host.erase("zelda")
+        assert mentions(await everything(host), "zelda") == []
+        assert (await host.decisions.list())[0].report.error == "bob-error"
+
+
+@pytest.mark.parametrize("ending", ["reset", "delete"])
+async def test_a_decision_in_another_hosts_buffer_is_not_taken_for_erased(store, ending):
+    @trusted("meter")
+    def meter(api):
+        count = api.keyed_state("count", int)
+        api.after_tool_call("count")(lambda *_: count.at("all").becomes(1))
+
+    slow = Meddled(store)
+    async with Host(slow, plugins=[meter]) as one, Host(store, plugins=[meter]) as two:
+        await two.sessions.upsert("s")
+        _, release = slow.hold_next_commit()
+        decision = await one.check("s", "read", {})
+        await getattr(two.sessions, ending)("s")
+        await two.report(decision)
+        release.set()
+        assert await two.keyed_state("meter", "count").get("all") == 1
+
+
+async def test_a_replay_knows_that_shared_state_may_rest_on_erased_calls():
+    plugins = [budget(1, per="principal")]
+    async with Host(":memory:", plugins=plugins) as host:
+        for key in ("erased", "kept"):
+            await host.check(key, "pay", {}, principal="ada")
+        await host.erase(session_key="erased")
+        async with host.decisions.replay(plugins) as results:
+            [result] = [result async for result in results]
+        assert (result.changed, "calls that were erased" in result.unfaithful) == (True, True)

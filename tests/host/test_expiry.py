@@ -1,6 +1,6 @@
 """State that ends: keys with a `ttl` or a session, lapsed budgets, and idle sessions."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import anyio
@@ -279,7 +279,7 @@ ACTIVITIES = {
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_any_activity_keeps_a_whole_family(store, activity, pruned):
     clock = Clock()
-    async with idling(store, clock) as host:
+    async with idling(store, clock) as sweeper, idling(store, clock, sessions=None) as host:
         for key, parent in [
             ("root", None),
             ("child", "root"),
@@ -296,16 +296,16 @@ async def test_any_activity_keeps_a_whole_family(store, activity, pruned):
         if pruned:
             await host.decisions.prune(clock.now)
         assert await host.sessions.last_active(active) == then
-        assert (await host.tidy()).sessions == 1
+        assert (await sweeper.tidy()).sessions == 1
         assert await host.sessions.get("idle") is None
         clock.advance(10 * DAY + 1)
-        assert (await host.tidy()).sessions == 3 + (active == "newborn")
+        assert (await sweeper.tidy()).sessions == 3 + (active == "newborn")
         left = {key.partition("/")[0] for key in await keys(host, "")}
-        assert left <= {"approval", "trimmed"}
-        assert {why.reason for why in host.facade("helper")[1]} == {"delete"}
+        assert left <= {"approval", "trimmed", "calls-lost"}
+        assert {why.reason for why in sweeper.facade("helper")[1]} == {"delete"}
 
 
-@pytest.mark.parametrize("activity", ["a message", "a write", "a new child"])
+@pytest.mark.parametrize("activity", ["a check", "a message", "a write", "a new child"])
 async def test_a_family_that_wakes_during_the_sweep_stays(store, activity):
     clock, meddled = Clock(), Meddled(store)
     async with idling(meddled, clock) as host, idling(store, clock) as other:
@@ -373,3 +373,38 @@ def test_idle_days_come_from_the_config(tmp_path):
         path.write_text(f"[sessions]\n{wrong}")
         with pytest.raises(ConfigError, match="idle_day"):
             Config.read(path)
+
+
+@pytest.mark.parametrize("pruned_since", [False, True])
+async def test_calls_that_the_first_release_pruned_may_have_been_any_sessions(pruned_since):
+    clock = Clock()
+    async with idling(":memory:", clock) as host:
+        await host.check(KEY, "read", {})
+        clock.advance(30 * DAY)
+        trimmed = f'"{clock.now.isoformat()}"'.encode()
+        await host.store.commit(Batch(revision=1, writes={"trimmed": trimmed}))
+        clock.advance(10 * DAY)
+        if pruned_since:
+            await host.check("later", "read", {})
+            await host.decisions.prune(clock.now + timedelta(seconds=1))
+        assert (await host.tidy()).sessions == 0
+        clock.advance(21 * DAY)
+        assert (await host.tidy()).sessions == 1
+
+
+async def test_a_jump_of_the_systems_clock_removes_nothing_until_it_has_lasted(monkeypatch):
+    class Jumping(datetime):
+        ahead = timedelta()
+
+        @classmethod
+        def now(cls, zone):
+            return datetime.now(UTC) + cls.ahead
+
+    monkeypatch.setattr("plugward.host._base.clock.datetime", Jumping)
+    async with Host(":memory:", plugins=[budget(1, window=3600, per="principal")]) as host:
+        assert await host.check(KEY, "pay", {}, principal="ada")
+        for days in (0, 1, 0, 1):
+            Jumping.ahead = timedelta(days=days)
+            assert (await host.tidy()).keys == 0
+        monkeypatch.setattr("plugward.host._base.clock._DOUBT_A_JUMP_FOR", 0)
+        assert (await host.tidy()).keys == 1

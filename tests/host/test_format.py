@@ -6,10 +6,10 @@ from functools import partial
 import anyio
 import pytest
 
-from plugward.host import Host, PluginConfig
+from plugward.host import Host, PluginConfig, SessionOptions
 from plugward.sdk import UNSET, Allow, Ask, Deny, StoreError
 from plugward.stores import Batch
-from tests.support import KEY, budget, cli, gather, policy, trusted
+from tests.support import KEY, Clock, budget, cli, extension, gather, policy, trusted
 from tests.support.postgres import any_sql
 from tests.support.stores import Meddled
 
@@ -280,3 +280,29 @@ async def test_a_large_value_that_is_missing_is_damage(store):
         assert (await host.check(KEY, "expect", {"value": None})).code == "store_damaged"
         with pytest.raises(StoreError, match="is missing"):
             await host.verify()
+
+
+async def test_one_damaged_session_stops_no_housekeeping(durable_store):
+    clock, options = Clock(), {"sessions": SessionOptions(idle_days=1), "background": False}
+    async with Host(durable_store, plugins=[budget(3)], clock=clock, **options) as host:
+        for key in ("damaged", "damaged", "idle", "erased", "cleaned"):
+            await host.check(key, "pay", {})
+    change_in_place(durable_store, "records", "value", '"2"]', '"0"]')
+    async with Host(durable_store, plugins=[budget(3)], clock=clock, **options) as host:
+        assert (await host.erase(session_key="erased")).failures == []
+        cleaned = await host.cleanup("reset", plugin_id="budget")
+        assert (cleaned.sessions, len(cleaned.failures)) == (2, 1)
+        clock.advance(2 * 86_400)
+        assert await host.decisions.prune(clock.now) == 4
+        assert (await host.tidy()).sessions == 2
+
+
+async def test_a_large_value_keeps_its_version_and_is_too_new_for_the_first_release():
+    plugin, handles = extension(version=3)
+    async with Host(":memory:", plugins=[plugin]) as host:
+        await host.sessions.upsert(KEY)
+        await handles[-1].set(KEY, BIG)
+        await host.sessions.upsert(KEY, fields={"a": 1})
+        assert (await host.sessions.dump(KEY)).versions == {"plug": {"state": 3}}
+        [session] = (await stored(host, "session/")).values()
+        assert session["state"]["plug"]["state"][0] > 10**9

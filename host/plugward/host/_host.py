@@ -105,7 +105,7 @@ class Host:
         selection = Selection().amended(plugins, trust, settings)
         self._keeper = keeper = Keeper(runtime.engine, runtime.clock, runtime.diagnostics)
         self._registry = registry = Registry(keeper)
-        self._gate = gate = Gate(runtime, keeper, registry)
+        self._gate = gate = Gate(runtime, keeper, registry, sessions.idle_days)
         self._housekeeping = Housekeeping(keeper, registry, runtime.records, sessions)
         chores = self._housekeeping if background else None
         self._lifecycle = Lifecycle(gate, registry, selection, tuple(hookspecs), chores)

@@ -77,7 +77,7 @@ class Housekeeping:
         engine, days = self._engine, self._retention_days
         await close_expired(engine, now)
         await purge.finish(engine)
-        _, gone = await workers(engine.reader, now)
+        _, gone = await workers(engine.reader, self._keeper.clock.now())
         await purge.delete(engine, gone)
         return await prune(engine, now - timedelta(days=days), now) if days else 0
 
@@ -92,6 +92,6 @@ class Housekeeping:
 
     async def _confirmed_time(self, pause: float) -> datetime:
         """One wrong reading would otherwise prune the whole log, and delete every session."""
-        first = self._keeper.clock.now()
+        first = self._keeper.clock.steady_now()
         await anyio.sleep(pause)
-        return min(first, self._keeper.clock.now())
+        return min(first, self._keeper.clock.steady_now())

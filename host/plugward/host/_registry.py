@@ -197,7 +197,6 @@ class Generation:
             for extension in plugin.extensions.values()
             if not extension.inherit
         }
-        self.has_erasers = any(plugin.erasers for plugin in plugins)
         self.tools = {name: tool for plugin in plugins for name, tool in plugin.tools.items()}
         self._guards = sorted((g for plugin in plugins for g in plugin.guards), key=_running_order)
         self._chains: dict[str, Chain] = {}

@@ -57,9 +57,10 @@ class CleanupContext(Struct, frozen=True):
 
 
 class Subject(Struct, frozen=True):
-    """Whom to forget. Many sessions come in several parts, and the principal with the first."""
+    """Whom to forget. With many sessions, an eraser is called several times."""
 
     principal: str | None
+    """Set in the first call, if the subject is a principal."""
     session_keys: tuple[str, ...]
     """About 100 at most of the subject's sessions, which may have been deleted long ago."""
 

@@ -57,3 +57,15 @@ async def test_a_host_that_cannot_reach_the_files_says_so(sqlite_location, tmp_p
         assert (failure.plugin_id, "workspace" in failure.error) == ("memory", True)
         assert (await rig.host.erase("zelda")).plugins == {"memory": 1}
         assert b"Zanzibar" not in rig.bytes_on_disk()
+
+
+async def test_whoever_has_the_key_now_gets_their_memory_back_with_a_backfill(tmp_path):
+    async with open_rig(":memory:", tmp_path / "workspace") as rig:
+        await remember(rig)
+        await rig.host.sessions.delete(HERS)
+        rig.clock.advance(1)
+        await rig.say("The boiler is serviced in May", key=HERS)
+        await rig.apply()
+        assert (await rig.host.erase("zelda")).shared == [HERS]
+        await rig.apply()
+        assert await rig.found("boiler quokka") == ["The boiler is serviced in May"]

@@ -7,6 +7,7 @@ transaction with the sweep's position.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 from anyio.lowlevel import checkpoint
@@ -35,17 +36,23 @@ _JOURNAL_PAGE = 2  # of up to 240 steps each
 
 async def begin(ledger: Ledger, session_key: str | None = None) -> None:
     """Record the intent to forget a session or, without one, to roll back."""
-    graves = {} if session_key is None else {session_key: await _tombstone(ledger, session_key)}
-    await _begin(ledger, graves, erasing=False)
+    tombstones = {} if session_key is None else {session_key: await _tombstone(ledger, session_key)}
+    await _begin(ledger, tombstones, erasing=False)
 
 
 async def begin_erasure(ledger: Ledger, session_keys: list[str]) -> None:
-    """Like forgetting, but it leaves nothing that names the sessions."""
-    grave = Tombstone(at=ledger.api.now(), serial=0)
-    await _begin(ledger, dict.fromkeys(session_keys, grave), erasing=True)
+    """Like forgetting, but it leaves nothing that names the sessions.
+
+    Nor does it keep any message from a later backfill. The erased transcripts are gone, so whatever
+    is found under one of these keys is somebody else's.
+    """
+    blank = Tombstone(at=datetime.min.replace(tzinfo=UTC), serial=0)
+    earlier = ledger.records.tombstones.get
+    tombstones = {key: await earlier(ledger.key(digest(key))) or blank for key in session_keys}
+    await _begin(ledger, tombstones, erasing=True)
 
 
-async def _begin(ledger: Ledger, graves: dict[str, Tombstone], *, erasing: bool) -> None:
+async def _begin(ledger: Ledger, tombstones: dict[str, Tombstone], *, erasing: bool) -> None:
     records = ledger.records
 
     async def work(tx: Transaction) -> None:
@@ -54,15 +61,15 @@ async def _begin(ledger: Ledger, graves: dict[str, Tombstone], *, erasing: bool)
             raise StoreError("another removal is under way; run this again", code="busy")
         head.removals += 1
         head.removal = Removal(
-            session_key=next(iter(graves), None),
-            erased=list(graves) if erasing else [],
+            session_key=next(iter(tombstones), None),
+            erased=list(tombstones) if erasing else [],
             sweep=records.passages.namespace,
             complete_coverage=bool(await tx.get(records.baselines, ledger.root)),
         )
         await tx.set(records.heads, ledger.root, head)
-        for session_key, grave in graves.items():
+        for session_key, tombstone in tombstones.items():
             key = ledger.key(digest(session_key))
-            await tx.set(records.tombstones, key, structs.replace(grave, serial=head.serial))
+            await tx.set(records.tombstones, key, structs.replace(tombstone, serial=head.serial))
 
     await ledger.api.transaction(work)
 

@@ -37,8 +37,8 @@ async def erase(
         _output.dump(result)
     else:
         _describe(result)
-    for id in result.unasked:
-        _output.note(f"warning: {id} has keyed state, and is not loaded or has no way to erase it")
+    for id in sorted(set(result.unasked) - {failure.plugin_id for failure in result.failures}):
+        _output.note(f"warning: {id} has keyed state, and no way to erase from it")
     if result.failures and not dry_run:
         _output.note("The erasure is not complete. Mend the cause, and run it again.")
     return report_failures(result.failures)

@@ -2,14 +2,20 @@
 
 import itertools
 import secrets
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from plugward.sdk import UsageError
 
 TimeSource = Callable[[], datetime | float]
+
+SKEW = timedelta(minutes=1)
+"""By which another worker's clock may be ahead without being wrong."""
+
+_DOUBT_A_JUMP_FOR = 3600.0  # seconds
 
 
 class Clock:
@@ -17,7 +23,26 @@ class Clock:
         self.now: Callable[[], datetime] = (
             partial(datetime.now, UTC) if source is None else lambda: as_utc(source(), "the clock")
         )
+        self._is_systems = source is None
+        self._trusted: tuple[datetime, float] | None = None
+        self._doubted_since: float | None = None
         self.reseed()
+
+    def steady_now(self) -> datetime:
+        """The time by which to remove things: a jump ahead counts only once it has lasted an hour.
+
+        Until then this goes on from the last reading that agreed with the time that had passed. A
+        clock that the embedder supplies is believed, since it may be meant to jump.
+        """
+        now, ticks = self.now(), time.monotonic()
+        if self._is_systems and self._trusted is not None:
+            expected = self._trusted[0] + timedelta(seconds=ticks - self._trusted[1])
+            if now > expected + SKEW:
+                self._doubted_since = self._doubted_since or ticks
+                if ticks < self._doubted_since + _DOUBT_A_JUMP_FOR:
+                    return expected
+        self._trusted, self._doubted_since = (now, ticks), None
+        return now
 
     def reseed(self) -> None:
         """Called at each start, since workers may have been forked from one constructed host."""

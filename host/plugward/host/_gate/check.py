@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
@@ -25,6 +25,7 @@ from plugward.host._model.decision import ALLOW, Decision, Ruling
 from plugward.host._model.records import Step
 from plugward.host._registry import Chain, Generation, Registry
 from plugward.host._runtime import Runtime
+from plugward.host._sessions import activity
 from plugward.host._state import sessions
 from plugward.host._state.family import Family
 from plugward.host._state.keeper import Keeper
@@ -39,10 +40,15 @@ _MISPLACED = ("forked_host", "wrong_loop")  # these denials cannot be recorded, 
 
 
 class Gate:
-    def __init__(self, runtime: Runtime, keeper: Keeper, registry: Registry) -> None:
+    def __init__(
+        self, runtime: Runtime, keeper: Keeper, registry: Registry, idle_days: float | None
+    ) -> None:
         self.runtime, self.keeper, self._registry = runtime, keeper, registry
         self.background_reports: set[Task[Any]] = set()
         """Reports that go on after their callers were cancelled."""
+        self.renew_after = timedelta(days=idle_days / 2) if idle_days else None
+        """A check on a session that has been unchanged for this long writes to it. One that wrote
+        nothing could not stop a sweep that is deleting the session at that very moment."""
         self._pause_at = 0.0
         self.telemetry: Telemetry | None = None
 
@@ -111,6 +117,8 @@ class Gate:
             self.keeper, draft, request.session_key, now, owners, parent=request.parent
         )
         family.require_root()
+        if self.renew_after and now - activity.last_change(family.session) > self.renew_after:
+            sessions.note_activity(draft, family.key, family.session, now)
         judgement = Judgement(runtime, request, family, now, shadows)
         if watch is not None:
             watch.evaluating(judgement.steps)

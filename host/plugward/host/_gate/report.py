@@ -3,6 +3,7 @@
 import copy
 import logging
 from collections.abc import Set
+from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import msgspec
 
 from plugward.host._approvals import ledger
 from plugward.host._base.callback import Fault
+from plugward.host._base.clock import SKEW, id_floor
 from plugward.host._base.values import Json
 from plugward.host._gate.chain import MAX_REASON, Evaluation
 from plugward.host._gate.check import Gate, log_fault
@@ -53,10 +55,10 @@ async def report(
         )
         for guard in phase.guards:
             await review.vet(guard)
-        if review.session_is_gone and (outcome.error or review.faults or review.has_effects):
+        if await review.may_be_erased():
             if is_logged is None:
                 raise _MayBeGoneError
-            if not is_logged:  # the session was erased, and this would bring some of it back
+            if not is_logged:  # it was, and the report would bring some of it back
                 return review
         if decision.approval_id:
             await ledger.note_outcome(draft, decision.approval_id, decision.id, outcome.status)
@@ -114,8 +116,9 @@ class _Review(Evaluation):
         keeper = gate.keeper
         now, key = keeper.clock.now(), decision.session_key
         family = await Family.find(keeper, draft, key, owners) if draft.reads else None
-        is_gone = family is None or family.session.session_id != decision.session_id
-        if family is None or is_gone:
+        is_gone = False
+        if family is None or family.session.session_id != decision.session_id:
+            is_gone = family is None or family.session.uid > decision.id  # and not just reset
             family = Family(keeper, draft, key, sessions.new(keeper.clock, now))
         if family.root is None:
             family.root = sessions.new(keeper.clock, now)
@@ -135,6 +138,13 @@ class _Review(Evaluation):
         if step and step.verdict == "fault" and not guard.plugin.shadow and self.withheld is None:
             reason = f"the tool ran, but its result is withheld: {guard.name} {step.reason}"
             self.withheld = Withheld(reason, step.code or "", guard.plugin.id, guard.id)
+
+    async def may_be_erased(self) -> bool:
+        """Whether this report holds anything of a call that an erasure may have removed."""
+        if not (self.session_is_gone and (self.outcome.error or self.faults or self.has_effects)):
+            return False
+        erased_at = await self.family.draft.get(layout.LAST_ERASURE, datetime)
+        return erased_at is not None and self.decision.id < id_floor(erased_at + SKEW)
 
     async def commit(self, is_logged: bool | None) -> str | None:
         """Put the effects into the draft, once for each decision. Say why any were dropped."""

@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Awaitable
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
 
 from plugward.host._approvals import ledger
 from plugward.host._approvals.api import close_expired
-from plugward.host._base.clock import id_floor
+from plugward.host._base.clock import SKEW, id_floor
 from plugward.host._model import layout
 from plugward.host._model.records import Outline, outline_of
 from plugward.host._sessions import activity
@@ -18,13 +18,11 @@ from plugward.host._storage.purge import reclaim
 from plugward.host._storage.reader import PAGE
 from plugward.stores import LogEntry, Store
 
-_SKEW = timedelta(minutes=1)  # by which another worker's clock may be ahead without being wrong
-
 
 async def prune(engine: Engine, before: datetime, now: datetime) -> int:
     floor = id_floor(before)
     await close_expired(engine, now)
-    count = await _trim_log(engine, floor, id_floor(max(now, before) + _SKEW), now)
+    count = await _trim_log(engine, floor, id_floor(max(now, before) + SKEW), now)
     async for page in engine.reader.pages(layout.REPORTS):
         if not (old := [key for key in page if key < layout.REPORTS + floor]):
             break

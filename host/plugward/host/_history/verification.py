@@ -17,6 +17,7 @@ from plugward.host._sessions.transfer.restore import Receipt
 from plugward.host._state import sessions
 from plugward.host._storage import log
 from plugward.host._storage.engine import Engine
+from plugward.host._storage.reader import PAGE
 from plugward.sdk import Message
 
 # The first pattern that matches the start of a key gives its type.
@@ -28,7 +29,8 @@ _TYPES: dict[str, Any] = {
     layout.WORKERS: Worker,
     layout.RECEIPTS: Receipt,
     f"{layout.FEATURES}$": layout.Features,
-    f"{layout.TRIMMED}$": datetime,
+    f"{layout.TRIMMED}$|{layout.LAST_ERASURE}$": datetime,
+    f"{layout.CALLS_LOST}$": datetime | None,
     f"{layout.PRUNED}$": str,
     f"{layout.KEYED}[^/]*/[^/]*/|{layout.SCOPED}": layout.KeyedEntry,
     f"{layout.CALLERS}[^/]*/$|{layout.ERASING}": layout.Trace,
@@ -50,7 +52,9 @@ async def verify(engine: Engine) -> None:
     """
     reader, types = engine.reader, list(_TYPES.values())
     await reader.ask(lambda store: store.verify(), math.inf)
-    async for found in sessions.pages(reader):
+    after = None
+    while found := await sessions.scan(reader, "", after, PAGE):
+        after = found[-1][0]
         for key in (key for key, session in found if session.apart):
             await sessions.read_whole(engine, key)
     async for page in reader.pages(""):

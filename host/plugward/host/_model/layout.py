@@ -6,6 +6,8 @@ server.
 """
 
 import hashlib
+import logging
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -14,6 +16,8 @@ import msgspec
 from msgspec import Raw, Struct
 
 from plugward.sdk import StoreError
+from plugward.sdk.text import visible
+from plugward.stores import Record
 
 T = TypeVar("T")
 
@@ -33,6 +37,8 @@ RECEIPTS = "receipt/"  # + session key: what was last restored from elsewhere; o
 FEATURES = "features"  # Features
 ERASED = "erased/"  # + digest of a session key: stands in for its receipt after an erasure
 ERASING = "erasing/"  # + digest of a subject/session uid: Trace, until the erasure has succeeded
+LAST_ERASURE = "last-erasure"  # its time
+CALLS_LOST = "calls-lost"  # TRIMMED as format 1 left it, or null: its pruning told no session
 CHILDREN_LISTED = "children-listed"  # marks that CHILDREN has the sessions from format 1 as well
 TRIMMED = "trimmed"  # the time of the latest decision that was pruned from the log
 PRUNED = "pruned"  # the decision id up to which marks in REPORTS may be gone
@@ -138,6 +144,10 @@ def both_owners(plugin_id: str) -> list[str]:
     return [owner_of(plugin_id, shadow=shadow) for shadow in (False, True)]
 
 
+def plugin_of(owner: str) -> str:
+    return owner.removeprefix("~")
+
+
 def is_shadow(owner: str) -> bool:
     return owner.startswith("~")
 
@@ -196,6 +206,17 @@ def decode(key: str, data: bytes, type: type[T]) -> T:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         message = f"the stored record {key!r} is damaged ({error}); restore a backup"
         raise StoreError(message, code="store_damaged") from None
+
+
+def decode_sound(page: Mapping[str, Record], type: type[T]) -> dict[str, T]:
+    """For a pass over many records, which one damaged record must not stop. That one is logged."""
+    sound = {}
+    for key, record in page.items():
+        try:
+            sound[key] = decode(key, record.value, type)
+        except StoreError as error:
+            logging.getLogger("plugward").warning("passed over a record: %s", visible(str(error)))
+    return sound
 
 
 def plain(json: Raw) -> Any:

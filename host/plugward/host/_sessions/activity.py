@@ -6,6 +6,7 @@ pruned, `remember_calls` moves what it says into the session.
 
 from collections.abc import Collection, Iterable
 from datetime import datetime
+from typing import Any
 
 from plugward.host._base.clock import time_of
 from plugward.host._model import layout
@@ -15,10 +16,12 @@ from plugward.host._state import sessions
 from plugward.host._storage import log
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.reader import Reader
-from plugward.sdk import Message
+from plugward.sdk import Message, StoreError
 from plugward.stores import LogQuery
 
 KEYS_A_SEARCH = 32
+
+_OPTIONAL_TIME: Any = datetime | None
 
 
 def last_change(session: Session) -> datetime:
@@ -60,8 +63,18 @@ async def _next_checks(
     return []
 
 
+async def calls_lost_until(draft: Draft) -> datetime | None:
+    """Up to when the first release has pruned the log, so that any session may have been in use."""
+    await draft.load((layout.CALLS_LOST, layout.TRIMMED))
+    key = layout.TRIMMED if draft.peek(layout.CALLS_LOST) is None else layout.CALLS_LOST
+    return await draft.get(key, _OPTIONAL_TIME)
+
+
 async def remember_calls(draft: Draft, calls: Collection[Outline], now: datetime) -> None:
     """Note the time and the principal of decisions that are about to be pruned."""
+    await draft.load((layout.CALLS_LOST, layout.TRIMMED))
+    if draft.peek(layout.CALLS_LOST) is None:
+        draft.put(layout.CALLS_LOST, await draft.get(layout.TRIMMED, datetime))
     lives: dict[tuple[str, str], list[Outline]] = {}
     for call in calls:
         if call.session_uid is not None:
@@ -70,10 +83,14 @@ async def remember_calls(draft: Draft, calls: Collection[Outline], now: datetime
         name for key, uid in lives for name in (sessions.store_key(key), layout.callers_root(uid))
     )
     for (key, uid), own in lives.items():
-        session = await sessions.find(draft, key)
-        if session is not None and session.uid == uid:
-            sessions.note_activity(draft, key, session, min(now, max(call.at for call in own)))
-        elif await draft.get(layout.callers_root(uid), Trace) is None:
-            continue
+        try:
+            session = await sessions.find(draft, key)
+            if session is not None and session.uid == uid:
+                sessions.note_activity(draft, key, session, min(now, max(call.at for call in own)))
+            elif await draft.get(layout.callers_root(uid), Trace) is None:
+                continue
+        except StoreError as error:
+            if error.code != "store_damaged":  # one damaged session must not stop all pruning
+                raise
         for principal in {call.principal for call in own if call.principal}:
             draft.put(layout.callers_root(uid) + layout.digest(principal), key)

@@ -133,10 +133,11 @@ class Sessions:
     async def delete(self, key: str) -> CleanupResult:
         """Remove the session and its transcript. Its decisions stay on record."""
         generation = self._registry.generation
+        leave_trace = await ending.needs_trace(self._engine.reader, generation)
 
         async def work(draft: Draft) -> None:
             session = await sessions.require(draft, key)
-            await ending.delete(draft, key, session, leave_trace=generation.has_erasers)
+            await ending.delete(draft, key, session, leave_trace=leave_trace)
 
         await self._engine.write(work, ending.reads(key))
         return await ending.finish(self._keeper, generation, "delete", [key])
@@ -184,7 +185,7 @@ class Sessions:
     # Moving sessions in and out. `plugward.openclaw` is built on these four.
 
     async def dump(self, key: str) -> SessionCopy:
-        """The whole session but its transcript, whether or not its plugins are loaded."""
+        """The session without its transcript and keyed state. No plugin need be loaded."""
         return await restore.dump(self._engine, key)
 
     async def restore(

@@ -6,14 +6,15 @@ from datetime import datetime
 
 from plugward.host._approvals import ledger
 from plugward.host._model import layout
-from plugward.host._model.layout import Session, Trace, TranscriptHead
+from plugward.host._model.layout import Session, Trace
 from plugward.host._registry import Generation
 from plugward.host._sessions import cleanup
 from plugward.host._sessions.cleanup import CleanupResult, Reason
-from plugward.host._state import sessions
+from plugward.host._state import keyed, sessions
 from plugward.host._state.keeper import Keeper
 from plugward.host._storage import purge
 from plugward.host._storage.draft import Draft
+from plugward.host._storage.reader import Reader
 from plugward.sdk import CleanupContext, StoreError
 from plugward.sdk.events import SessionDeleted, SessionReset
 
@@ -31,16 +32,23 @@ async def reset(draft: Draft, key: str, session: Session, now: datetime) -> None
     draft.events.append(SessionReset(key, session.session_id, previous))
 
 
-async def delete(draft: Draft, key: str, session: Session, *, leave_trace: bool) -> None:
-    """With `leave_trace`, a session that has messages stays known as its callers'.
+async def needs_trace(reader: Reader, generation: Generation) -> bool:
+    """Whether a deleted session must stay known as its callers'.
 
-    A plugin may have made something of those messages that outlives them. Without the trace, nobody
-    could tell it whose they were, once the log is pruned.
+    A plugin may keep something of the session that outlives it. Without a trace, an erasure could
+    not tell that plugin whose it was, once the log is pruned. That holds too for a plugin with
+    state in the store that this host has not loaded.
     """
+    plugins = generation.plugins.values()
+    if any(p.erasers or any(s.keyed_by == "session" for s in p.keyed.values()) for p in plugins):
+        return True
+    return any(layout.plugin_of(o) not in generation.plugins for o in await keyed.owners(reader))
+
+
+async def delete(draft: Draft, key: str, session: Session, *, leave_trace: bool) -> None:
     await _clear(draft, key, session)
     sessions.remove(draft, key, session)
-    head = await draft.get(layout.transcript_root(session), TranscriptHead) if leave_trace else None
-    if head is not None:
+    if leave_trace:
         draft.put(layout.callers_root(session.uid), Trace(key, session.parent))
     else:
         purge.schedule(draft, layout.callers_root(session.uid))

@@ -12,7 +12,7 @@ from plugward.host._storage.draft import Draft
 from plugward.host._storage.engine import Engine
 
 
-class _Family:
+class _Candidate:
     """A root with all its descendants, and the draft through which they were found idle."""
 
     def __init__(self, seen: Draft, keys: list[str]) -> None:
@@ -20,15 +20,22 @@ class _Family:
 
 
 async def delete_idle(keeper: Keeper, generation: Generation, since: datetime) -> int:
-    """Delete each family with no check, message or write `since` then. Count the sessions."""
+    """Delete each family with no check, message or write `since` then. Count the sessions.
+
+    A check that comes meanwhile writes to its session, see `Gate.renew_after`, and so keeps it.
+    """
     engine, count = keeper.engine, 0
+    if (lost_until := await activity.calls_lost_until(engine.view())) and lost_until >= since:
+        return 0
     await children.complete_lists(engine)
+    leave_trace = await ending.needs_trace(engine.reader, generation)
     async for page in sessions.pages(engine.reader):
         old = [(key, session) for key, session in page if activity.last_change(session) < since]
         families = [
             family
             for key, session in old
-            if await _is_root(engine, session) and (family := await _unwritten(engine, key, since))
+            if await _is_root(engine, session)
+            and (family := await _family_if_unwritten(engine, key, since))
         ]
         if not families:
             continue
@@ -37,7 +44,7 @@ async def delete_idle(keeper: Keeper, generation: Generation, since: datetime) -
         checked = await activity.last_checks(engine.reader, keys, since)
         if idle := [family for family in families if checked.keys().isdisjoint(family.keys)]:
             reads = [key for family in idle for key in family.seen.reads]
-            deleted = await engine.write(partial(_delete, idle, generation.has_erasers), reads)
+            deleted = await engine.write(partial(_delete, idle, leave_trace), reads)
             count += (await ending.finish(keeper, generation, "delete", deleted)).sessions
     return count
 
@@ -47,7 +54,7 @@ async def _is_root(engine: Engine, session: Session) -> bool:
     return session.parent is None or await sessions.find(engine.view(), session.parent) is None
 
 
-async def _unwritten(engine: Engine, root: str, since: datetime) -> _Family | None:
+async def _family_if_unwritten(engine: Engine, root: str, since: datetime) -> _Candidate | None:
     draft, keys = engine.view(), [root]
     for key in keys:  # which grows as we go
         draft.deadline = engine.deadline()
@@ -56,11 +63,11 @@ async def _unwritten(engine: Engine, root: str, since: datetime) -> _Family | No
         if session is None or await activity.last_write(draft, session) >= since:
             return None
         keys += await children.keys_of(engine.reader, key)
-    return _Family(draft, keys)
+    return _Candidate(draft, keys)
 
 
-async def _delete(families: list[_Family], leave_trace: bool, draft: Draft) -> list[str]:
-    """A write, a message or a new child has changed something that was read, and saves them all."""
+async def _delete(families: list[_Candidate], leave_trace: bool, draft: Draft) -> list[str]:
+    """A family stays if any write, message or new child has come since it was found idle."""
     untouched = [family for family in families if not draft.changed_since(family.seen)]
     keys = [key for family in untouched for key in family.keys]
     for key in keys:

@@ -26,11 +26,8 @@ async def remove_lapsed(keeper: Keeper, declared: Iterable[Keyed], now: datetime
         async for page in keeper.engine.reader.pages(
             layout.SCOPED if scoped else state.marker + "/"
         ):
-            entries = {
-                key: layout.decode(key, record.value, KeyedEntry)
-                for key, record in page.items()
-                if not scoped or is_scoped_key_of(state, key)
-            }
+            own = {k: r for k, r in page.items() if not scoped or is_scoped_key_of(state, k)}
+            entries = layout.decode_sound(own, KeyedEntry)
             due = [
                 key
                 for key, entry in entries.items()

@@ -1,4 +1,4 @@
-"""What reading and writing plugin state takes, beside a draft."""
+"""The parts of the host that code needs in order to read and write plugins' state."""
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field

@@ -51,7 +51,7 @@ class Keys:
         entry = edits.marked(value, None if is_new else previous, draft.author)
         entry.written_at = None if state.ttl is None else self._now.timestamp()
         draft.put(store_key, entry)
-        if is_new and state.scope == "global":  # a session's record does this job for its keys
+        if is_new and state.scope == "global":  # a scan of scoped keys conflicts on the root
             draft.put(state.marker, True)
 
     async def scan(
@@ -78,6 +78,17 @@ class Keys:
             cursor = next(reversed(page))
         cut = len(start) - len(prefix)
         return [(key[cut:], state.decode(found[key])) for key in sorted(found)[:limit]]
+
+
+async def owners(reader: Reader) -> list[str]:
+    """Those that have any key in the store, outside sessions."""
+    found, after = [], ""
+    while page := await reader.scan(layout.KEYED, after, 1):
+        _, owner, _, *key = (after := next(iter(page))).split("/", 3)
+        if key:  # and not just a namespace's marker
+            found.append(owner)
+            after = layout.keyed_root(owner) + "\U0010ffff"  # past all its other keys
+    return found
 
 
 def _name(state: Keyed) -> str:

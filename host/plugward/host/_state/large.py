@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw, structs
 
 from plugward.host._model import layout
-from plugward.host._model.layout import Place, Session
+from plugward.host._model.layout import Place, Session, Value
 from plugward.host._storage.draft import Draft
 from plugward.sdk import StoreError
 
@@ -24,6 +24,9 @@ _SMALLEST_APART = 128  # a smaller value takes no more room than its stand-in an
 _NOT_LOADED = Raw(b"<not loaded>")
 _STAND_IN = Raw(b"null")
 _FIELDS = ("fields",)
+# State stands in as its version, under this one. A worker of the first release, which a user's own
+# store does not shut out, then refuses it as too new instead of reading it.
+_APART_VERSION = 2**31 - 1
 
 
 async def load(draft: Draft, session: Session, owners: Container[str] | None) -> None:
@@ -77,7 +80,8 @@ def delete(draft: Draft, session: Session) -> None:
         draft.delete(_key(session, place))
 
 
-def with_shadows_places(own: list[Place], theirs: list[Place]) -> list[Place]:
+def merge_places(own: list[Place], theirs: list[Place]) -> list[Place]:
+    """Shadow plugins' places from `theirs`, and all others from `own`."""
     return sorted([*(p for p in own if not _is_shadows(p)), *filter(_is_shadows, theirs)])
 
 
@@ -104,7 +108,12 @@ def _set(session: Session, place: Place, json: Raw) -> None:
     match place:
         case ("state", owner, namespace):
             namespaces = session.state[owner]
-            namespaces[namespace] = structs.replace(namespaces[namespace], json=json)
+            version, held = namespaces[namespace].version, namespaces[namespace].json
+            if json is _STAND_IN:
+                namespaces[namespace] = Value(_APART_VERSION, Raw(b"%d" % version))
+            else:
+                version = int(bytes(held)) if version == _APART_VERSION else version
+                namespaces[namespace] = Value(version, json)
         case ("slots", key):
             session.slots[key] = json
         case _ if json is _NOT_LOADED:

@@ -85,7 +85,8 @@ async def scan(
     """These are only to be looked at, and hold stand-ins for their large values."""
     start = layout.SESSIONS + check_name(prefix, "prefix", blank=True)
     cursor = "" if after is None else layout.SESSIONS + check_name(after, "after", blank=True)
-    return _decoded(await reader.collect(start, cursor, limit))
+    page = await reader.collect(start, cursor, limit)
+    return [(_key_in(k), layout.decode(k, record.value, Session)) for k, record in page.items()]
 
 
 def all_keys(reader: Reader) -> AsyncIterator[list[str]]:
@@ -94,16 +95,16 @@ def all_keys(reader: Reader) -> AsyncIterator[list[str]]:
 
 
 def pages(reader: Reader) -> AsyncIterator[list[tuple[str, Session]]]:
-    """Every session, as `scan` gives them."""
-    return mapped(reader.pages(layout.SESSIONS), _decoded)
+    """Every session that is not damaged, as `scan` gives them."""
+
+    def decode(page: dict[str, Record]) -> list[tuple[str, Session]]:
+        return [(_key_in(k), session) for k, session in layout.decode_sound(page, Session).items()]
+
+    return mapped(reader.pages(layout.SESSIONS), decode)
 
 
 def _key_in(store_key: str) -> str:
     return store_key.removeprefix(layout.SESSIONS)
-
-
-def _decoded(page: dict[str, Record]) -> list[tuple[str, Session]]:
-    return [(_key_in(k), layout.decode(k, record.value, Session)) for k, record in page.items()]
 
 
 def children_root(key: str) -> str:
@@ -183,7 +184,7 @@ def _with_shadows_of(key: str, source: bytes, target: bytes) -> bytes:
     theirs, session = layout.decode(key, source, Session), layout.decode(key, target, Session)
     session.state = _shadows_from(theirs.state, session.state)
     session.scopes = _shadows_from(theirs.scopes, session.scopes)
-    session.apart = large.with_shadows_places(session.apart, theirs.apart)
+    session.apart = large.merge_places(session.apart, theirs.apart)
     edits.mark_session(session, edits.author_of(theirs))
     return carry_over(source, Session, layout.encode(session))
 

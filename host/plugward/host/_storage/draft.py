@@ -5,12 +5,14 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from plugward.host._model import layout
 from plugward.host._model.unknown_fields import carry_over
+from plugward.sdk import StoreError
 from plugward.sdk.events import Event
 from plugward.stores import ABSENT, Conflict, Record
 
 T = TypeVar("T")
 
 _UNCOMMITTED = -1  # in place of the revision of a value that was assumed
+_DAMAGED = b"<damaged>"  # in place of a value that failed its checksum, until work asks for it
 
 
 class Source(Protocol):
@@ -32,6 +34,7 @@ class Draft:
 
     __slots__ = (
         "_assumed",
+        "_damage",
         "_overwritten",
         "_source",
         "_types",
@@ -52,6 +55,7 @@ class Draft:
     def __init__(self, source: Source, deadline: float) -> None:
         self._source = source
         self._values: dict[str, bytes | None] = {}
+        self._damage: dict[str, StoreError] = {}
         self._types: dict[str, Any] = {}
         """As what each record was read."""
         self._overwritten: dict[str, bytes | None] = {}
@@ -91,13 +95,17 @@ class Draft:
             await self.load((key,))
         if (data := self._values[key]) is None:
             return None
+        if data is _DAMAGED:
+            raise self._damage[key]
         record = layout.decode(key, data, type)
         self._types[key] = type
         return record
 
     def peek(self, key: str) -> bytes | None:
         """The record's JSON, if this draft has read or written it."""
-        return self._values.get(key)
+        if (data := self._values.get(key)) is _DAMAGED:
+            raise self._damage[key]
+        return data
 
     def put(self, key: str, record: object) -> None:
         """Write a record. If it was read first, it keeps the fields that we do not know."""
@@ -116,7 +124,11 @@ class Draft:
         revision = record.revision if record else ABSENT
         if self.reads.setdefault(key, revision) != revision:
             raise Conflict([key])
-        self._values.setdefault(key, record.value if record else None)
+        try:
+            self._values.setdefault(key, record.value if record else None)
+        except StoreError as error:
+            self._values.setdefault(key, _DAMAGED)
+            self._damage[key] = error
 
     def assume(self, values: Mapping[str, bytes | None]) -> None:
         """Start from values that other work is about to commit. They have no revision yet."""

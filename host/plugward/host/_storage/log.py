@@ -66,7 +66,7 @@ class Search(AsyncIterator[list[LogEntry]]):
         if self._steps:
             await self._reader.pace.rest(self._began)
             self._limit = min(2 * self._limit, PAGE)
-        if self._steps == 1 and self._index is not None:  # it may take long, so make it short
+        if self._steps == 1 and self._index is not None:  # a longer search is worth indexing for
             with suppress(StoreError):  # a store that takes no writes can still be searched
                 await update_index(self._reader)
         self._steps, self._began = self._steps + 1, time.monotonic()

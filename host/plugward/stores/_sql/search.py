@@ -30,7 +30,7 @@ _TOOLS = f"""
 """
 
 
-class Step:
+class SearchStep:
     """Searches the positions between `low` and `high`, which are both left out.
 
     `lookup` is the database's own way to say: the positions with one value in `{column}`, between

@@ -13,7 +13,7 @@ import anyio.lowlevel
 from plugward.sdk import StoreError
 from plugward.stores._protocol import Candidates, LogQuery, Store
 from plugward.stores._sql.labels import labels_of, spans_of
-from plugward.stores._sql.search import Step
+from plugward.stores._sql.search import SearchStep
 
 T = TypeVar("T")
 Progress = Callable[[int], object]
@@ -91,7 +91,9 @@ class SqlStore(Store):
             if newest_first:
                 return Candidates(ids, indexed + 1, ended=not indexed)
             return Candidates(ids, max(ids, default=low), ended=True)
-        step = Step(self._select, self._LOOKUP, low, min(high, indexed + 1), limit, newest_first)
+        step = SearchStep(
+            self._select, self._LOOKUP, low, min(high, indexed + 1), limit, newest_first
+        )
         ids, reached = await step.run(query)
         if reached is not None:
             return Candidates(ids, reached, ended=False)
@@ -110,11 +112,16 @@ class SqlStore(Store):
             rows += labels_of(page)
             count, reached = count + len(page), page[-1].position
             await anyio.lowlevel.checkpoint()
-        labels, label_values = self._as_table(rows, _LABEL_TYPES)
+        # In parts, because SQLite keeps each page that one statement changes in memory.
+        parts = (rows[n : n + _INDEXED_AT_ONCE] for n in range(0, len(rows), _INDEXED_AT_ONCE))
+        labels = [self._as_table(part, _LABEL_TYPES) for part in parts]
         spans, span_values = self._as_table(spans_of(rows), ("bigint", "float8", "float8"))
         # Each statement is safe to repeat, and the index counts only once the last has committed.
         first = await self._change(
-            (f"INSERT INTO {{schema}}.log_labels {labels} ON CONFLICT DO NOTHING", label_values),
+            *(
+                (f"INSERT INTO {{schema}}.log_labels {q} ON CONFLICT DO NOTHING", v)
+                for q, v in labels
+            ),
             (f"INSERT INTO {{schema}}.log_spans AS span {spans} {_WIDEN_SPAN}", span_values),
             ("UPDATE {schema}.upkeep SET indexed = ? WHERE indexed < ?", [reached, reached]),
         )

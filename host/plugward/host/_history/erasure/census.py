@@ -35,14 +35,17 @@ _NOTE = """
 """
 _CHOOSE = "INSERT OR IGNORE INTO queue VALUES (?)"
 _NEXT = f"""
-    SELECT queue.rowid, uid, key, parent, others_called FROM queue JOIN lives USING (uid)
+    SELECT queue.rowid, uid, key, parent, others_called OR EXISTS (
+        SELECT 1 FROM lives AS other WHERE other.key = lives.key AND other.uid NOT IN queue
+    ) FROM queue JOIN lives USING (uid)
     WHERE queue.rowid > ? ORDER BY queue.rowid LIMIT {LIVES_AT_ONCE}
 """
+_ALL_CHOSEN = "SELECT min(uid IN queue) FROM lives WHERE key = ?"
 # A child names its parent by key. It means the life that the key had when the child was last seen.
-_CHOOSE_CHILDREN = """
+_CHOOSE_CHILDREN = f"""
     INSERT OR IGNORE INTO queue SELECT uid FROM lives AS child WHERE parent = ?1 AND ?2 = (
         SELECT coalesce(
-            max(uid) FILTER (WHERE life.last_seen = 'z' AND child.last_seen = 'z'),
+            max(uid) FILTER (WHERE min(life.last_seen, child.last_seen) = '{_STILL_ALIVE}'),
             max(uid) FILTER (WHERE life.uid <= child.last_seen),
             min(uid)
         ) FROM lives AS life WHERE life.key = ?1
@@ -54,7 +57,8 @@ class Life(NamedTuple):
     uid: str
     key: str
     parent: str | None
-    others_called: bool
+    shared: bool
+    """Whether others have called in it, or have had its key before or since."""
 
 
 class Census:
@@ -80,7 +84,7 @@ class Census:
             for name, record in page.items():
                 trace, uid = layout.decode(name, record.value, Trace), name.rpartition("/")[2]
                 self._note(uid, trace.key, trace.parent, uid, chosen=True)
-        for lives in self.pages():  # which go on as children are added
+        for lives in self.pages():  # each page adds its children to the pages to come
             self._scratch.run_each(_CHOOSE_CHILDREN, ((life.key, life.uid) for life in lives))
             await anyio.lowlevel.checkpoint()
 
@@ -97,8 +101,7 @@ class Census:
             return True
         if uid is not None:
             return bool(self._scratch.run("SELECT 1 FROM queue WHERE uid = ?", uid))
-        query = "SELECT 1 FROM lives JOIN queue USING (uid) WHERE key = ? LIMIT 1"
-        return bool(self._scratch.run(query, session_key))
+        return self._scratch.run(_ALL_CHOSEN, session_key) == [(True,)]
 
     async def _read_log(self, reader: Reader) -> None:
         async for entries in log.Search(reader):

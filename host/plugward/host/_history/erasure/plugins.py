@@ -4,8 +4,9 @@ from collections import Counter
 
 from plugward.host._base.callback import Fault
 from plugward.host._model import layout
-from plugward.host._registry import Generation, LoadedPlugin
+from plugward.host._registry import Generation
 from plugward.host._sessions.cleanup import CleanupFailure
+from plugward.host._state import keyed
 from plugward.host._state.keeper import Keeper
 from plugward.host._storage import purge
 from plugward.host._storage.reader import Reader
@@ -15,7 +16,7 @@ from plugward.sdk import Subject
 async def remove_keys(
     keeper: Keeper, generation: Generation, subject: Subject, *, dry_run: bool
 ) -> Counter[str]:
-    """The keys that are the subject's by `keyed_by`, also from when a plugin had its other mode."""
+    """Remove the subject's keys by `keyed_by`, those kept in shadow mode as well."""
     names = {
         "principal": [subject.principal] if subject.principal else [],
         "session": [*subject.session_keys],
@@ -53,20 +54,16 @@ async def ask(
 
 async def unasked(reader: Reader, generation: Generation) -> list[str]:
     """The plugins with keyed state in which nobody has looked for the subject."""
-    found, after = set[str](), ""
-    while page := await reader.scan(layout.KEYED, after, 1):
-        owner = next(iter(page)).split("/")[1]
-        id = owner.removeprefix("~")
-        if not _looks_after(generation.plugins.get(id), owner):
-            found.add(id)
-        after = layout.keyed_root(owner) + "\U0010ffff"  # past all its keys
-    return sorted(found)
+    owners = await keyed.owners(reader)
+    return sorted(
+        {layout.plugin_of(owner) for owner in owners if not _can_erase(generation, owner)}
+    )
 
 
-def _looks_after(plugin: LoadedPlugin | None, owner: str) -> bool:
-    if plugin is None:
+def _can_erase(generation: Generation, owner: str) -> bool:
+    if (plugin := generation.plugins.get(layout.plugin_of(owner))) is None:
         return False
+    if plugin.erasers and owner == plugin.owner:  # they do not reach what it kept as a shadow
+        return True
     declared = [state.keyed_by for state in plugin.keyed.values() if state.scope == "global"]
-    if owner == plugin.owner:
-        return bool(plugin.erasers) or any(declared)
-    return bool(declared) and all(declared)  # an eraser reaches only the state of its present mode
+    return bool(declared) and all(declared)

@@ -6,12 +6,14 @@ which they are. The note goes last, and only if nothing failed, so a repeat fini
 
 from collections import Counter
 from contextlib import closing
+from datetime import datetime, timedelta
 from functools import partial
 
 import anyio
 from msgspec import Struct
 
 from plugward.host._approvals import ledger
+from plugward.host._base.clock import id_floor
 from plugward.host._base.values import check_name
 from plugward.host._history.erasure import plugins
 from plugward.host._history.erasure.census import Census, Life
@@ -26,12 +28,14 @@ from plugward.host._state import sessions
 from plugward.host._state.keeper import Keeper
 from plugward.host._storage import log, purge
 from plugward.host._storage.draft import Draft
+from plugward.host._storage.reader import PAGE
 from plugward.sdk import StoreError, Subject, UsageError
 from plugward.stores import ErasableStore
 
 MAX_LISTED = 1000
 
 _BUFFER_TIME = 0.1  # seconds within which other hosts log the decisions that they have made
+_NOT_LOADED = "it has state but is not loaded; load it, or remove that state with a cleanup"
 _CANNOT_REMOVE = "this store cannot remove single decisions; prune them, or give it `remove_log`"
 
 
@@ -46,7 +50,8 @@ class Erased(Struct, kw_only=True):
     plugins: dict[str, int] = {}
     """How many things each plugin removed. A dry run counts only keys with `keyed_by`."""
     shared: list[str] = []
-    """The first 1,000 of a principal's sessions in which others have called too."""
+    """The first 1,000 of a principal's sessions in which others have called too, or whose
+    keys others have used."""
     unasked: list[str] = []
     """Plugins that have keyed state, and are not loaded or have no way to erase."""
     failures: list[CleanupFailure] = []
@@ -97,12 +102,15 @@ class _Erasure:
             await engine.write(partial(self._note_lives, lives), ())
         for lives in census.pages():
             await self._remove_sessions(lives)
-        await self._tell_plugins_all()
+        await self._tell_plugins()
         if census.session_key is not None and not self._dry_run:
             await engine.write(partial(_forget_import, census.session_key, None), ())
         await self._remove_approvals()
         await self._remove_decisions()
         result.unasked = await plugins.unasked(engine.reader, self._generation)
+        for id in result.unasked:
+            if id not in self._generation.plugins:
+                result.failures.append(CleanupFailure(id, "erase", _NOT_LOADED))
         if not self._dry_run:
             await purge.finish(engine)
             if not result.failures:
@@ -113,16 +121,16 @@ class _Erasure:
         for life in lives:
             draft.put(self._census.unfinished + life.uid, Trace(life.key, life.parent))
 
-    async def _tell_plugins_all(self) -> None:
+    async def _tell_plugins(self) -> None:
         """The subject's own name goes with the first part, whether or not it has any session."""
         census = self._census
         parts = ([life.key for life in lives] for lives in census.pages())
         first = [census.session_key or "", *next(parts, [])]
-        await self._tell_plugins(census.principal, [key for key in first if key])
+        await self._tell_of_part(census.principal, [key for key in first if key])
         for keys in parts:
-            await self._tell_plugins(None, keys)
+            await self._tell_of_part(None, keys)
 
-    async def _tell_plugins(self, principal: str | None, keys: list[str]) -> None:
+    async def _tell_of_part(self, principal: str | None, keys: list[str]) -> None:
         keeper, generation, result = self._keeper, self._generation, self._result
         subject = Subject(principal, tuple(dict.fromkeys(keys)))
         counts = await plugins.remove_keys(keeper, generation, subject, dry_run=self._dry_run)
@@ -142,7 +150,7 @@ class _Erasure:
             result.messages + sum(deleted.values()),
         )
         if self._census.principal is not None:
-            result.shared += [life.key for life in lives if life.others_called]
+            result.shared += [life.key for life in lives if life.shared]
             del result.shared[MAX_LISTED:]
         if not self._dry_run:
             ended = await ending.finish(self._keeper, self._generation, "delete", deleted)
@@ -151,6 +159,7 @@ class _Erasure:
     async def _delete(self, lives: list[Life], draft: Draft) -> dict[str, int]:
         """Return the sessions that still existed, each with its number of messages."""
         deleted = {}
+        draft.put(layout.LAST_ERASURE, self._keeper.clock.now())
         for life in lives:
             session = await sessions.find(draft, life.key)
             if session is not None and session.uid == life.uid:
@@ -180,21 +189,37 @@ class _Erasure:
             self._result.approvals += len(ids)
 
     async def _remove_decisions(self) -> None:
-        reader, covers = self._engine.reader, self._census.covers
+        reader, ids = self._engine.reader, set[str]()
+        trimmed = await self._engine.view().get(layout.TRIMMED, datetime)
         async for page in log.Search(reader):
-            ids = [
-                entry.id
-                for entry in page
-                if (call := outline_of(entry)).is_decision
-                and covers(call.principal, call.session_key, call.session_uid)
-            ]
-            if ids and not isinstance(reader.store, ErasableStore):
-                return self._fail(_CANNOT_REMOVE)
-            if ids and not self._dry_run:
-                await log.remove(reader, ids)
-                await purge.delete(self._engine, [layout.REPORTS + id for id in ids])
-            self._result.decisions += len(set(ids))
-        return None
+            decisions, old_reports = set(), set()
+            for entry in page:
+                call = outline_of(entry)
+                if not call.is_decision:
+                    if trimmed and entry.id < id_floor(trimmed + timedelta(milliseconds=1)):
+                        old_reports.add(entry.id)
+                elif self._census.covers(call.principal, call.session_key, call.session_uid):
+                    decisions.add(entry.id)
+            if not isinstance(reader.store, ErasableStore):
+                if decisions:
+                    return self._fail(_CANNOT_REMOVE)
+                continue
+            self._result.decisions += len(decisions - ids)
+            ids |= decisions | await self._without_decision(old_reports)
+            if len(ids) >= PAGE:
+                await self._remove_entries(ids)
+                ids = set()
+        return await self._remove_entries(ids)
+
+    async def _without_decision(self, ids: set[str]) -> set[str]:
+        """A prune can leave a report behind. Nothing says whose it is, and nothing shows it."""
+        entries = await log.entries_of(self._engine.reader, list(ids))
+        return ids - {entry.id for entry in entries if outline_of(entry).is_decision}
+
+    async def _remove_entries(self, ids: set[str]) -> None:
+        if ids and not self._dry_run:
+            await log.remove(self._engine.reader, list(ids))
+            await purge.delete(self._engine, [layout.REPORTS + id for id in ids])
 
     def _fail(self, why: str) -> None:
         self._result.failures.append(CleanupFailure(None, "session-store", why))

@@ -24,10 +24,10 @@ from plugward.host._state.family import Family
 from plugward.host._state.keeper import Keeper
 from plugward.host._storage.draft import Draft
 
-# The scratch store's own keys. A "life" is a session from one reset to the next.
-_DOUBT = "doubt/"  # + the uid of a life, or the key of keyed state: why it cannot be relied on
-_SEEN = "seen/"  # + a session's real uid: marks that it has had a life in this replay
-_TOLD = "told/"  # + the uid of a life: marks that a result has said it is unfaithful
+# The scratch store's own keys. An "era" is a session from one reset to the next.
+_DOUBT = "doubt/"  # + the uid of an era, or the key of keyed state: why it cannot be relied on
+_SEEN = "seen/"  # + a session's real uid: marks that it has had an era in this replay
+_TOLD = "told/"  # + the uid of an era: marks that a result has said it is unfaithful
 _HELD = "held/"  # + the recorded approval's id: Held
 
 
@@ -62,6 +62,7 @@ class Rehearsal:
         self._runtime, self._keeper, self._generation = runtime, keeper, generation
         self._scratch = scratch
         self.pruned_until: datetime | None = None
+        self.some_were_erased = False
         self._shares_with_root = any(
             any(extension.inherit for extension in plugin.extensions.values())
             or any(state.scope == "session" for state in plugin.keyed.values())
@@ -114,19 +115,17 @@ class Rehearsal:
 
     async def _family(self, draft: Draft, record: DecisionRecord) -> Family:
         """The record names the root itself, so the sessions in between need not have made calls."""
-        own = await self._life(draft, record.session_uid, record.session_id, record.at)
+        own = await self._era(draft, record.session_uid, record.session_id, record.at)
         family = Family(self._keeper, draft, own.uid, own)
         if record.root_uid is not None:
-            family.root = await self._life(
-                draft, record.root_uid, record.root_session_id, record.at
-            )
+            family.root = await self._era(draft, record.root_uid, record.root_session_id, record.at)
             family.root_key = family.root.uid
         return family
 
-    async def _life(
+    async def _era(
         self, draft: Draft, uid: str | None, session_id: str | None, now: datetime
     ) -> Session:
-        """Each life is kept as a session of its own.
+        """Each era is kept as a session of its own.
 
         A reset or a delete then needs no action, and a record that was logged late still finds the
         state that it stood on.
@@ -134,7 +133,7 @@ class Rehearsal:
         name = f"{uid}/{session_id}"
         if known := await sessions.find(draft, name, None):
             return known
-        # A uid starts with its time of creation. A life that follows a reset we saw is whole.
+        # A uid starts with its time of creation. An era that follows a reset we saw is whole.
         pruned = self.pruned_until and id_floor(self.pruned_until + timedelta(milliseconds=1))
         if pruned and name < pruned and not await draft.get(f"{_SEEN}{uid}", bool):
             draft.put(_DOUBT + name, "the session is older than the record, whose start was pruned")
@@ -157,14 +156,15 @@ class Rehearsal:
         for key in [key for view in judgement.views.values() for key in view.fetched]:
             if await draft.get(_DOUBT + key, str):
                 return "it read shared state that an unfaithful session had written"
-        if self.pruned_until and any(key.startswith(layout.KEYED) for key in draft.reads):
-            return "it read shared state, which calls that were pruned may have written"
+        gone = "pruned" if self.pruned_until else "erased" if self.some_were_erased else None
+        if gone and any(key.startswith(layout.KEYED) for key in draft.reads):
+            return f"it read shared state, which calls that were {gone} may have written"
         return None
 
     async def _mark(self, family: Family, doubt: str | None) -> str | None:
         """Make the session unfaithful if there is cause, and return the first cause it had."""
         sharers = [family.session, family.require_root()][: 1 + self._shares_with_root]
-        known = {life.uid: await family.draft.get(_DOUBT + life.uid, str) for life in sharers}
+        known = {era.uid: await family.draft.get(_DOUBT + era.uid, str) for era in sharers}
         doubt = next(filter(None, known.values()), doubt)
         for uid, earlier in known.items():
             if doubt and not earlier:

@@ -81,7 +81,10 @@ async def restore(
             draft.events.append(SessionCreated(key, session.session_id))
         assert session is not None
         merge = _Merge(keeper, draft, key, session, created=created, dry_run=dry_run)
-        return await merge.run(copy, base)
+        restored = await merge.run(copy, base)
+        if dry_run:
+            draft.writes.clear()
+        return restored
 
     records = (
         sessions.store_key(key),
@@ -89,8 +92,6 @@ async def restore(
         layout.RECEIPTS + key,
         layout.ERASED + layout.digest(key),
     )
-    if dry_run:
-        return await work(keeper.engine.view())
     return await keeper.engine.run_quick(work, records)
 
 
