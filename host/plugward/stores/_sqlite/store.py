@@ -191,6 +191,8 @@ class SqliteStore(SqlStore):
         try:
             rewrite(connection)
         except sqlite3.Error as error:
+            if file.is_busy(error) and self._open is not None:
+                raise  # to be tried again; a first release's worker takes no turns with us
             logger.warning("the store %s was not rewritten (%s), so %s", self, error, or_else)
 
     async def _write(
