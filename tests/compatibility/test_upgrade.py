@@ -221,3 +221,32 @@ async def test_looking_at_a_store_or_copying_it_does_not_upgrade_it(old_store, t
             await store.commit(Batch(revision=1, writes={"a": b"1"}))
     assert await contents(old_store) == before
     assert before[0]
+
+
+async def test_an_upgrade_between_two_looks_at_the_schema_is_no_damage(
+    postgres_location, monkeypatch, tmp_path
+):
+    import psycopg
+
+    pins.load(1, postgres_location)
+    execute, upgrades = psycopg.Connection.execute, []
+
+    def overtaken(self, statement, *arguments, **options):
+        if b"max(version)" in statement and not upgrades:
+            upgrades.append(cli("store", "upgrade", "--store", postgres_location, cwd=tmp_path))
+        return execute(self, statement, *arguments, **options)
+
+    monkeypatch.setattr(psycopg.Connection, "execute", overtaken)
+    assert (await contents(postgres_location))[0] is False
+    assert [upgrade.returncode for upgrade in upgrades] == [0]
+
+
+async def test_a_reader_of_format_1_goes_on_through_an_upgrade(old_store):
+    store = store_at(old_store, upgrade=False)
+    await store.open()
+    try:
+        before = [await store.scan("", limit=1000) for _ in range(10)]  # by now it is prepared
+        await upgrade_store(old_store)
+        assert [await store.scan("", limit=1000) for _ in range(10)] == before
+    finally:
+        await store.close()

@@ -67,7 +67,9 @@ class Link:
             return action(connection)
         except psycopg.Error as error:
             failure = explain(self.address, error)
-            if lost := connection is None or connection.closed:
+            # The server's word for a prepared statement whose table an upgrade has reshaped.
+            outdated = isinstance(error, psycopg.errors.FeatureNotSupported)
+            if lost := connection is None or connection.closed or outdated:
                 self._replace(pool)
         finally:
             if connection is not None:
@@ -131,7 +133,7 @@ class Link:
 
 
 class Lost(Exception):
-    """The connection broke, or none could be had."""
+    """The connection broke or is of no more use, or none could be had."""
 
     def __init__(self, error: StoreError) -> None:
         self.error = error

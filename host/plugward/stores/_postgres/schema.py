@@ -149,6 +149,8 @@ def _check_format(connection: Connection, address: Address, found: set[str]) -> 
             raise damaged(address, "store_format is empty")
         if version > FORMAT_VERSION:  # first, since a later format may have other parts
             raise _refusals.too_new(address, version)
-    if missing := (_PARTS if version == 1 else _PARTS | _PARTS_OF_FORMAT_2) - found:
+    missing = (_PARTS if version == 1 else _PARTS | _PARTS_OF_FORMAT_2) - found
+    # A second look, since another process may have upgraded the store after the first.
+    if missing and (missing := missing - (_contents(connection, address) or set())):
         raise damaged(address, f"missing: {', '.join(sorted(missing))}")
     return version or FORMAT_VERSION
