@@ -314,3 +314,12 @@ async def test_a_plugins_failing_tool_does_not_end_the_run(driver, tools):
     assert "word" in run.results[0][1]
     assert "IndexError" in json.dumps(run.results[1])
     assert statuses == ["error", "error"]
+
+
+@every
+async def test_a_callers_attrs_reach_the_policies(driver, tools):
+    paid_only = policy(lambda call, ctx: None if call.attrs["plan"] == "paid" else Deny("upgrade"))
+    async with Host(":memory:", plugins=[paid_only]) as host:
+        for plan in ("free", "paid"):
+            await driver.run(host, tools, [PAY], caller=Caller(KEY, attrs={"plan": plan}))
+        assert (await outcomes(host), tools.paid) == (["allow", "deny"], [3])

@@ -172,3 +172,13 @@ async def test_a_call_is_not_charged_if_no_receipt_could_be_made():
         assert response.headers["Retry-After"] == "1"
         store.failing = False
         assert (await check(client, "x"))["outcome"] == "allow"
+
+
+async def test_attrs_and_kind_reach_the_record_and_its_filters(client):
+    decision = await check(client, "steal", attrs={"tenant": "acme"}, kind="model")
+    assert (decision["outcome"], decision["attrs"]) == ("allow", {"tenant": "acme"})
+    await check(client, "read", attrs={"tenant": "globex"})
+    for query in ({"attr": "tenant=acme"}, {"kind": "model"}):
+        page = (await client.get("/v1/decisions", params=query)).json()
+        assert [record["id"] for record in page["items"]] == [decision["id"]]
+    assert (await client.get("/v1/decisions", params={"attr": "tenant"})).status_code == 400

@@ -8,22 +8,19 @@ rules = [
 ]
 """
 
-import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from datetime import datetime
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import msgspec
 from msgspec import Meta, Struct
 
 from plugward.sdk import (
     Allow,
     Ask,
+    Condition,
     ConfigError,
     Deny,
-    MissingExtraError,
     PluginApi,
     PluginError,
     PolicyContext,
@@ -34,11 +31,6 @@ from plugward.sdk import (
 )
 
 Action = Literal["allow", "deny", "ask"]
-Condition = Callable[[ToolCall, datetime], bool]
-
-# A use of `params`, with the name of the param unless it is used whole, as in `params.size()`.
-_PARAM = re.compile(r"""\bparams\b(?:\.\??(\w+)\b(?!\s*(?:\(|//))|\[\??(["'])(\w+)\2\])?""")
-_NUL = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")  # in JSON, and not after an escaped backslash
 
 
 class Rule(Struct, frozen=True, kw_only=True):
@@ -64,7 +56,7 @@ class _Compiled:
             self.tools = ToolPatterns(rule.tools)
         except ConfigError as error:
             raise ConfigError(f"{name}: {error}", code=error.code) from None
-        self.holds = _always if rule.when is None else _compile(rule.when, name)
+        self.holds = _always if rule.when is None else Condition(rule.when, name).holds
 
     def matches(self, call: ToolCall, now: datetime) -> bool:
         return self.tools.matches(call.tool) and self.holds(call, now)
@@ -135,87 +127,3 @@ def _refuse_if_hidden(this: _Compiled, earlier: Sequence[_Compiled]) -> None:
 
 def _always(call: ToolCall, now: datetime) -> bool:
     return True
-
-
-def _compile(source: str, name: str) -> Condition:
-    try:
-        from cel_expr_python import cel  # type: ignore[import-untyped]
-        from cel_expr_python.ext import ext_optional, ext_strings  # type: ignore[import-untyped]
-    except ImportError:
-        raise MissingExtraError.of("rules", f"the `when` of {name}") from None
-
-    kind = cel.Type
-    variables = {
-        "tool": kind.STRING,
-        "params": kind.Map(kind.STRING, kind.DYN),
-        "session_key": kind.STRING,
-        "principal": kind.DYN,
-        "call_id": kind.DYN,
-        "now": kind.TIMESTAMP,
-    }
-    extensions = [ext_strings.ExtStrings(), ext_optional.ExtOptional()]
-    try:
-        expression = cel.NewEnv(variables=variables, extensions=extensions).compile(source)
-    except RuntimeError as error:
-        problem = str(error).partition("\n")[0].rpartition("<input>:")[2]
-        if "undeclared reference" in problem:
-            problem = problem.removesuffix(" (in container '')")
-            problem += f"; a param is `params.NAME`, and the variables are: {', '.join(variables)}"
-        message = f"the `when` of {name} does not compile: {problem}"
-        raise ConfigError(message, code="invalid_settings") from None
-    if (returned := expression.return_type()) not in (kind.BOOL, kind.DYN):
-        message = f"the `when` of {name} gives {returned.name().lower()}, not true or false"
-        raise ConfigError(message, code="invalid_settings")
-
-    def failure(problem: object) -> PluginError:
-        return PluginError(f"the `when` of {name} failed: {problem}", code="rule_error")
-
-    names = _params_named_in(source)
-
-    def holds(call: ToolCall, now: datetime) -> bool:
-        # The runtime converts all that it is given, which for large params takes long.
-        params = call.params
-        if names is not None:
-            params = {name: params[name] for name in names if name in params}
-        if _has_nul(params):  # the runtime ends a string there, and would miss the rest
-            raise failure("the params hold a NUL character")
-        # A default of null means "not given", as `has` and `orValue` should see it.
-        given = {k: v for k, v in params.items() if v is not None or k not in call.defaulted}
-        if len(given) < len(params):
-            with suppress(PluginError):  # unless the condition asks for the null itself
-                return evaluate(call, given, now)
-        return evaluate(call, params, now)
-
-    def evaluate(call: ToolCall, params: dict[str, Any], now: datetime) -> bool:
-        try:
-            result = expression.eval(data={"now": now, "params": params, **_facts(call)})
-        except RuntimeError as error:
-            raise failure(error) from None
-        # An error comes back as a value, whose text would count as true.
-        if result.type() == kind.ERROR:
-            raise failure(result.value())
-        if result.type() != kind.BOOL:
-            raise failure(f"it gave {result.type().name().lower()}, not true or false")
-        return bool(result.value())
-
-    return holds
-
-
-def _facts(call: ToolCall) -> dict[str, Any]:
-    return {
-        "tool": call.tool.casefold(),  # as for the globs, a change of case must not slip past
-        "session_key": call.session_key,
-        "principal": call.principal,
-        "call_id": call.call_id,
-    }
-
-
-def _params_named_in(source: str) -> set[str] | None:
-    """The params that a condition can read, or `None` if it can read any."""
-    names = {match[1] or match[3] for match in _PARAM.finditer(source)}
-    return None if None in names else names
-
-
-def _has_nul(params: dict[str, Any]) -> bool:
-    data = msgspec.json.encode(params)
-    return b"\\u0000" in data and _NUL.search(data) is not None

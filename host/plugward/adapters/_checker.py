@@ -3,8 +3,8 @@
 import inspect
 import logging
 import time
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from plugward.adapters._arguments import Arguments
@@ -27,6 +27,8 @@ class Caller:
     session_key: str
     principal: str | None = None
     parent: str | None = None
+    attrs: Mapping[str, Any] | None = field(default=None, hash=False)
+    """What your own authentication says of the caller, such as its tenant."""
 
 
 _Named: TypeAlias = Caller | str | None
@@ -103,6 +105,7 @@ class Checker(Generic[ContextT]):
             call_id=call_id,
             principal=caller.principal,
             parent=caller.parent,
+            attrs=caller.attrs,
             normalize=arguments.normalize,
         )
         if decision.outcome == "deny":

@@ -53,13 +53,15 @@ class Event(Struct, frozen=True):
         except (msgspec.MsgspecError, ValueError, RecursionError) as error:
             raise InvalidValueError(f"standard input is not a tool event: {error}") from None
 
-    def caller(self, session_key: str | None, principal: str | None) -> Caller | None:
+    def caller(
+        self, session_key: str | None, principal: str | None, attrs: Json | None = None
+    ) -> Caller | None:
         key = self.session_id if session_key is None else session_key
         if not key.strip():
             return None
         if self.agent_id:
-            return Caller(f"{key}:{self.agent_id}", principal, parent=key)
-        return Caller(key, principal)
+            return Caller(f"{key}:{self.agent_id}", principal, parent=key, attrs=attrs)
+        return Caller(key, principal, attrs=attrs)
 
 
 async def answer(

@@ -29,6 +29,12 @@ StoreOption = Annotated[
     str | None,
     typer.Option("--store", metavar="PATH|URL", help="Use this store instead of the config's."),
 ]
+AttrOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--attr", metavar="K=V", help="An attribute of the caller; K:=JSON for other than text."
+    ),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Write JSON to standard output.")]
 
 
@@ -123,6 +129,19 @@ def parse_object(text: str, what: str) -> dict[str, Any]:
             "must be a JSON object, such as '{\"amount\": 3}'", param_hint=what
         )
     return value
+
+
+def parse_attrs(words: list[str] | None) -> dict[str, Any]:
+    attrs = {}
+    for word in words or ():
+        name, equals, text = word.partition("=")
+        name, is_json = name.removesuffix(":").strip(), name.endswith(":")
+        if not (name and equals):
+            raise typer.BadParameter("write it as K=V, such as tenant=acme", param_hint="--attr")
+        if name in attrs:
+            raise typer.BadParameter(f"{name} is given twice", param_hint="--attr")
+        attrs[name] = parse_json(text, "--attr") if is_json else text
+    return attrs
 
 
 def operator_name() -> str:

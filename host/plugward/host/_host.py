@@ -14,10 +14,10 @@ from plugward.host._base.clock import Clock, TimeSource
 from plugward.host._base.config import Config, RecordOptions, SessionOptions
 from plugward.host._base.values import check_seconds
 from plugward.host._gate.check import Gate
-from plugward.host._gate.request import Normalize
+from plugward.host._gate.request import Given, Normalize
 from plugward.host._gate.run import Run, describe, report_whole
 from plugward.host._gate.telemetry import Telemetry
-from plugward.host._history.erasure import Erased, erase
+from plugward.host._history.erasure import Erased, Whom, erase
 from plugward.host._history.queries import Decisions
 from plugward.host._history.verification import verify
 from plugward.host._housekeeping import Housekeeping, Tidied
@@ -35,6 +35,7 @@ from plugward.host._sessions.api import Sessions
 from plugward.host._sessions.cleanup import CleanupResult, Reason, cleanup
 from plugward.host._state.keeper import Keeper
 from plugward.sdk import (
+    CallKind,
     ConfigError,
     KeyedState,
     NotFoundError,
@@ -166,6 +167,8 @@ class Host:
         call_id: str | None = None,
         principal: str | None = None,
         parent: str | None = None,
+        attrs: Mapping[str, Any] | None = None,
+        kind: CallKind = "tool",
         normalize: Normalize | None = None,
     ) -> Decision:
         """Judge a call. If it is allowed, its effects are already committed.
@@ -173,11 +176,14 @@ class Host:
         Whatever the input, the plugins or the store do, this returns a decision. Run the tool with
         `decision.params`, inside `running`. If the tool converts its params or has defaults, pass
         a function that does the same as `normalize`, so that policies judge what it will get.
+
+        `attrs` is what your own authentication knows of the caller, such as its tenant. With
+        `kind="model"`, `tool` names a model.
         """
         if normalize is None and (loaded := self._registry.loaded) and loaded.tools:
-            normalize = operations.normalizer(loaded, tool)
+            normalize = operations.normalizer(loaded, tool) if kind == "tool" else None
         return await self._gate.check(
-            session_key, tool, params, call_id, principal, parent, normalize
+            Given(session_key, tool, params, call_id, principal, parent, attrs, kind, normalize)
         )
 
     def running(self, decision: Decision) -> Run:
@@ -210,6 +216,7 @@ class Host:
         call_id: str | None = None,
         principal: str | None = None,
         parent: str | None = None,
+        attrs: Mapping[str, Any] | None = None,
     ) -> Any:
         """Check, run and report. Without `run`, the tool is one that a plugin offers.
 
@@ -221,9 +228,10 @@ class Host:
         if offered and not generation.chain(tool).rewrites:
             operations.typed_params(offered, params)  # so that a malformed call is not charged
         normalize = operations.normalizer(generation, tool) if offered else None
-        decision = await self._gate.check(
-            session_key, tool, params, call_id, principal, parent, normalize, generation
+        given = Given(
+            session_key, tool, params, call_id, principal, parent, attrs, "tool", normalize
         )
+        decision = await self._gate.check(given, generation)
         raise_unless_allowed(decision)
         async with Run(self._gate, generation, decision) as running:
             if offered:
@@ -236,8 +244,8 @@ class Host:
 
     async def run_tool(self, decision: Decision) -> Any:
         """Run the plugin's tool that an allowed decision names, inside `running`."""
-        if not decision.allowed:
-            raise UsageError("only an allowed decision can be run", code="not_allowed")
+        if not decision.allowed or decision.kind != "tool":
+            raise UsageError("only an allowed decision on a tool can be run", code="not_allowed")
         tool = operations.find_tool(self._registry.generation, decision.tool)
         return await operations.run_tool(self._keeper, tool, decision)
 
@@ -341,14 +349,20 @@ class Host:
         )
 
     async def erase(
-        self, principal: str | None = None, session_key: str | None = None, *, dry_run: bool = False
+        self,
+        principal: str | None = None,
+        session_key: str | None = None,
+        attrs: Mapping[str, Any] | None = None,
+        *,
+        dry_run: bool = False,
     ) -> Erased:
-        """Remove all that is kept about one principal, or about one session and its descendants.
+        """Remove all that is kept about a principal, a session, or the callers with these `attrs`.
 
-        A session is a principal's if it has called there. Check the result's `failures`: an erasure
-        that failed or was interrupted goes on when it is repeated.
+        A session goes with its descendants, and is a caller's if that has called there. Check the
+        result's `failures`: an erasure that failed or was interrupted goes on when it is repeated.
         """
-        return await erase(self._keeper, self._registry.generation, principal, session_key, dry_run)
+        whom = Whom.of(principal, session_key, attrs, self._runtime.redactor)
+        return await erase(self._keeper, self._registry.generation, whom, dry_run)
 
     async def tidy(self) -> Tidied:
         """Do one round of housekeeping now. A host with `background=True` does so by itself."""

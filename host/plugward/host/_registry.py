@@ -13,7 +13,7 @@ from plugward.host._runtime import Diagnostic
 from plugward.host._state.declared import Extension, Keyed
 from plugward.host._state.keeper import Keeper
 from plugward.host._storage.reader import not_running
-from plugward.sdk import NotFoundError, ToolPatterns
+from plugward.sdk import CallKind, NotFoundError, ToolPatterns
 from plugward.sdk.events import Event
 from plugward.sdk.text import did_you_mean
 
@@ -30,10 +30,16 @@ class Guard:
     kind: GuardKind
     id: str
     callback: Callback
-    tools: tuple[str, ...] | None
-    matcher: ToolPatterns | None
-    description: str = ""
+    tools: ToolPatterns | None
+    models: ToolPatterns | None
+    info: "GuardInfo"
     priority: int = 0
+
+    def sees(self, name: str, kind: CallKind) -> bool:
+        """One that names neither tools nor models sees every tool."""
+        if patterns := self.tools if kind == "tool" else self.models:
+            return patterns.matches(name)
+        return kind == "tool" and self.models is None
 
     @property
     def name(self) -> str:
@@ -100,6 +106,8 @@ class GuardInfo(Struct, frozen=True):
     id: str
     description: str
     tools: tuple[str, ...] | None
+    """`None` is every tool."""
+    models: tuple[str, ...] = ()
 
 
 class ExtensionInfo(Struct, frozen=True):
@@ -138,7 +146,7 @@ def info_of(plugin: LoadedPlugin) -> PluginInfo:
             ExtensionInfo(e.namespace, e.description, e.slot_key)
             for e in plugin.extensions.values()
         ],
-        guards=[GuardInfo(g.kind, g.id, g.description, g.tools) for g in plugin.guards],
+        guards=[guard.info for guard in plugin.guards],
         tools=list(plugin.tools),
         actions=list(plugin.actions),
         commands=list(plugin.commands),
@@ -162,7 +170,7 @@ class Phase:
 
 
 class Chain:
-    """The guards that match one tool."""
+    """The guards that match one tool or model."""
 
     def __init__(self, matching: Sequence[Guard]) -> None:
         self.hooks = tuple(guard for guard in matching if guard.kind == "hook")
@@ -199,14 +207,14 @@ class Generation:
         }
         self.tools = {name: tool for plugin in plugins for name, tool in plugin.tools.items()}
         self._guards = sorted((g for plugin in plugins for g in plugin.guards), key=_running_order)
-        self._chains: dict[str, Chain] = {}
+        self._chains: dict[tuple[str, CallKind], Chain] = {}
 
-    def chain(self, tool: str) -> Chain:
-        if (chain := self._chains.get(tool)) is None:
+    def chain(self, name: str, kind: CallKind = "tool") -> Chain:
+        if (chain := self._chains.get((name, kind))) is None:
             if len(self._chains) >= _MAX_CACHED_CHAINS:
                 self._chains.clear()
-            matching = [g for g in self._guards if g.matcher is None or g.matcher.matches(tool)]
-            chain = self._chains[tool] = Chain(matching)
+            matching = [guard for guard in self._guards if guard.sees(name, kind)]
+            chain = self._chains[name, kind] = Chain(matching)
         return chain
 
     def plugin(self, id: str) -> LoadedPlugin:

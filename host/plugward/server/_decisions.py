@@ -7,7 +7,7 @@ import anyio
 from msgspec import Meta, Struct, structs
 
 from plugward.host import DecisionRecord
-from plugward.sdk import NotFoundError
+from plugward.sdk import CallKind, NotFoundError
 from plugward.server._endpoint import Endpoint, Visit
 from plugward.server._paging import Cursor, Limit, paged
 
@@ -26,6 +26,8 @@ class Filters(Struct, kw_only=True):
     outcome: Literal["allow", "deny", "pending"] | None = None
     plugin_id: str = ""
     principal: str = ""
+    attr: Annotated[str, Meta(pattern="^$|.=", description="NAME=VALUE")] = ""
+    kind: CallKind | None = None
     call_id: str = ""
     code: str = ""
     fault: bool | None = None
@@ -108,7 +110,9 @@ async def count_outcomes(visit: Visit, query: OutcomeQuery) -> Outcomes:
 
 def _filters(query: Filters) -> dict[str, Any]:
     given = structs.asdict(query)
-    return {name: given[name] for name in Filters.__struct_fields__ if given[name] != ""}
+    filters = {name: given[name] for name in Filters.__struct_fields__ if given[name] != ""}
+    name, equals, value = filters.pop("attr", "").partition("=")
+    return filters | {"attrs": {name: value} if equals else None}
 
 
 ENDPOINTS = (

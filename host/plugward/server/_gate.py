@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from plugward.host import Decision, Withheld
-from plugward.sdk import PlugwardError
+from plugward.sdk import CallKind, PlugwardError
 from plugward.server._endpoint import Endpoint, Visit
 
 _MOST_WAITING = 1000  # checks; one more is answered at once, as pending
@@ -25,6 +25,8 @@ class CheckRequest(Struct, forbid_unknown_fields=True):
     wait: Annotated[
         float, Meta(ge=0, le=300, description="Seconds to wait for a pending call's approval.")
     ] = 0
+    attrs: dict[str, Any] | None = None
+    kind: CallKind = "tool"
 
 
 class CheckResponse(Decision, frozen=True, kw_only=True):
@@ -63,6 +65,8 @@ async def check(visit: Visit, body: CheckRequest) -> CheckResponse:
         call_id=body.call_id,
         principal=body.principal,
         parent=body.parent,
+        attrs=body.attrs,
+        kind=body.kind,
     )
     decision = await judge()
     approval_id = decision.approval_id if decision.outcome == "pending" else None

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self, TypedDict, Unpack
 
 from plugward.host import Decision, DecisionRecord, Diagnostic, Host, PluginConfig, Withheld
-from plugward.sdk import KeyedState, Message, NotFoundError, SessionExtension, UsageError
+from plugward.sdk import CallKind, KeyedState, Message, NotFoundError, SessionExtension, UsageError
 from plugward.sdk.text import did_you_mean
 from plugward.stores import Store
 from plugward.testing._clock import Clock
@@ -37,6 +37,8 @@ class Caller(TypedDict, total=False):
     call_id: str | None
     principal: str | None
     parent: str | None
+    attrs: Mapping[str, Any] | None
+    kind: CallKind
 
 
 class PluginHost:

@@ -7,7 +7,8 @@ text in `plugward.sdk.text`.
 from msgspec import UNSET
 
 from plugward.sdk._api import PluginApi
-from plugward.sdk._calls import Outcome, ToolCall
+from plugward.sdk._calls import CallKind, Outcome, ToolCall
+from plugward.sdk._conditions import Condition
 from plugward.sdk._contexts import (
     ActionContext,
     CleanupContext,
@@ -47,8 +48,10 @@ __all__ = [
     "AfterVerdict",
     "Allow",
     "Ask",
+    "CallKind",
     "CleanupContext",
     "CommandContext",
+    "Condition",
     "ConfigError",
     "Deny",
     "Effect",

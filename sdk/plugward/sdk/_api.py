@@ -118,14 +118,15 @@ class PluginApi(Protocol[S_co]):
         ttl: float | None = None,
         lapsed: Callable[[T, datetime], bool] | None = None,
         scope: Literal["global", "session"] = "global",
-        keyed_by: Literal["principal", "session"] | None = None,
+        keyed_by: Literal["principal", "session", "attrs"] | None = None,
     ) -> KeyedState[T]:
         """Declare typed state under keys of the plugin's choosing.
 
         A key reads as unset from `ttl` seconds after its last write. Housekeeping removes such
         keys, and those for which `lapsed(value, now)` is true. With `scope="session"`, each root
         session has keys of its own, which go with its reset or delete. `keyed_by` says that each
-        key is a principal's name or a session's key, so that an erasure removes it.
+        key is a principal's name, a session's key or an attribute as `NAME=VALUE`, so that an
+        erasure removes it.
         """
 
     async def transaction(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
@@ -141,7 +142,7 @@ class PluginApi(Protocol[S_co]):
     # The gate
 
     def before_tool_call(
-        self, id: str, *, tools: Tools = None, priority: int = 0
+        self, id: str, *, tools: Tools = None, models: Tools = None, priority: int = 0
     ) -> Callable[[Hook], Hook]:
         """Rewrite or deny a call before any policy sees it. Higher priority runs first."""
 
@@ -151,16 +152,20 @@ class PluginApi(Protocol[S_co]):
         *,
         description: str,
         tools: Tools = None,
+        models: Tools = None,
         timeout: float | None = None,
         blocking: bool = False,
     ) -> Callable[[Policy], Policy]:
         """Judge the final params of a call. The operator must trust the plugin.
 
         A policy may run more than once for one call, so it changes things only through effects.
-        `blocking=True` moves a synchronous policy to a thread.
+        `blocking=True` moves a synchronous policy to a thread. Like any guard, it sees calls to a
+        model only if it names `models`, and then calls to a tool only if it names `tools` too.
         """
 
-    def after_tool_call(self, id: str, *, tools: Tools = None) -> Callable[[AfterHook], AfterHook]:
+    def after_tool_call(
+        self, id: str, *, tools: Tools = None, models: Tools = None
+    ) -> Callable[[AfterHook], AfterHook]:
         """See the outcome of an allowed call. If the hook fails, the result is withheld."""
 
     # What the plugin offers

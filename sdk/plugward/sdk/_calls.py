@@ -1,14 +1,16 @@
 """A tool call, and what came of it."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from msgspec import UNSET, Struct
 
 from plugward.sdk._data import data_of
 
+CallKind: TypeAlias = Literal["tool", "model"]
+
 
 class ToolCall(Struct, frozen=True):
-    """One request to run a tool. Each hook and policy gets its own copy of `params`."""
+    """One request to run a tool. Each hook and policy gets its own `params` and `attrs`."""
 
     tool: str
     params: dict[str, Any]
@@ -17,6 +19,10 @@ class ToolCall(Struct, frozen=True):
     principal: str | None = None
     defaulted: tuple[str, ...] = ()
     """Before the tool runs: the params that the caller left out, and its defaults filled in."""
+    attrs: dict[str, Any] = {}
+    """What the embedder's own authentication says of the caller, such as its tenant."""
+    kind: CallKind = "tool"
+    """For `"model"`, `tool` is the model's name."""
 
 
 class Outcome(Struct, frozen=True):

@@ -63,6 +63,8 @@ class Subject(Struct, frozen=True):
     """Set in the first call, if the subject is a principal."""
     session_keys: tuple[str, ...]
     """About 100 at most of the subject's sessions, which may have been deleted long ago."""
+    attrs: dict[str, str] = {}
+    """Set in the first call, if the subject is the callers who have all of these attributes."""
 
 
 class CommandContext(Protocol):

@@ -8,7 +8,15 @@ from itertools import groupby
 
 from plugward.sdk._errors import UsageError
 
-__all__ = ["SECRET_NAMES", "Secrets", "decode", "did_you_mean", "sniff_encoding", "visible"]
+__all__ = [
+    "SECRET_NAMES",
+    "Secrets",
+    "decode",
+    "did_you_mean",
+    "sniff_encoding",
+    "text_of",
+    "visible",
+]
 
 
 def sniff_encoding(head: bytes) -> str:
@@ -26,6 +34,13 @@ def decode(data: bytes, name: str) -> str:
         message = f"{name}, line {line}: not valid {error.encoding.upper()}; save the file as UTF-8"
         raise UsageError(message, code="invalid_encoding") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def text_of(value: object) -> str:
+    """A JSON value as a name. `42`, `42.0` and `"42"` all give the same."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if isinstance(value, str) else json.dumps(value, sort_keys=True)
 
 
 # Letters and marks that draw nothing, which `isprintable` lets through.

@@ -125,7 +125,8 @@ class PlugwardPlugin(BasePlugin):
         if outer is None or outer.adk_session == context.session.id:
             return None
         parent = outer.caller.session_key
-        return Caller(f"{parent}:{_escaped(context.agent_name)}", outer.caller.principal, parent)
+        key = f"{parent}:{_escaped(context.agent_name)}"
+        return Caller(key, outer.caller.principal, parent, outer.caller.attrs)
 
 
 class _Toolset(BaseToolset):

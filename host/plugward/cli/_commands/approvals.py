@@ -218,7 +218,8 @@ def _facts(approval: Approval) -> Iterator[tuple[str, str | None]]:
     yield "repeats", approval.repeats and _repeats(approval)
     yield "session", approval.session_key
     yield "principal", approval.principal
-    yield "tool", approval.tool
+    yield "attrs", _output.brief(approval.attrs) if approval.attrs else None
+    yield approval.kind, approval.tool
     yield "call id", approval.call_id
     for ask in approval.asks:
         yield "asked by", f"{ask.plugin_id}/{ask.policy_id}: {ask.title}"

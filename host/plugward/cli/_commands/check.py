@@ -11,15 +11,17 @@ from msgspec import Struct
 
 from plugward.cli import _output
 from plugward.cli._common import (
+    AttrOption,
     ConfigOption,
     JsonOption,
     StoreOption,
     host_for,
+    parse_attrs,
     parse_object,
     synchronous,
 )
 from plugward.host import Decision, Host
-from plugward.sdk import UsageError
+from plugward.sdk import CallKind, UsageError
 from plugward.sdk.text import did_you_mean
 
 _STATUS = {"allow": 0, "deny": 3, "pending": 4}
@@ -43,6 +45,8 @@ class _Call(Struct):
     call_id: str | None = None
     principal: str | None = None
     parent: str | None = None
+    attrs: dict[str, Any] | None = None
+    kind: CallKind = "tool"
 
     async def check(self, host: Host) -> Decision:
         return await host.check(
@@ -52,6 +56,8 @@ class _Call(Struct):
             call_id=self.call_id,
             principal=self.principal,
             parent=self.parent,
+            attrs=self.attrs,
+            kind=self.kind,
         )
 
 
@@ -67,6 +73,8 @@ async def check(
     call_id: Annotated[str | None, typer.Option(metavar="ID", help="The call's id.")] = None,
     principal: Annotated[str | None, typer.Option(metavar="NAME", help="Who calls.")] = None,
     parent: Annotated[str | None, typer.Option(metavar="KEY", help="The parent session.")] = None,
+    attr: AttrOption = None,
+    model: Annotated[bool, typer.Option("--model", help="TOOL names a model.")] = False,
     file: Annotated[
         Path | None,
         typer.Option("--file", metavar="FILE", help="Check each line of a JSONL file, or of -."),
@@ -81,12 +89,13 @@ async def check(
     `tool` and `params`, and the status is 0 if every line was judged.
     """
     if file is not None:
-        if (tool, session, call_id, principal, parent) != (None,) * 5:
+        if (tool, session, call_id, principal, parent) != (None,) * 5 or attr or model:
             raise typer.BadParameter("each line names its own call", param_hint="--file")
         return await _check_file(file, host_for(config, store, create=True), as_json)
     if tool is None or session is None:
         raise typer.BadParameter("give TOOL and --session KEY, or --file FILE")
     call = _Call(session, tool, parse_object(params, "PARAMS_JSON"), call_id, principal, parent)
+    call.attrs, call.kind = parse_attrs(attr), "model" if model else "tool"
     async with host_for(config, store, create=True) as host:
         _warn_about(host)
         decision = await call.check(host)

@@ -9,11 +9,13 @@ import typer
 
 from plugward.cli import _output
 from plugward.cli._common import (
+    AttrOption,
     ConfigOption,
     JsonOption,
     StoreOption,
     host_for,
     new_app,
+    parse_attrs,
     read_config,
     synchronous,
 )
@@ -28,6 +30,11 @@ class Outcome(StrEnum):
     allow = "allow"
     deny = "deny"
     pending = "pending"
+
+
+class Kind(StrEnum):
+    tool = "tool"
+    model = "model"
 
 
 def register(app: typer.Typer) -> None:
@@ -50,6 +57,8 @@ async def list_decisions(
         str | None, _text("ID", "Only what this plugin decided, or objected to as a shadow.")
     ] = None,
     principal: Annotated[str | None, _text("NAME", "Only this caller.")] = None,
+    attr: AttrOption = None,
+    kind: Annotated[Kind | None, typer.Option(help="Only calls to tools, or to models.")] = None,
     call_id: Annotated[str | None, _text("ID", "Only this call id.")] = None,
     code: Annotated[str | None, typer.Option("--code", help="Only this code.")] = None,
     faults: Annotated[bool, typer.Option("--faults", help="Only denials by a failure.")] = False,
@@ -74,6 +83,8 @@ async def list_decisions(
         "outcome": outcome and outcome.value,
         "plugin_id": plugin,
         "principal": principal,
+        "attrs": parse_attrs(attr),
+        "kind": kind and kind.value,
         "call_id": call_id,
         "code": code,
         "fault": faults or None,

@@ -6,7 +6,15 @@ import typer
 
 from plugward.cli import _output
 from plugward.cli._commands.cleanup import report_failures
-from plugward.cli._common import ConfigOption, JsonOption, StoreOption, host_for, synchronous
+from plugward.cli._common import (
+    AttrOption,
+    ConfigOption,
+    JsonOption,
+    StoreOption,
+    host_for,
+    parse_attrs,
+    synchronous,
+)
 from plugward.host import Erased
 
 
@@ -23,16 +31,18 @@ async def erase(
     session: Annotated[
         str | None, typer.Option(metavar="KEY", help="This session and its descendants.")
     ] = None,
+    attr: AttrOption = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> int:
-    """Remove all that is kept about a principal or a session. It cannot be undone."""
-    if (principal is None) == (session is None):
-        raise typer.BadParameter("give either --principal or --session")
+    """Remove all that is kept about a principal, a session or an attribute. It cannot be undone."""
+    if [principal, session, attr or None].count(None) != 2:
+        raise typer.BadParameter("give either --principal, --session or --attr")
+    attrs = parse_attrs(attr)
     async with host_for(config, store) as host:
-        result = await host.erase(principal, session, dry_run=dry_run)
+        result = await host.erase(principal, session, attrs, dry_run=dry_run)
     if as_json:
         _output.dump(result)
     else:

@@ -78,12 +78,15 @@ def _tree(record: DecisionRecord, approval: Approval | None) -> _Node:
 def _call(record: DecisionRecord) -> _Node:
     facts = {"parent": record.parent, "principal": record.principal, "call id": record.call_id}
     lines = [f"{name}: {value}" for name, value in facts.items() if value]
+    if record.attrs:
+        lines.append(f"attrs: {_output.brief(record.attrs)}")
     if record.original_params is not None:
         lines.append(f"original params: {_output.brief(record.original_params)}")
     marks = [mark for mark in ("redacted", "cut") if getattr(record, mark)]
     marked = f" ({', '.join(marks)})" if marks else ""
     lines.append(f"params{marked}: {_output.brief(record.params)}")
-    return _Node(f"call in session {record.session_key}", [_Node(line) for line in lines])
+    what = "call to a model" if record.kind == "model" else "call"
+    return _Node(f"{what} in session {record.session_key}", [_Node(line) for line in lines])
 
 
 def _committed(record: DecisionRecord, step: Step) -> bool:

@@ -16,11 +16,12 @@ import msgspec
 import typer
 
 from plugward.cli import _output
-from plugward.cli._common import DEFAULT_CONFIG, StoreOption, new_app
+from plugward.cli._common import DEFAULT_CONFIG, AttrOption, StoreOption, new_app, parse_attrs
 from plugward.host import Config, Host
 from plugward.sdk import ConfigError, PlugwardError
 
 if TYPE_CHECKING:
+    from plugward.adapters import Caller
     from plugward.adapters.claude_code import Event
 
 _BLOCK = 2  # the one failing status on which Claude Code does not run the tool
@@ -38,6 +39,7 @@ def claude_code(
         str | None, typer.Option(metavar="KEY", help="Use this session instead of Claude Code's.")
     ] = None,
     principal: Annotated[str | None, typer.Option(metavar="NAME", help="Who calls.")] = None,
+    attr: AttrOption = None,
     wait: Annotated[
         float, typer.Option(metavar="SECONDS", min=0, help="How long a call waits for approval.")
     ] = 30,
@@ -68,7 +70,8 @@ def claude_code(
         # config, or a fresh store.
         os.chdir(os.environ.get("CLAUDE_PROJECT_DIR") or ".")
         config, wait = config or DEFAULT_CONFIG, min(wait, 0.75 * deadline)
-        work = partial(_judge, deadline, event, config, store, session, principal, wait)
+        caller = event.caller(session, principal, parse_attrs(attr))
+        work = partial(_judge, deadline, event, config, store, caller, wait)
         _reply(in_child(work, give_up))
     except BaseException as error:
         _fail(event, error)
@@ -89,11 +92,10 @@ async def _answer(
     event: "Event",
     path: Path,
     store: str | None,
-    session: str | None,
-    principal: str | None,
+    caller: "Caller | None",
     wait: float,
 ) -> dict[str, Any]:
-    from plugward.adapters.claude_code import Event, answer
+    from plugward.adapters.claude_code import answer
 
     config = Config.read(path)
     if config.empty:  # each event reads the file again, so a save can be caught halfway
@@ -103,8 +105,7 @@ async def _answer(
         raise ConfigError("each event has its own process, so a store in memory would keep nothing")
     config = replace(config, records=msgspec.structs.replace(config.records, durable=True))
     async with Host.from_config(config, store=store, background=False) as host:
-        caller = partial(Event.caller, session_key=session, principal=principal)
-        return await answer(host, event, caller, store=store or config.store, wait=wait)
+        return await answer(host, event, lambda _: caller, store=store or config.store, wait=wait)
 
 
 def _reply(answer: dict[str, Any]) -> None:

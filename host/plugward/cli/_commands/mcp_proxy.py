@@ -5,7 +5,14 @@ from typing import Annotated
 
 import typer
 
-from plugward.cli._common import DEFAULT_CONFIG, ConfigOption, StoreOption, synchronous
+from plugward.cli._common import (
+    DEFAULT_CONFIG,
+    AttrOption,
+    ConfigOption,
+    StoreOption,
+    parse_attrs,
+    synchronous,
+)
 from plugward.host import Host
 from plugward.sdk import NotFoundError
 
@@ -22,6 +29,7 @@ async def mcp_proxy(
     ],
     session: Annotated[str, typer.Option(metavar="KEY", help="The session.")] = "mcp-proxy",
     principal: Annotated[str | None, typer.Option(metavar="NAME", help="Who calls.")] = None,
+    attr: AttrOption = None,
     wait: Annotated[
         float, typer.Option(metavar="SECONDS", min=0, help="How long a call waits for approval.")
     ] = 30,
@@ -40,6 +48,5 @@ async def mcp_proxy(
     if shutil.which(command[0]) is None:
         raise NotFoundError(f"there is no program {command[0]!r}")
     host = Host.from_config(config or DEFAULT_CONFIG, store=store)
-    return await proxy(
-        host, command, Caller(session, principal), wait=wait, offer_tools=offer_tools
-    )
+    caller = Caller(session, principal, attrs=parse_attrs(attr))
+    return await proxy(host, command, caller, wait=wait, offer_tools=offer_tools)

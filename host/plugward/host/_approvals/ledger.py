@@ -5,7 +5,6 @@ Three records make one approval. Its *ticket* is found from the call and names t
 is deleted when the approval stops waiting.
 """
 
-import hashlib
 from collections.abc import Collection, Iterable
 from datetime import datetime
 
@@ -27,12 +26,6 @@ MAX_PENDING = 64
 class Entry(Struct):
     approval: Approval
     ticket: str
-
-
-def digest_of(tool: str, params: Json, call_id: str | None, principal: str | None) -> str:
-    """The same for the same call, whatever the order of its keys."""
-    call = [principal, tool, call_id, params.shared()]
-    return hashlib.sha256(msgspec.json.encode(call, order="sorted")).hexdigest()
 
 
 async def find(draft: Draft, id: str) -> Entry | None:

@@ -34,6 +34,8 @@ class Limits(NamedTuple):
 
 STATE = Limits(size=262_144, depth=32, nodes=4096, keys=512, characters=65_536)
 PARAMS = Limits(size=16 * 2**20, depth=64)
+SMALL = Limits(size=4096, depth=8)
+"""For a call's attrs, and for a memo."""
 
 
 class Json:

@@ -6,7 +6,6 @@ from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
 
-from plugward.host._approvals import ledger
 from plugward.host._base.callback import Fault
 from plugward.host._base.stalls import NOTICEABLE
 from plugward.host._base.values import Json, check_seconds, well_formed
@@ -125,7 +124,7 @@ class Evaluation:
 
     def json_values(self) -> list[Json]:
         """All the JSON that goes into this evaluation's record."""
-        values = [self.request.params]
+        values = self.request.json_values()
         if self.params is not self.request.params:
             values.append(self.params)
         if self.has_effects:
@@ -180,8 +179,7 @@ class Judgement(Evaluation):
 
     async def digest(self) -> str:
         """What tells this call, with its params as they are now, from any other in its session."""
-        call = self.request.tool, self.params, self.request.call_id, self.request.principal
-        return await self.on_params(partial(ledger.digest_of, *call))
+        return await self.on_params(partial(self.request.digest, self.params))
 
     async def commit(self, *, shadows: bool) -> None:
         """Put the effects of an allowed call into the draft, a shadow's only if it agreed."""

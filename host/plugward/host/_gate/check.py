@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -17,7 +16,7 @@ from plugward.host._gate import pauses
 from plugward.host._gate.chain import Judgement
 from plugward.host._gate.consent import consult
 from plugward.host._gate.recording import record_of, record_with_steps
-from plugward.host._gate.request import Normalize, Request, normalized
+from plugward.host._gate.request import Given, Request, normalized
 from plugward.host._gate.shadows import Shadows, owners_in, transact
 from plugward.host._gate.telemetry import Telemetry, Watch
 from plugward.host._model import layout
@@ -53,32 +52,22 @@ class Gate:
         self.telemetry: Telemetry | None = None
 
     async def check(
-        self,
-        session_key: str,
-        tool: str,
-        params: Mapping[str, Any],
-        call_id: str | None,
-        principal: str | None,
-        parent: str | None,
-        normalize: Normalize | None = None,
-        generation: Generation | None = None,
-        watch: Watch | None = None,
+        self, given: Given, generation: Generation | None = None, watch: Watch | None = None
     ) -> Decision:
         if watch is None and self.telemetry is not None:
-            call = session_key, tool, params, call_id, principal, parent, normalize, generation
-            return await self.telemetry.observe(partial(self.check, *call))
+            return await self.telemetry.observe(partial(self.check, given, generation))
         runtime, request, id, started = self.runtime, None, "", time.monotonic()
         runtime.engine.reader.pace.last_call = started
         try:
-            request = Request.of(session_key, tool, params, call_id, principal, parent, normalize)
+            request = Request.of(given)
             if large := request.params.large:
                 runtime.engine.reader.require_home()
                 await runtime.stalls.give_way(started)
-            if normalize is not None:
-                read = partial(request.as_the_tool_reads_it, normalize)
+            if given.normalize is not None:
+                read = partial(request.as_the_tool_reads_it, given.normalize)
                 request = await runtime.stalls.aside(read) if large else read()
             generation = generation or self._registry.generation
-            chain = generation.chain(request.tool)
+            chain = generation.chain(request.tool, request.kind)
             phase, keys = chain.before, (sessions.store_key(request.session_key),)
             if not phase.likely_writes and started > self._pause_at:
                 await self._pause()
@@ -86,7 +75,7 @@ class Gate:
             decide = partial(self._decide, id, request, generation, chain, watch)
             decision, faults = await transact(runtime.engine, phase, decide, keys, large=large)
         except Exception as error:
-            request = request or Request.salvage(session_key, tool, call_id, principal)
+            request = request or Request.salvage(given)
             decision = await self._refuse(id, request, error)
             await self._pause()
         else:
@@ -155,7 +144,7 @@ class Gate:
     async def _refuse(self, id: str, request: Request, error: Exception) -> Decision:
         """Deny a call that could not be judged, or whose judgement could not be committed."""
         runtime, now = self.runtime, datetime.now(UTC)
-        learn = partial(runtime.redactor.scrubber, [request.params])
+        learn = partial(runtime.redactor.scrubber, request.json_values())
         misplaced = isinstance(error, PlugwardError) and error.code in _MISPLACED
         large = request.params.large and not misplaced
         scrubber = await runtime.stalls.aside(learn) if large else learn()
@@ -173,7 +162,9 @@ class Gate:
         decision = _decision(id or runtime.clock.new_id(now), request, ruling, None)
         if self._registry.loaded is not None:
             fingerprint = self._registry.loaded.fingerprint
-            record = record_of(decision, request.params, ruling, now, fingerprint, scrubber)
+            record = record_of(
+                decision, request, request.params, ruling, now, fingerprint, scrubber
+            )
             runtime.engine.record_nowait([(decision.id, layout.encode(record))])
         return decision
 
@@ -211,6 +202,8 @@ def _decision(id: str, request: Request, ruling: Ruling, judgement: Judgement | 
         _params=Raw(params.text),
         call_id=request.call_id,
         principal=request.principal,
+        _attrs=Raw(request.attrs.text),
+        kind=request.kind,
         session_id=session_id,
         root_session_id=root_session_id,
         reason=ruling.reason,

@@ -70,6 +70,7 @@ async def _open(
         params={},
         call_id=request.call_id,
         principal=request.principal,
+        kind=request.kind,
         asks=judgement.asks,
         requested_at=now,
         expires_at=now + timedelta(seconds=judgement.expires_in),
@@ -79,6 +80,7 @@ async def _open(
 
     def store() -> None:
         scrubber = runtime.redactor.scrubber(judgement.json_values())
+        approval.attrs = scrubber.attrs(request.attrs)
         ledger.open_approval(draft, scrubber, approval, judgement.params, ticket)
 
     await judgement.on_params(store)

@@ -9,8 +9,8 @@ from datetime import timedelta
 import msgspec
 
 from plugward.host._approvals import ledger
-from plugward.host._base.values import Json
 from plugward.host._gate.chain import Judgement
+from plugward.host._gate.request import Request
 from plugward.host._model.approvals import status_at, waiting_for
 from plugward.host._model.decision import Decision, Ruling
 from plugward.host._model.layout import Pause
@@ -30,8 +30,8 @@ _AFTER_EXPIRY = timedelta(days=1)  # a run is also resumed to learn that its app
 
 async def suspend(keeper: Keeper, decision: Decision, approval_id: str | None) -> None:
     charged = await _charged_by(keeper.engine.reader, decision.id)
-    call = decision.tool, Json(decision._params), decision.call_id, decision.principal
-    digest = ledger.digest_of(*call)
+    request = Request.behind(decision)
+    digest = request.digest(request.params)
 
     async def work(draft: Draft) -> None:
         now, family = keeper.clock.now(), await Family.find(keeper, draft, decision.session_key, ())

@@ -12,7 +12,6 @@ import msgspec
 from plugward.host._approvals import ledger
 from plugward.host._base.callback import Fault
 from plugward.host._base.clock import SKEW, id_floor
-from plugward.host._base.values import Json
 from plugward.host._gate.chain import MAX_REASON, Evaluation
 from plugward.host._gate.check import Gate, log_fault
 from plugward.host._gate.request import Request
@@ -46,12 +45,13 @@ async def report(
     gate: Gate, generation: Generation, decision: Decision, outcome: Outcome
 ) -> Vetted:
     runtime = gate.runtime
-    phase, params = generation.chain(decision.tool).after, Json(decision._params)
+    request = Request.behind(decision)
+    phase, params = generation.chain(request.tool, request.kind).after, request.params
 
     async def work(is_logged: bool | None, shadows: Shadows | None, draft: Draft) -> _Review:
         draft.author = "an after-hook"
         review = await _Review.of(
-            gate, draft, owners_in(phase, shadows), decision, params, outcome, shadows
+            gate, draft, owners_in(phase, shadows), decision, request, outcome, shadows
         )
         for guard in phase.guards:
             await review.vet(guard)
@@ -109,7 +109,7 @@ class _Review(Evaluation):
         draft: Draft,
         owners: Set[str],
         decision: Decision,
-        params: Json,
+        request: Request,
         outcome: Outcome,
         shadows: Shadows | None,
     ) -> "_Review":
@@ -122,7 +122,6 @@ class _Review(Evaluation):
             family = Family(keeper, draft, key, sessions.new(keeper.clock, now))
         if family.root is None:
             family.root = sessions.new(keeper.clock, now)
-        request = Request(key, decision.tool, params, decision.call_id, decision.principal)
         review = cls(gate.runtime, request, family, now, shadows)
         review.decision, review.outcome, review.session_is_gone = decision, outcome, is_gone
         return review

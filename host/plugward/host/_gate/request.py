@@ -1,16 +1,35 @@
 """A call as it arrived: validated, and frozen as JSON."""
 
+import hashlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
+import msgspec
 from msgspec import Struct, structs
 
 from plugward.host._base import values
 from plugward.host._base.values import Json, check_name, clip
-from plugward.sdk import InvalidValueError, ToolCall, UsageError
+from plugward.host._model.attrs import NO_ATTRS, freeze_attrs
+from plugward.host._model.decision import Decision
+from plugward.sdk import CallKind, InvalidValueError, ToolCall, UsageError
 
 Normalize = Callable[[dict[str, Any]], Mapping[str, Any]]
 """From params to the values that the tool would really get for them."""
+
+
+class Given(Struct):
+    """The arguments of a check, which may be anything."""
+
+    session_key: str
+    tool: str
+    params: Mapping[str, Any]
+    call_id: str | None
+    principal: str | None
+    parent: str | None
+    attrs: Mapping[str, Any] | None
+    kind: CallKind
+    normalize: Normalize | None
 
 
 class Request(Struct, frozen=True):
@@ -19,47 +38,68 @@ class Request(Struct, frozen=True):
     params: Json
     call_id: str | None = None
     principal: str | None = None
+    attrs: Json = NO_ATTRS
+    kind: CallKind = "tool"
     parent: str | None = None
     normalize: Normalize | None = None
     defaulted: tuple[str, ...] = ()
 
     @classmethod
-    def of(
-        cls,
-        session_key: str,
-        tool: str,
-        params: Mapping[str, object],
-        call_id: str | None,
-        principal: str | None,
-        parent: str | None,
-        normalize: Normalize | None,
-    ) -> "Request":
-        tool = check_name(tool, "the tool name")
+    def of(cls, given: Given) -> "Request":
+        if given.kind not in ("tool", "model"):
+            raise UsageError("kind must be 'tool' or 'model'")
+        tool = check_name(given.tool, f"the {given.kind} name")
         if tool != tool.strip():  # it would slip past a pattern, and a lenient runner would run it
-            raise UsageError("the tool name starts or ends with white space")
+            raise UsageError(f"the {given.kind} name starts or ends with white space")
         return cls(
-            check_name(session_key, "the session key"),
+            check_name(given.session_key, "the session key"),
             tool,
-            freeze(params),
-            None if call_id is None or call_id == "" else check_name(call_id, "the call id"),
-            None
-            if principal is None or principal == ""
-            else check_name(principal, "the principal"),
-            None if parent is None else check_name(parent, "the parent's key"),
-            normalize,
+            freeze(given.params),
+            None if given.call_id in (None, "") else check_name(given.call_id, "the call id"),
+            None if given.principal in (None, "") else check_name(given.principal, "the principal"),
+            freeze_attrs(given.attrs),
+            given.kind,
+            None if given.parent is None else check_name(given.parent, "the parent's key"),
+            given.normalize,
         )
 
     @classmethod
-    def salvage(cls, session_key: object, tool: object, *ids: object) -> "Request":
-        """As much of an invalid call as can be recorded. `ids` are its call id and principal."""
-        key, name, call_id, principal = (
-            clip(part, 200) if isinstance(part, str) else None for part in (session_key, tool, *ids)
+    def salvage(cls, given: Given) -> "Request":
+        """As much of an invalid call as can be recorded, so that an erasure can still find it."""
+        names = given.session_key, given.tool, given.call_id, given.principal
+        key, tool, call_id, principal = (
+            clip(n, 200) if isinstance(n, str) else None for n in names
         )
-        return cls(key or "", name or "", Json(b"{}"), call_id, principal)
+        attrs = NO_ATTRS
+        with suppress(Exception):
+            attrs = freeze_attrs(given.attrs)
+        kind: CallKind = (
+            "model" if isinstance(given.kind, str) and given.kind == "model" else "tool"
+        )
+        return cls(key or "", tool or "", Json(b"{}"), call_id, principal, attrs, kind)
+
+    @classmethod
+    def behind(cls, decision: Decision) -> "Request":
+        """The call with the params that were allowed."""
+        call = decision.session_key, decision.tool, Json(decision._params)
+        attrs = NO_ATTRS if bytes(decision._attrs) == NO_ATTRS.text else Json(decision._attrs)
+        return cls(*call, decision.call_id, decision.principal, attrs, decision.kind)
 
     def call(self, params: dict[str, Any]) -> ToolCall:
         ids = self.session_key, self.call_id, self.principal
-        return ToolCall(self.tool, params, *ids, self.defaulted)
+        attrs = {} if self.attrs is NO_ATTRS else self.attrs.copy()
+        return ToolCall(self.tool, params, *ids, self.defaulted, attrs, self.kind)
+
+    def json_values(self) -> list[Json]:
+        """Where secrets may be, which a record must then leave out wherever they recur."""
+        return [self.params] if self.attrs is NO_ATTRS else [self.params, self.attrs]
+
+    def digest(self, params: Json) -> str:
+        """What tells the call from any other in its session, whatever the order of its keys."""
+        call = [self.principal, self.tool, self.call_id, params.shared()]
+        if self.attrs is not NO_ATTRS or self.kind != "tool":  # format 1 has digests without them
+            call += self.attrs.shared(), self.kind
+        return hashlib.sha256(msgspec.json.encode(call, order="sorted")).hexdigest()
 
     def as_the_tool_reads_it(self, normalize: Normalize) -> "Request":
         given = self.params.copy()

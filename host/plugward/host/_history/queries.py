@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import datetime
 from fnmatch import fnmatchcase
-from typing import TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 import anyio
 
@@ -15,10 +15,11 @@ from plugward.host._base.paging import flatten
 from plugward.host._base.values import check_name, check_page
 from plugward.host._history.pruning import prune
 from plugward.host._history.replay import Candidate, Replayed, replay
+from plugward.host._model.attrs import has_all, wanted_attrs
 from plugward.host._model.records import DecisionOutcome, DecisionRecord, Report, decode_entry
 from plugward.host._runtime import Runtime
 from plugward.host._storage import log
-from plugward.sdk import UsageError
+from plugward.sdk import CallKind, UsageError
 from plugward.stores import LogEntry, LogQuery
 
 _FOLLOW_INTERVAL = 0.1
@@ -34,6 +35,9 @@ class Filters(TypedDict, total=False):
     plugin_id: str | None
     """The plugin that decided, or a shadow plugin that would have objected."""
     principal: str | None
+    attrs: Mapping[str, Any] | None
+    """Attributes that the call had, among any others."""
+    kind: CallKind | None
     call_id: str | None
     code: str | None
     fault: bool | None
@@ -49,6 +53,8 @@ class _Filter:
     outcome: str | None = None
     plugin_id: str | None = None
     principal: str | None = None
+    attrs: Mapping[str, Any] | None = None
+    kind: str | None = None
     call_id: str | None = None
     code: str | None = None
     fault: bool | None = None
@@ -58,6 +64,9 @@ class _Filter:
     def __post_init__(self) -> None:
         if self.outcome not in (None, "allow", "deny", "pending"):
             raise UsageError(f"outcome must be allow, deny or pending, not {self.outcome!r}")
+        if self.kind not in (None, "tool", "model"):
+            raise UsageError(f"kind must be tool or model, not {self.kind!r}")
+        self.attrs = wanted_attrs(self.attrs)
         self.since = self.since and as_utc(self.since, "since")
         self.until = self.until and as_utc(self.until, "until")
 
@@ -82,6 +91,8 @@ class _Filter:
             self.session_key in (None, record.session_key)
             and self.outcome in (None, record.outcome)
             and self.principal in (None, record.principal)
+            and self.kind in (None, record.kind)
+            and (not self.attrs or has_all(record.attrs, self.attrs))
             and self.call_id in (None, record.call_id)
             and self.code in (None, record.code)
             and self.fault in (None, record.fault)

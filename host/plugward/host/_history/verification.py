@@ -34,6 +34,7 @@ _TYPES: dict[str, Any] = {
     f"{layout.PRUNED}$": str,
     f"{layout.KEYED}[^/]*/[^/]*/|{layout.SCOPED}": layout.KeyedEntry,
     f"{layout.CALLERS}[^/]*/$|{layout.ERASING}": layout.Trace,
+    f"{layout.CALLERS}[^/]*/attrs$": layout.SeenAttrs,
     layout.CALLERS: str,
     f"{layout.CHILDREN}|{layout.CHILDREN_LISTED}$|{layout.ERASED}": bool,
     "ticket/": str,

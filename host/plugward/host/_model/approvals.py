@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from plugward.host._model.decision import Ruling
 from plugward.host._model.records import DecisionOutcome
+from plugward.sdk import CallKind
 
 Status = Literal["pending", "granted", "refused", "used", "expired", "void"]
 Move = Literal["allow", "open", "wait", "use", "deny"]
@@ -34,6 +35,8 @@ class Approval(Struct, kw_only=True):
     """The final params. Whole while the approval is pending, and redacted and cut afterwards."""
     call_id: str | None = None
     principal: str | None = None
+    attrs: dict[str, Any] = {}
+    kind: CallKind = "tool"
     asks: list[Question]
     requested_at: datetime
     expires_at: datetime

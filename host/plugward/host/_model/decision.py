@@ -3,13 +3,14 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct, field
 
 from plugward.host._model.records import DecisionOutcome
-from plugward.sdk import InvalidValueError, Outcome, PlugwardError, ToolCall
+from plugward.sdk import CallKind, InvalidValueError, Outcome, PlugwardError, ToolCall
 
 
 class Decision(Struct, frozen=True, kw_only=True):
@@ -22,6 +23,8 @@ class Decision(Struct, frozen=True, kw_only=True):
     _params: Raw = field(name="params")
     call_id: str | None = None
     principal: str | None = None
+    _attrs: Raw = field(name="attrs", default_factory=partial(Raw, b"{}"))
+    kind: CallKind = "tool"
     session_id: str | None = None
     root_session_id: str | None = None
     reason: str | None = None
@@ -50,8 +53,13 @@ class Decision(Struct, frozen=True, kw_only=True):
         return msgspec.json.decode(self._params, type=dict[str, Any])
 
     @property
+    def attrs(self) -> dict[str, Any]:
+        return msgspec.json.decode(self._attrs, type=dict[str, Any])
+
+    @property
     def call(self) -> ToolCall:
-        return ToolCall(self.tool, self.params, self.session_key, self.call_id, self.principal)
+        ids = self.session_key, self.call_id, self.principal
+        return ToolCall(self.tool, self.params, *ids, attrs=self.attrs, kind=self.kind)
 
     def to_json(self) -> dict[str, Any]:
         return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])
@@ -62,10 +70,10 @@ class Decision(Struct, frozen=True, kw_only=True):
         try:
             text = data if isinstance(data, str | bytes) else msgspec.json.encode(data)
             decision = msgspec.json.decode(text, type=cls)
-            params = Raw(msgspec.json.encode(decision.params))
+            params, attrs = (Raw(msgspec.json.encode(v)) for v in (decision.params, decision.attrs))
         except (msgspec.MsgspecError, TypeError, ValueError, RecursionError) as error:
             raise InvalidValueError(f"not a decision: {error}") from None
-        return msgspec.structs.replace(decision, _params=params)
+        return msgspec.structs.replace(decision, _params=params, _attrs=attrs)
 
 
 class Withheld(Struct, frozen=True):

@@ -130,6 +130,14 @@ class Trace(Struct):
     parent: str | None = None
 
 
+class SeenAttrs(Struct):
+    """What is remembered of the attrs of a session's pruned calls, for the same purpose."""
+
+    key: str
+    values: dict[str, list[str]] = {}
+    """By an attribute's path, the digests of its values."""
+
+
 def digest(*names: str) -> str:
     """Stands for names in a key, where they would be too long or should not be readable."""
     return hashlib.sha256("\0".join(names).encode()).hexdigest()[:32]
@@ -172,6 +180,10 @@ def scoped_root(token: str) -> str:
 def callers_root(uid: str) -> str:
     """The prefix of a session's callers, and once it is deleted the key of its Trace."""
     return f"{CALLERS}{uid}/"
+
+
+def seen_attrs(uid: str) -> str:
+    return f"{callers_root(uid)}attrs"
 
 
 def transcript_root(session: Session) -> str:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from plugward.host._model import layout
+from plugward.sdk import CallKind
 from plugward.stores import LogEntry
 
 DecisionOutcome = Literal["allow", "deny", "pending"]
@@ -70,10 +71,13 @@ class DecisionRecord(Struct, kw_only=True, omit_defaults=True, tag="decision", t
     session_uid: str | None = None
     """Lasts from the session's creation to its deletion. Unset if the call was never judged."""
     parent: str | None = None
+    root_session_key: str | None = None
     root_session_id: str | None = None
     root_uid: str | None = None
     call_id: str | None = None
     principal: str | None = None
+    attrs: dict[str, Any] = {}
+    kind: CallKind = "tool"
     original_params: dict[str, Any] | None = None
     """Set if a hook rewrote the call."""
     code: str | None = None
@@ -88,7 +92,7 @@ class DecisionRecord(Struct, kw_only=True, omit_defaults=True, tag="decision", t
     defaulted: tuple[str, ...] = ()
     """The params that the tool's defaults filled in."""
     redacted: bool = False
-    """Whether secrets were taken out of the params."""
+    """Whether secrets were taken out of the params or the attrs."""
     cut: bool = False
     """Whether the params were too large to keep whole."""
     state_at: datetime | None = None
@@ -122,6 +126,7 @@ class Outline(Struct, gc=False):
     session_uid: str | None = None
     parent: str | None = None
     principal: str | None = None
+    attrs: dict[str, Any] | None = None
     position: int = 0
 
     @property

@@ -101,6 +101,19 @@ class Scrubber:
             return shortened
         return {CUT: data[: limit // 2].decode(errors="ignore")}
 
+    def attrs(self, json: Json) -> Any:
+        """A call's attrs, whole, and without only the secrets that they show themselves.
+
+        A model could otherwise hide its tenant from an erasure, by sending that name as a password.
+        """
+        if self._clean:
+            return Raw(json.text)
+        alone = Scrubber(self._redactor, [json])
+        size = alone._nodes_left = len(json.text)
+        copy = alone._copy(json.shared(), size, size)
+        self.redacted |= alone.redacted
+        return copy
+
     def text(self, text: str, limit: int | None = None) -> str:
         """Mask `text`, and then cut it: half a secret would no longer be recognised."""
         if limit is None or len(text) <= limit:

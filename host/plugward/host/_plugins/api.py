@@ -13,6 +13,7 @@ from plugward.host._plugins.registration import Decorator, Function, Registratio
 from plugward.host._registry import (
     Command,
     Guard,
+    GuardInfo,
     GuardKind,
     Offered,
     Operation,
@@ -142,8 +143,10 @@ class Api:
             self._plugin.erasers.append(Callback(fn, _ERASE_TIMEOUT))
         return fn
 
-    def before_tool_call(self, id: str, *, tools: object = None, priority: int = 0) -> Decorator:
-        return self._guard("hook", id, tools, priority=priority)
+    def before_tool_call(
+        self, id: str, *, tools: object = None, models: object = None, priority: int = 0
+    ) -> Decorator:
+        return self._guard("hook", id, tools, models, priority=priority)
 
     def trusted_tool_policy(
         self,
@@ -151,13 +154,16 @@ class Api:
         *,
         description: str,
         tools: object = None,
+        models: object = None,
         timeout: float | None = None,
         blocking: bool = False,
     ) -> Decorator:
-        return self._guard("policy", id, tools, description, timeout=timeout, blocking=blocking)
+        return self._guard(
+            "policy", id, tools, models, description, timeout=timeout, blocking=blocking
+        )
 
-    def after_tool_call(self, id: str, *, tools: object = None) -> Decorator:
-        return self._guard("after", id, tools)
+    def after_tool_call(self, id: str, *, tools: object = None, models: object = None) -> Decorator:
+        return self._guard("after", id, tools, models)
 
     def tool(self, name: str, *, description: str) -> Decorator:
         def declare(fn: Function) -> None:
@@ -253,6 +259,7 @@ class Api:
         kind: GuardKind,
         id: str,
         tools: object,
+        models: object,
         description: str = "",
         *,
         priority: int = 0,
@@ -285,11 +292,13 @@ class Api:
             callback = self._callback(fn, place)
             if timeout is not None:
                 callback.timeout = check_seconds(timeout, f"the timeout of {what}")
-            patterns = signatures.tool_patterns(tools, what)
-            matcher = signatures.matcher(patterns, what)
-            plugin.guards.append(
-                Guard(plugin, kind, name, callback, patterns, matcher, description, priority)
+            for_tools = signatures.patterns(tools, "tool", what)
+            for_models = signatures.patterns(models, "model", what) or ()
+            info = GuardInfo(
+                kind, name, description, for_tools or (() if for_models else None), for_models
             )
+            matchers = signatures.matcher(for_tools, what), signatures.matcher(for_models, what)
+            plugin.guards.append(Guard(plugin, kind, name, callback, *matchers, info, priority))
 
         return self._registration.decorator(what, declare)
 

@@ -245,7 +245,7 @@ def _fingerprint(loaded: list[tuple[LoadedPlugin, Found, PluginConfig]]) -> str:
         [
             [plugin.id, plugin.version, plugin.shadow, found.source_digest],
             msgspec.to_builtins(config.settings or {}, enc_hook=_plain, str_keys=True),
-            [[guard.kind, guard.id, sorted(guard.tools or ())] for guard in plugin.guards],
+            [[g.kind, g.id, sorted(g.info.tools or ()), *g.info.models] for g in plugin.guards],
         ]
         for plugin, found, config in loaded
     ]

@@ -8,7 +8,7 @@ from typing import Any, get_type_hints
 from plugward.host._base.callback import is_async
 from plugward.host._base.shapes import json_schema
 from plugward.host._base.values import check_name
-from plugward.sdk import ConfigError, PluginError, ToolPatterns
+from plugward.sdk import CallKind, ConfigError, PluginError, ToolPatterns
 
 
 def text(value: object, what: str) -> str:
@@ -28,13 +28,14 @@ def identifier(value: object, what: str) -> str:
     return value
 
 
-def tool_patterns(tools: object, what: str) -> tuple[str, ...] | None:
-    if tools is None:
+def patterns(given: object, kind: CallKind, what: str) -> tuple[str, ...] | None:
+    if given is None:
         return None
-    patterns = tuple(tools) if isinstance(tools, list | tuple | set | frozenset) else (tools,)
-    if not patterns:
-        raise PluginError(f"{what} has an empty `tools`; leave it out to match every tool")
-    return tuple(text(pattern, f"a tool pattern of {what}") for pattern in patterns)
+    globs = tuple(given) if isinstance(given, list | tuple | set | frozenset) else (given,)
+    if not globs:
+        advice = "every tool" if kind == "tool" else "no model"
+        raise PluginError(f"{what} has an empty `{kind}s`; leave it out to match {advice}")
+    return tuple(text(glob, f"a {kind} pattern of {what}") for glob in globs)
 
 
 def matcher(patterns: tuple[str, ...] | None, what: str) -> ToolPatterns | None:

@@ -10,7 +10,8 @@ from typing import Any
 
 from plugward.host._base.clock import time_of
 from plugward.host._model import layout
-from plugward.host._model.layout import Session, Trace, TranscriptHead
+from plugward.host._model.attrs import by_path
+from plugward.host._model.layout import SeenAttrs, Session, Trace, TranscriptHead
 from plugward.host._model.records import Outline, outline_of
 from plugward.host._state import sessions
 from plugward.host._storage import log
@@ -20,6 +21,8 @@ from plugward.sdk import Message, StoreError
 from plugward.stores import LogQuery
 
 KEYS_A_SEARCH = 32
+MAX_SEEN = 256
+"""Attributes that are remembered for a session, and values of each."""
 
 _OPTIONAL_TIME: Any = datetime | None
 
@@ -71,7 +74,7 @@ async def calls_lost_until(draft: Draft) -> datetime | None:
 
 
 async def remember_calls(draft: Draft, calls: Collection[Outline], now: datetime) -> None:
-    """Note the time and the principal of decisions that are about to be pruned."""
+    """Note the time and the caller of decisions that are about to be pruned."""
     await draft.load((layout.CALLS_LOST, layout.TRIMMED))
     if draft.peek(layout.CALLS_LOST) is None:
         draft.put(layout.CALLS_LOST, await draft.get(layout.TRIMMED, datetime))
@@ -80,7 +83,9 @@ async def remember_calls(draft: Draft, calls: Collection[Outline], now: datetime
         if call.session_uid is not None:
             lives.setdefault((call.session_key, call.session_uid), []).append(call)
     await draft.load(
-        name for key, uid in lives for name in (sessions.store_key(key), layout.callers_root(uid))
+        name
+        for key, uid in lives
+        for name in (sessions.store_key(key), layout.callers_root(uid), layout.seen_attrs(uid))
     )
     for (key, uid), own in lives.items():
         try:
@@ -94,3 +99,16 @@ async def remember_calls(draft: Draft, calls: Collection[Outline], now: datetime
                 raise
         for principal in {call.principal for call in own if call.principal}:
             draft.put(layout.callers_root(uid) + layout.digest(principal), key)
+        if attrs := [call.attrs for call in own if call.attrs]:
+            seen = await draft.get(layout.seen_attrs(uid), SeenAttrs) or SeenAttrs(key)
+            draft.put(layout.seen_attrs(uid), _with_attrs(seen, attrs))
+
+
+def _with_attrs(seen: SeenAttrs, calls: Iterable[dict[str, Any]]) -> SeenAttrs:
+    """Within limits, or an attribute such as a request's id would outgrow the log that it left."""
+    for name, text in (item for attrs in calls for item in by_path(attrs).items()):
+        if name in seen.values or len(seen.values) < MAX_SEEN:
+            digests, digest = seen.values.setdefault(name, []), layout.digest(text)
+            if digest not in digests and len(digests) < MAX_SEEN:
+                digests.append(digest)
+    return seen

@@ -131,8 +131,9 @@ class Keyed(Declared):
             values.check_seconds(self.ttl, f"the ttl of {self.name}", most=_CENTURY)
         if self.scope not in ("global", "session"):
             raise PluginError(f"the scope of {self.name} must be 'global' or 'session'")
-        if self.keyed_by not in (None, "principal", "session"):
-            raise PluginError(f"`keyed_by` of {self.name} must be 'principal' or 'session'")
+        if self.keyed_by not in (None, "principal", "session", "attrs"):
+            choices = "'principal', 'session' or 'attrs'"
+            raise PluginError(f"`keyed_by` of {self.name} must be {choices}")
         if self.keyed_by and self.scope == "session":
             raise PluginError(f"{self.name} goes with its session, so it takes no `keyed_by`")
 

@@ -125,6 +125,7 @@ function card(approval, identity, inbox, noteLost) {
   const times = ["asked ", asked, " · expires ", expires];
   const call = {
     Principal: approval.principal,
+    Attributes: ui.attrs(approval.attrs),
     Session: ui.sessionLink(approval.session_key),
     "Call id": ui.code(approval.call_id),
     Decision: ui.decisionLink(approval.decision_id),

@@ -5,7 +5,7 @@ import { RANGES, chart } from "./chart.js";
 import { fill, h } from "./dom.js";
 import * as ui from "./widgets.js";
 
-const FILTERS = ["outcome", "tool", "session_key", "plugin_id", "principal"];
+const FILTERS = ["outcome", "tool", "session_key", "plugin_id", "principal", "attr"];
 const PAGE = 50;
 const MOST_ROWS = 1000;
 
@@ -62,6 +62,7 @@ function filterForm(query) {
     ui.field("Session", ui.textInput("session_key", query.session_key)),
     ui.field("Plugin", ui.textInput("plugin_id", query.plugin_id)),
     ui.field("Principal", ui.textInput("principal", query.principal)),
+    ui.field("Attribute", ui.textInput("attr", query.attr, "name=value")),
     ui.field("Chart", ui.select("range", query.range, ranges)),
   );
 }

@@ -121,6 +121,8 @@ const call = (record) =>
     Session: ui.sessionLink(record.session_key),
     Parent: ui.sessionLink(record.parent),
     Principal: record.principal,
+    Attributes: ui.attrs(record.attrs),
+    Kind: record.kind === "model" && "a call to a model",
     "Call id": ui.code(record.call_id),
     Code: ui.code(record.code),
     Decision: ui.code(record.id),

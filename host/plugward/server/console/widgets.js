@@ -56,6 +56,8 @@ export function preview(value, length = 160) {
   return text.length > length ? `${text.slice(0, length)}…` : text;
 }
 
+export const attrs = (all) => Object.keys(all ?? {}).length > 0 && code(stringify(all));
+
 export const plural = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
 
 export const fullTime = (iso) =>

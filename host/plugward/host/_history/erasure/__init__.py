@@ -4,5 +4,6 @@
 """
 
 from plugward.host._history.erasure.run import Erased, erase
+from plugward.host._history.erasure.whom import Whom
 
-__all__ = ["Erased", "erase"]
+__all__ = ["Erased", "Whom", "erase"]

@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 import anyio.lowlevel
 
+from plugward.host._history.erasure.whom import Whom
 from plugward.host._history.scratch import Scratch
 from plugward.host._model import layout
-from plugward.host._model.layout import Trace
-from plugward.host._model.records import outline_of
+from plugward.host._model.approvals import Approval
+from plugward.host._model.layout import SeenAttrs, Trace
+from plugward.host._model.records import Outline, outline_of
 from plugward.host._state import sessions
 from plugward.host._storage import log
 from plugward.host._storage.reader import Reader
@@ -62,13 +64,10 @@ class Life(NamedTuple):
 
 
 class Census:
-    """The subject is `principal`, or else `session_key`."""
-
-    def __init__(self, principal: str | None, session_key: str | None) -> None:
-        self.principal, self.session_key = principal, session_key
+    def __init__(self, whom: Whom) -> None:
+        self.whom = whom
         self._scratch = Scratch(_TABLES)
-        name = ("principal", principal) if principal else ("session", session_key or "")
-        self.unfinished = f"{layout.ERASING}{layout.digest(*name)}/"
+        self.unfinished = f"{layout.ERASING}{whom.digest}/"
         """The prefix under which an erasure of this subject notes its lives until it is done."""
 
     def close(self) -> None:
@@ -95,37 +94,38 @@ class Census:
             after = rows[-1][0]
             yield [Life(*row[1:]) for row in rows]
 
-    def covers(self, principal: str | None, session_key: str, uid: str | None) -> bool:
+    def covers(self, call: Outline | Approval, uid: str | None) -> bool:
         """Whether a call is the subject's. One that was never judged has no `uid`."""
-        if (principal or "") == self.principal or session_key == self.session_key:
+        if self.whom.made(call.principal, call.attrs) or call.session_key == self.whom.session_key:
             return True
         if uid is not None:
             return bool(self._scratch.run("SELECT 1 FROM queue WHERE uid = ?", uid))
-        return self._scratch.run(_ALL_CHOSEN, session_key) == [(True,)]
+        return self._scratch.run(_ALL_CHOSEN, call.session_key) == [(True,)]
 
     async def _read_log(self, reader: Reader) -> None:
         async for entries in log.Search(reader):
-            calls = {
-                (call.session_uid, call.session_key, call.parent, call.principal): entry.id
-                for entry in entries
-                if (call := outline_of(entry)).session_uid is not None
-            }
-            for (uid, key, parent, principal), id in calls.items():
-                theirs = principal is not None and principal == self.principal
-                others = principal is not None and not theirs
-                self._note(uid or "", key, parent, id, chosen=theirs, others=others)
+            calls = {}
+            for entry in entries:
+                if (call := outline_of(entry)).session_uid is not None:
+                    theirs = self.whom.made(call.principal, call.attrs)
+                    calls[call.session_uid, call.session_key, call.parent, theirs] = entry.id
+            for (uid, key, parent, theirs), id in calls.items():
+                self._note(uid, key, parent, id, chosen=bool(theirs), others=theirs is False)
 
     async def _read_callers(self, reader: Reader) -> None:
         """What is left of calls that were pruned."""
-        subject = self.principal and layout.digest(self.principal)
+        subject = self.whom.principal and layout.digest(self.whom.principal)
         async for page in reader.pages(layout.CALLERS):
             for name, record in page.items():
                 _, uid, caller = name.split("/")
-                if caller:
-                    key = layout.decode(name, record.value, str)
-                    self._note(
-                        uid, key, None, uid, chosen=caller == subject, others=caller != subject
-                    )
+                if name == layout.seen_attrs(uid):
+                    seen = layout.decode(name, record.value, SeenAttrs)
+                    theirs, others = self.whom.is_among(seen)
+                    self._note(uid, seen.key, None, uid, chosen=theirs, others=others)
+                elif caller:
+                    key, theirs = layout.decode(name, record.value, str), caller == subject
+                    others = bool(subject) and not theirs
+                    self._note(uid, key, None, uid, chosen=theirs, others=others)
                 else:
                     trace = layout.decode(name, record.value, Trace)
                     self._note(uid, trace.key, trace.parent, uid)
@@ -141,5 +141,5 @@ class Census:
         others: bool = False,
     ) -> None:
         self._scratch.run(_NOTE, uid, key, parent, last_seen, others)
-        if chosen or (self.session_key is not None and self.session_key in (key, parent)):
+        if chosen or (self.whom.session_key or "") in (key, parent):
             self._scratch.run(_CHOOSE, uid)

@@ -20,6 +20,8 @@ async def remove_keys(
     names = {
         "principal": [subject.principal] if subject.principal else [],
         "session": [*subject.session_keys],
+        # Of several attributes, each alone is other callers' too.
+        "attrs": [f"{k}={v}" for k, v in subject.attrs.items() if len(subject.attrs) == 1],
     }
     wanted = {
         f"{layout.keyed_namespace(owner, namespace)}/{name}": plugin.id

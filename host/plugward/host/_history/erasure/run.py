@@ -14,9 +14,9 @@ from msgspec import Struct
 
 from plugward.host._approvals import ledger
 from plugward.host._base.clock import id_floor
-from plugward.host._base.values import check_name
 from plugward.host._history.erasure import plugins
 from plugward.host._history.erasure.census import Census, Life
+from plugward.host._history.erasure.whom import Whom
 from plugward.host._model import layout
 from plugward.host._model.layout import Trace, TranscriptHead
 from plugward.host._model.records import outline_of
@@ -29,7 +29,7 @@ from plugward.host._state.keeper import Keeper
 from plugward.host._storage import log, purge
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.reader import PAGE
-from plugward.sdk import StoreError, Subject, UsageError
+from plugward.sdk import StoreError, Subject
 from plugward.stores import ErasableStore
 
 MAX_LISTED = 1000
@@ -50,29 +50,17 @@ class Erased(Struct, kw_only=True):
     plugins: dict[str, int] = {}
     """How many things each plugin removed. A dry run counts only keys with `keyed_by`."""
     shared: list[str] = []
-    """The first 1,000 of a principal's sessions in which others have called too, or whose
+    """The first 1,000 of a caller's sessions in which others have called too, or whose
     keys others have used."""
     unasked: list[str] = []
     """Plugins that have keyed state, and are not loaded or have no way to erase."""
     failures: list[CleanupFailure] = []
 
 
-async def erase(
-    keeper: Keeper,
-    generation: Generation,
-    principal: str | None,
-    session_key: str | None,
-    dry_run: bool,
-) -> Erased:
-    if (principal is None) == (session_key is None):
-        raise UsageError("name one subject to erase: a principal, or a session key")
-    if principal is not None:
-        check_name(principal, "the principal")
-    if session_key is not None:
-        check_name(session_key, "the session key")
+async def erase(keeper: Keeper, generation: Generation, whom: Whom, dry_run: bool) -> Erased:
     await (keeper.engine.try_to_flush() if dry_run else keeper.engine.flush())
     await anyio.sleep(_BUFFER_TIME)
-    with closing(Census(principal, session_key)) as census:
+    with closing(Census(whom)) as census:
         await census.take(keeper.engine.reader)
         return await _Erasure(keeper, generation, census, dry_run).run()
 
@@ -103,8 +91,8 @@ class _Erasure:
         for lives in census.pages():
             await self._remove_sessions(lives)
         await self._tell_plugins()
-        if census.session_key is not None and not self._dry_run:
-            await engine.write(partial(_forget_import, census.session_key, None), ())
+        if census.whom.session_key is not None and not self._dry_run:
+            await engine.write(partial(_forget_import, census.whom.session_key, None), ())
         await self._remove_approvals()
         await self._remove_decisions()
         result.unasked = await plugins.unasked(engine.reader, self._generation)
@@ -123,16 +111,17 @@ class _Erasure:
 
     async def _tell_plugins(self) -> None:
         """The subject's own name goes with the first part, whether or not it has any session."""
-        census = self._census
-        parts = ([life.key for life in lives] for lives in census.pages())
-        first = [census.session_key or "", *next(parts, [])]
-        await self._tell_of_part(census.principal, [key for key in first if key])
+        whom = self._census.whom
+        parts = ([life.key for life in lives] for lives in self._census.pages())
+        first = filter(None, [whom.session_key, *next(parts, [])])
+        await self._tell_of_part(
+            Subject(whom.principal, tuple(dict.fromkeys(first)), dict(whom.attrs))
+        )
         for keys in parts:
-            await self._tell_of_part(None, keys)
+            await self._tell_of_part(Subject(None, tuple(dict.fromkeys(keys))))
 
-    async def _tell_of_part(self, principal: str | None, keys: list[str]) -> None:
+    async def _tell_of_part(self, subject: Subject) -> None:
         keeper, generation, result = self._keeper, self._generation, self._result
-        subject = Subject(principal, tuple(dict.fromkeys(keys)))
         counts = await plugins.remove_keys(keeper, generation, subject, dry_run=self._dry_run)
         if not self._dry_run:
             removed, failures = await plugins.ask(keeper, generation, subject)
@@ -149,7 +138,7 @@ class _Erasure:
             result.sessions + len(deleted),
             result.messages + sum(deleted.values()),
         )
-        if self._census.principal is not None:
+        if self._census.whom.session_key is None:
             result.shared += [life.key for life in lives if life.shared]
             del result.shared[MAX_LISTED:]
         if not self._dry_run:
@@ -179,9 +168,7 @@ class _Erasure:
             ids = [
                 entry.approval.id
                 for entry in entries
-                if self._census.covers(
-                    entry.approval.principal, entry.approval.session_key, entry.ticket.split("/")[1]
-                )
+                if self._census.covers(entry.approval, entry.ticket.split("/")[1])
             ]
             if not self._dry_run:
                 kinds = layout.APPROVALS, layout.PENDING
@@ -198,7 +185,7 @@ class _Erasure:
                 if not call.is_decision:
                     if trimmed and entry.id < id_floor(trimmed + timedelta(milliseconds=1)):
                         old_reports.add(entry.id)
-                elif self._census.covers(call.principal, call.session_key, call.session_uid):
+                elif self._census.covers(call, call.session_uid):
                     decisions.add(entry.id)
             if not isinstance(reader.store, ErasableStore):
                 if decisions:

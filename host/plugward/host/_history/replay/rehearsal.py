@@ -14,6 +14,7 @@ from plugward.host._gate.request import Request
 from plugward.host._history.replay.answers import Held, follow, is_retry
 from plugward.host._history.replay.scratch import ScratchRecords
 from plugward.host._model import layout
+from plugward.host._model.attrs import NO_ATTRS
 from plugward.host._model.decision import ALLOW
 from plugward.host._model.layout import Session
 from plugward.host._model.records import DecisionOutcome, DecisionRecord
@@ -76,7 +77,7 @@ class Rehearsal:
         family = await self._family(draft, record)
         judgement = Judgement(self._runtime, _request(record), family, record.at)
         # A shadow plugin could change no outcome, so it need not run.
-        guards = self._generation.chain(record.tool).before.guards
+        guards = self._generation.chain(record.tool, record.kind).before.guards
         enforcing = (guard for guard in guards if not guard.plugin.shadow)
         held = await draft.get(_HELD + record.approval_id, Held) if record.approval_id else None
 
@@ -172,14 +173,14 @@ class Rehearsal:
         return doubt
 
     async def _commit(self, judgement: Judgement, unfaithful: str | None) -> None:
-        draft = judgement.family.draft
+        draft, request = judgement.family.draft, judgement.request
         await judgement.commit(shadows=False)
         for key, value in list(draft.writes.items()):
             if key.startswith(layout.KEYED) and value is None:
                 draft.delete(_DOUBT + key)
             elif key.startswith(layout.KEYED) and unfaithful:
                 draft.put(_DOUBT + key, unfaithful)
-        for guard in self._generation.chain(judgement.request.tool).after.guards:
+        for guard in self._generation.chain(request.tool, request.kind).after.guards:
             plugin = guard.plugin
             if (plugin.extensions or plugin.keyed) and not plugin.shadow:
                 doubt = f"the after-hook {guard.name} cannot be replayed: results are not recorded"
@@ -189,7 +190,10 @@ class Rehearsal:
 def _request(record: DecisionRecord) -> Request:
     params = record.params if record.original_params is None else record.original_params
     call = record.session_key, record.tool, Json(layout.encode(params))
-    return Request(*call, record.call_id, record.principal, defaulted=record.defaulted)
+    attrs = Json(layout.encode(record.attrs)) if record.attrs else NO_ATTRS
+    return Request(
+        *call, record.call_id, record.principal, attrs, record.kind, defaulted=record.defaulted
+    )
 
 
 def _doubt(record: DecisionRecord) -> str | None:
