@@ -9,6 +9,7 @@ rules = [
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal
@@ -56,7 +57,17 @@ class _Compiled:
             self.tools = ToolPatterns(rule.tools)
         except ConfigError as error:
             raise ConfigError(f"{name}: {error}", code=error.code) from None
-        self.holds = _always if rule.when is None else Condition(rule.when, name).holds
+        self._condition = None if rule.when is None else Condition(rule.when, name)
+
+    def holds(self, call: ToolCall, now: datetime) -> bool:
+        return self._condition is None or self._condition.holds(call, now)
+
+    def holds_for_the_caller(self, call: ToolCall, now: datetime) -> bool | None:
+        """`None` if that depends on the call, or cannot be told."""
+        if self._condition is None or self._condition.is_about_the_caller:
+            with suppress(PluginError):
+                return self.holds(call, now)
+        return None
 
     def matches(self, call: ToolCall, now: datetime) -> bool:
         return self.tools.matches(call.tool) and self.holds(call, now)
@@ -92,6 +103,16 @@ def rules(api: PluginApi[Settings]) -> None:
         fallback = Rule(action=action, reason="no rule allows this call")
         _enforce(api, _Compiled("default", fallback), listed)
 
+    @api.tool_filter("denied")
+    def could_pass(call: ToolCall, ctx: PolicyContext) -> bool:
+        for this in (this for this in listed if this.tools.matches(call.tool)):
+            holds = this.holds_for_the_caller(call, ctx.now)
+            if this.rule.action != "deny" and holds is not False:
+                return True
+            if this.rule.action == "deny" and holds:
+                return False
+        return api.settings.default != "deny"
+
 
 def _enforce(api: PluginApi[Settings], this: _Compiled, earlier: Sequence[_Compiled]) -> None:
     """Each rule is a policy of its own, so that a decision names the rule behind it."""
@@ -123,7 +144,3 @@ def _refuse_if_hidden(this: _Compiled, earlier: Sequence[_Compiled]) -> None:
                 " and takes every such call; put the narrower rule above the broader one",
                 code="invalid_settings",
             )
-
-
-def _always(call: ToolCall, now: datetime) -> bool:
-    return True

@@ -17,6 +17,7 @@ from plugward.host._gate.check import Gate
 from plugward.host._gate.request import Given, Normalize
 from plugward.host._gate.run import Run, describe, report_whole
 from plugward.host._gate.telemetry import Telemetry
+from plugward.host._gate.visibility import visible_tools
 from plugward.host._history.erasure import Erased, Whom, erase
 from plugward.host._history.queries import Decisions
 from plugward.host._history.verification import verify
@@ -248,6 +249,18 @@ class Host:
             raise UsageError("only an allowed decision on a tool can be run", code="not_allowed")
         tool = operations.find_tool(self._registry.generation, decision.tool)
         return await operations.run_tool(self._keeper, tool, decision)
+
+    async def visible_tools(
+        self,
+        session_key: str,
+        names: Iterable[str],
+        *,
+        principal: str | None = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> list[str]:
+        """Those of `names` that this caller could ever be allowed. Nothing is recorded."""
+        generation = self._registry.generation
+        return await visible_tools(self._keeper, generation, session_key, names, principal, attrs)
 
     # Plugins
 

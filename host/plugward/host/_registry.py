@@ -34,6 +34,7 @@ class Guard:
     models: ToolPatterns | None
     info: "GuardInfo"
     priority: int = 0
+    reads: Callback | None = None
 
     def sees(self, name: str, kind: CallKind) -> bool:
         """One that names neither tools nor models sees every tool."""
@@ -87,6 +88,7 @@ class LoadedPlugin:
     rejected: dict[str, str] = field(default_factory=dict)
     keyed: dict[str, Keyed] = field(default_factory=dict)
     guards: list[Guard] = field(default_factory=list)
+    filters: dict[str, Callback] = field(default_factory=dict)
     tools: dict[str, Offered] = field(default_factory=dict)
     actions: dict[str, Offered] = field(default_factory=dict)
     commands: dict[str, Command] = field(default_factory=dict)
@@ -162,6 +164,7 @@ class Phase:
         self.has_shadows = any(guard.plugin.shadow for guard in self.guards)
         self.owners = {guard.plugin.owner for guard in self.guards}
         self.enforcing_owners = {g.plugin.owner for g in self.guards if not g.plugin.shadow}
+        self.readers = [(g.plugin, g.reads) for g in self.guards if g.reads and not g.plugin.shadow]
         off_loop = [guard for guard in self.guards if guard.callback.place != "inline"]
         self.quick = not off_loop
         self.quick_without_shadows = all(guard.plugin.shadow for guard in off_loop)

@@ -1,7 +1,7 @@
 """The one object a plugin is given."""
 
 import builtins
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar, overload
 
@@ -13,7 +13,7 @@ from plugward.sdk._contexts import (
     Subject,
     ToolContext,
 )
-from plugward.sdk._state import KeyedState, SessionExtension, Transaction
+from plugward.sdk._state import KeyedState, KeyedValue, SessionExtension, Transaction
 from plugward.sdk._transcripts import Transcripts
 from plugward.sdk._verdicts import AfterVerdict, HookVerdict, Verdict
 from plugward.sdk.events import Event
@@ -24,6 +24,7 @@ S_co = TypeVar("S_co", covariant=True)
 
 MaybeAwaitable: TypeAlias = T | Awaitable[T]
 Tools: TypeAlias = str | Sequence[str] | None
+Reads: TypeAlias = Callable[[ToolCall], Iterable[KeyedValue[Any]]]
 Migrate: TypeAlias = Callable[[Any, int], object]
 Cleanup: TypeAlias = Callable[[CleanupContext], object]
 
@@ -32,6 +33,7 @@ Policy = TypeVar("Policy", bound=Callable[[ToolCall, PolicyContext], MaybeAwaita
 AfterHook = TypeVar(
     "AfterHook", bound=Callable[[ToolCall, Outcome, PolicyContext], MaybeAwaitable[AfterVerdict]]
 )
+Filter = TypeVar("Filter", bound=Callable[[ToolCall, PolicyContext], MaybeAwaitable[bool]])
 Tool = TypeVar("Tool", bound=Callable[[Any, ToolContext], object])
 Action = TypeVar("Action", bound=Callable[[Any, ActionContext], object])
 Service = TypeVar("Service", bound=Callable[[], Awaitable[None]])
@@ -142,7 +144,13 @@ class PluginApi(Protocol[S_co]):
     # The gate
 
     def before_tool_call(
-        self, id: str, *, tools: Tools = None, models: Tools = None, priority: int = 0
+        self,
+        id: str,
+        *,
+        tools: Tools = None,
+        models: Tools = None,
+        reads: Reads | None = None,
+        priority: int = 0,
     ) -> Callable[[Hook], Hook]:
         """Rewrite or deny a call before any policy sees it. Higher priority runs first."""
 
@@ -153,6 +161,7 @@ class PluginApi(Protocol[S_co]):
         description: str,
         tools: Tools = None,
         models: Tools = None,
+        reads: Reads | None = None,
         timeout: float | None = None,
         blocking: bool = False,
     ) -> Callable[[Policy], Policy]:
@@ -161,12 +170,19 @@ class PluginApi(Protocol[S_co]):
         A policy may run more than once for one call, so it changes things only through effects.
         `blocking=True` moves a synchronous policy to a thread. Like any guard, it sees calls to a
         model only if it names `models`, and then calls to a tool only if it names `tools` too.
+        `reads(call)` names keys to load with the session, which a plain `def` can then `ctx.get`.
         """
 
     def after_tool_call(
-        self, id: str, *, tools: Tools = None, models: Tools = None
+        self, id: str, *, tools: Tools = None, models: Tools = None, reads: Reads | None = None
     ) -> Callable[[AfterHook], AfterHook]:
         """See the outcome of an allowed call. If the hook fails, the result is withheld."""
+
+    def tool_filter(self, id: str) -> Callable[[Filter], Filter]:
+        """Say whether a caller could ever be allowed `call.tool`. The call has no params.
+
+        A tool for which it returns `False` is not shown to the model. That denies nothing.
+        """
 
     # What the plugin offers
 

@@ -34,6 +34,8 @@ class Outcome(Struct, frozen=True):
     cancelled: bool = False
     returned: Any = UNSET
     """The tool's own value, if a framework has already made text of it for `result`."""
+    memo: Any = None
+    """What this plugin's policies noted when they allowed the call."""
 
     @property
     def status(self) -> Literal["ok", "error", "not_run", "cancelled"]:

@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol, TypeAlias, TypeVar, overload
 from msgspec import Struct
 
 from plugward.sdk._calls import ToolCall
-from plugward.sdk._state import KeyedState, SessionExtension
+from plugward.sdk._state import KeyedState, KeyedValue, SessionExtension
 
 T = TypeVar("T")
 
@@ -25,13 +25,35 @@ class PolicyContext(Protocol):
     @property
     def session_key(self) -> str: ...
 
+    @property
+    def session_id(self) -> str:
+        """It changes at each reset. An after-hook gets the one from the time of the check."""
+
+    @property
+    def root_session_key(self) -> str:
+        """The top of the session's line of parents, or else its own key."""
+
+    @property
+    def decision_id(self) -> str:
+        """The same in a call's policies and after-hooks. Empty where there is no decision."""
+
     @overload
     def get(self, handle: SessionExtension[T], /) -> T: ...
     @overload
     def get(self, namespace: str, /) -> Any: ...
+    @overload
+    def get(self, key: KeyedValue[T], /) -> T | None: ...
+    @overload
+    def get(self, handle: KeyedState[T], key: str, /) -> T | None: ...
 
     async def fetch(self, handle: KeyedState[T], key: str) -> T | None:
         """Read keyed state. A decision commits only if the value is still the same."""
+
+    async def owner_said(self) -> list[str]:
+        """The texts of the owner's messages since the last reset, oldest first, from one record.
+
+        A child session hears what was said in its root too. It needs the `transcripts` grant.
+        """
 
 
 class ToolContext(PolicyContext, Protocol):

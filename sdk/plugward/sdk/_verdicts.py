@@ -11,12 +11,17 @@ from plugward.sdk._state import Effect
 
 @dataclass(slots=True, init=False)
 class Allow:
-    """No objection. The effects commit if the whole gate allows the call."""
+    """No objection. The effects commit if the whole gate allows the call.
+
+    So does `memo`, a small JSON value that the plugin's after-hooks get as `outcome.memo`.
+    """
 
     effects: tuple[Effect, ...]
+    memo: Any
 
-    def __init__(self, *effects: Effect) -> None:
+    def __init__(self, *effects: Effect, memo: Any = None) -> None:
         self.effects = effects
+        self.memo = memo
 
 
 class Deny(Struct, frozen=True):
@@ -33,14 +38,21 @@ class Ask:
     effects: tuple[Effect, ...]
     description: str
     expires_in: float
+    memo: Any
 
     def __init__(
-        self, title: str, *effects: Effect, description: str = "", expires_in: float = 900.0
+        self,
+        title: str,
+        *effects: Effect,
+        description: str = "",
+        expires_in: float = 900.0,
+        memo: Any = None,
     ) -> None:
         self.title = title
         self.effects = effects
         self.description = description
         self.expires_in = expires_in
+        self.memo = memo
 
 
 class Rewrite(Struct, frozen=True):

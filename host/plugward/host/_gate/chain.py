@@ -6,18 +6,20 @@ from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
 
+from plugward.host._base import values
 from plugward.host._base.callback import Fault
 from plugward.host._base.stalls import NOTICEABLE
 from plugward.host._base.values import Json, check_seconds, well_formed
 from plugward.host._gate.request import Request, freeze
 from plugward.host._gate.shadows import DROPPED, Shadows
+from plugward.host._model import layout
 from plugward.host._model.approvals import Question
 from plugward.host._model.decision import Ruling
 from plugward.host._model.records import Change, Step
 from plugward.host._model.redaction import Scrubber, labelled
 from plugward.host._registry import Guard
 from plugward.host._runtime import Runtime
-from plugward.host._state.context import Context, PluginView
+from plugward.host._state.context import Context, Ids, PluginView
 from plugward.host._state.family import Family
 from plugward.host._state.handles import tracked
 from plugward.sdk import Allow, Ask, Deny, Effect, Rewrite, StoreError
@@ -37,11 +39,12 @@ class Evaluation:
         runtime: Runtime,
         request: Request,
         family: Family,
+        ids: Ids,
         now: datetime,
         shadows: Shadows | None = None,
     ) -> None:
         self.request, self.family, self.now, self.shadows = request, family, now, shadows
-        self.runtime, self.params = runtime, request.params
+        self.runtime, self.params, self.ids = runtime, request.params, ids
         self.steps: list[Step] = []
         self.faults: list[tuple[Step, Fault]] = []
         self.views: dict[str, PluginView] = {}
@@ -66,7 +69,11 @@ class Evaluation:
         callback, fault, started = guard.callback, None, time.monotonic()
         token = tracked.set(True)
         try:
-            arguments = call, *extra, Context(view, call.session_key)
+            if guard.reads:
+                await view.load(guard.reads.run_inline((call,)))
+            elif view.loaded:
+                view.loaded = {}
+            arguments = call, *extra, Context(view, self.ids)
             if callback.place == "inline":
                 verdict = callback.run_inline(arguments)
             else:
@@ -124,12 +131,13 @@ class Evaluation:
 
     def json_values(self) -> list[Json]:
         """All the JSON that goes into this evaluation's record."""
-        values = self.request.json_values()
+        found = self.request.json_values()
         if self.params is not self.request.params:
-            values.append(self.params)
+            found.append(self.params)
         if self.has_effects:
-            values += [labelled(c) for step in self.steps for c in step.effects if not c.unset]
-        return values
+            found += [labelled(c) for step in self.steps for c in step.effects if not c.unset]
+            found += [Json(step.memo) for step in self.steps if step.memo is not None]
+        return found
 
     def scrub(self, scrubber: Scrubber) -> None:
         for step in self.steps:
@@ -146,14 +154,16 @@ class Judgement(Evaluation):
         runtime: Runtime,
         request: Request,
         family: Family,
+        ids: Ids,
         now: datetime,
         shadows: Shadows | None = None,
     ) -> None:
-        super().__init__(runtime, request, family, now, shadows)
+        super().__init__(runtime, request, family, ids, now, shadows)
         self.asks: list[Question] = []
         self.expires_in = float("inf")
         self._stopped_shadows: set[str] = set()
         self.objecting_shadows: set[str] = set()
+        self._memos: dict[str, Any] = {}
 
     async def judge(self, guards: Iterable[Guard]) -> Ruling | None:
         """Return the first denial, if there is one."""
@@ -184,9 +194,13 @@ class Judgement(Evaluation):
     async def commit(self, *, shadows: bool) -> None:
         """Put the effects of an allowed call into the draft, a shadow's only if it agreed."""
         for id, view in self.views.items():
-            wanted = view.plugin.shadow == shadows and id not in self.objecting_shadows
-            if wanted and view.changes:
+            if view.plugin.shadow != shadows or id in self.objecting_shadows:
+                continue
+            if view.changes:
                 await view.commit()
+            if view.memo is not None:
+                self._memos[view.plugin.owner] = view.memo
+                self.family.draft.put(layout.MEMOS + self.ids.decision_id, self._memos)
 
     async def _hook(self, guard: Guard, step: Step, verdict: object) -> None:
         if isinstance(verdict, Rewrite):
@@ -202,6 +216,8 @@ class Judgement(Evaluation):
         if isinstance(verdict, Allow):
             if verdict.effects:
                 await self.propose(guard, step, verdict.effects)
+            if verdict.memo is not None:
+                self._note(guard, step, verdict.memo)
             step.verdict = "allow"
         elif isinstance(verdict, Deny):
             self._deny(guard, step, verdict)
@@ -215,10 +231,19 @@ class Judgement(Evaluation):
         description = self._text(ask.description, "a description")
         expires_in = check_seconds(ask.expires_in, "expires_in")
         await self.propose(guard, step, ask.effects)
+        if ask.memo is not None:
+            self._note(guard, step, ask.memo)
         step.verdict, step.reason = "ask", title
         if not guard.plugin.shadow:
             self.asks.append(Question(guard.plugin.id, guard.id, title, description))
             self.expires_in = min(self.expires_in, expires_in)
+
+    def _note(self, guard: Guard, step: Step, memo: object) -> None:
+        """Objects from a plugin's several policies are merged, so that each can have its key."""
+        view = self.views[guard.plugin.id]
+        text, copy = values.round_trip(memo, values.SMALL, "the memo", values.ANY)
+        both = isinstance(view.memo, dict) and isinstance(copy, dict)
+        view.memo, step.memo, self.has_effects = view.memo | copy if both else copy, text, True
 
     def _deny(self, guard: Guard, step: Step, deny: Deny) -> None:
         step.reason = self._text(deny.reason, "a reason") or f"blocked by {guard.name}"

@@ -12,7 +12,7 @@ from msgspec import Raw
 
 from plugward._concurrency import Task
 from plugward.host._base.callback import Fault
-from plugward.host._gate import pauses
+from plugward.host._gate import pauses, reads
 from plugward.host._gate.chain import Judgement
 from plugward.host._gate.consent import consult
 from plugward.host._gate.recording import record_of, record_with_steps
@@ -26,6 +26,7 @@ from plugward.host._registry import Chain, Generation, Registry
 from plugward.host._runtime import Runtime
 from plugward.host._sessions import activity
 from plugward.host._state import sessions
+from plugward.host._state.context import Ids
 from plugward.host._state.family import Family
 from plugward.host._state.keeper import Keeper
 from plugward.host._storage.draft import Draft
@@ -68,7 +69,9 @@ class Gate:
                 request = await runtime.stalls.aside(read) if large else read()
             generation = generation or self._registry.generation
             chain = generation.chain(request.tool, request.kind)
-            phase, keys = chain.before, (sessions.store_key(request.session_key),)
+            phase, keys = chain.before, [sessions.store_key(request.session_key)]
+            if phase.readers:
+                keys += reads.forecast(self.keeper, phase, request)
             if not phase.likely_writes and started > self._pause_at:
                 await self._pause()
             id = runtime.clock.new_id(runtime.clock.now())
@@ -108,7 +111,7 @@ class Gate:
         family.require_root()
         if self.renew_after and now - activity.last_change(family.session) > self.renew_after:
             sessions.note_activity(draft, family.key, family.session, now)
-        judgement = Judgement(runtime, request, family, now, shadows)
+        judgement = Judgement(runtime, request, family, Ids.of(family, id), now, shadows)
         if watch is not None:
             watch.evaluating(judgement.steps)
         ruling = await _rewrite(judgement, chain) if chain.hooks else None

@@ -106,4 +106,5 @@ def take_up(judgement: Judgement, pause: Pause, fresh: Decision) -> Decision:
 async def _charged_by(reader: Reader, decision_id: str) -> list[str]:
     """The plugins whose effects committed. A record that has effects is never only buffered."""
     records = await logged_as(reader, decision_id)
-    return sorted({step.plugin_id for record in records for step in record.steps if step.effects})
+    steps = (step for record in records for step in record.steps)
+    return sorted({step.plugin_id for step in steps if step.effects})

@@ -12,6 +12,7 @@ import msgspec
 from plugward.host._approvals import ledger
 from plugward.host._base.callback import Fault
 from plugward.host._base.clock import SKEW, id_floor
+from plugward.host._gate import reads
 from plugward.host._gate.chain import MAX_REASON, Evaluation
 from plugward.host._gate.check import Gate, log_fault
 from plugward.host._gate.request import Request
@@ -21,6 +22,7 @@ from plugward.host._model.decision import Decision, Withheld, as_text
 from plugward.host._model.records import Report, Step
 from plugward.host._registry import Generation, Guard
 from plugward.host._state import sessions
+from plugward.host._state.context import Ids
 from plugward.host._state.declared import Extension, Keyed
 from plugward.host._state.family import Family
 from plugward.host._storage.draft import Draft
@@ -73,7 +75,9 @@ async def report(
         return review
 
     engine = runtime.engine
-    keys = (sessions.store_key(decision.session_key),) if phase.guards or outcome.error else ()
+    keys = [sessions.store_key(decision.session_key)] if phase.guards or outcome.error else []
+    if phase.guards:
+        keys += layout.MEMOS + decision.id, *reads.forecast(gate.keeper, phase, request)
     try:
         try:
             review = await transact(engine, phase, partial(work, None), keys, large=params.large)
@@ -116,13 +120,14 @@ class _Review(Evaluation):
         keeper = gate.keeper
         now, key = keeper.clock.now(), decision.session_key
         family = await Family.find(keeper, draft, key, owners) if draft.reads else None
-        is_gone = False
+        root_key = family.root_key if family else key
+        ids, is_gone = Ids(key, decision.session_id or "", root_key, decision.id), False
         if family is None or family.session.session_id != decision.session_id:
             is_gone = family is None or family.session.uid > decision.id  # and not just reset
             family = Family(keeper, draft, key, sessions.new(keeper.clock, now))
         if family.root is None:
             family.root = sessions.new(keeper.clock, now)
-        review = cls(gate.runtime, request, family, now, shadows)
+        review = cls(gate.runtime, request, family, ids, now, shadows)
         review.decision, review.outcome, review.session_is_gone = decision, outcome, is_gone
         return review
 
@@ -133,6 +138,9 @@ class _Review(Evaluation):
                 outcome = copy.deepcopy(outcome)  # or it could change the result in place
             except Exception:
                 outcome = msgspec.structs.replace(outcome, result=None, returned=msgspec.UNSET)
+        memos = await self.family.draft.get(layout.MEMOS + self.decision.id, layout.Memos)
+        if memos and guard.plugin.owner in memos:
+            outcome = msgspec.structs.replace(outcome, memo=layout.plain(memos[guard.plugin.owner]))
         step = await self.run(guard, self._after, outcome)
         if step and step.verdict == "fault" and not guard.plugin.shadow and self.withheld is None:
             reason = f"the tool ran, but its result is withheld: {guard.name} {step.reason}"

@@ -54,7 +54,7 @@ class Shadows:
         """What the guard said while it still took part, without its effects."""
         if (said := self._said.get((guard.kind, guard.name))) is None:
             return None
-        return msgspec.structs.replace(said[0], effects=()), said[1]
+        return msgspec.structs.replace(said[0], effects=(), memo=None), said[1]
 
     def end_evaluation(self, draft: Draft, *, call_writes: bool) -> None:
         self.call_writes = call_writes

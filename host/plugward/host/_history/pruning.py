@@ -23,11 +23,12 @@ async def prune(engine: Engine, before: datetime, now: datetime) -> int:
     floor = id_floor(before)
     await close_expired(engine, now)
     count = await _trim_log(engine, floor, id_floor(max(now, before) + SKEW), now)
-    async for page in engine.reader.pages(layout.REPORTS):
-        if not (old := [key for key in page if key < layout.REPORTS + floor]):
-            break
-        await engine.write(partial(_note_last_pruned, old[-1].removeprefix(layout.REPORTS)), ())
-        await purge.delete(engine, old)
+    for prefix in (layout.REPORTS, layout.MEMOS):
+        async for page in engine.reader.pages(prefix):
+            if not (old := [key for key in page if key < prefix + floor]):
+                break
+            await engine.write(partial(_note_last_pruned, old[-1].removeprefix(prefix)), ())
+            await purge.delete(engine, old)
     async for page in engine.reader.pages(layout.APPROVALS):
         if not (old := [key for key in page if key < layout.APPROVALS + floor]):
             break
@@ -89,6 +90,6 @@ async def _trim(
 async def _note_last_pruned(decision_id: str, draft: Draft) -> None:
     """A decision's mark keeps its after-hooks' effects from committing twice.
 
-    Before marks are deleted, note the last id. A report of any decision up to it is then refused.
+    Before marks or memos go, note the last id. A report of any decision up to it is then refused.
     """
     draft.put(layout.PRUNED, max(decision_id, await draft.get(layout.PRUNED, str) or ""))

@@ -26,6 +26,7 @@ _TYPES: dict[str, Any] = {
     layout.APPROVALS: ledger.Entry,
     layout.PENDING: Approval,
     layout.REPORTS: bool,
+    layout.MEMOS: layout.Memos,
     layout.WORKERS: Worker,
     layout.RECEIPTS: Receipt,
     f"{layout.FEATURES}$": layout.Features,
@@ -39,6 +40,7 @@ _TYPES: dict[str, Any] = {
     f"{layout.CHILDREN}|{layout.CHILDREN_LISTED}$|{layout.ERASED}": bool,
     "ticket/": str,
     "transcript/[^/]*/$": layout.TranscriptHead,
+    "transcript/[^/]*/-owner$": layout.OwnerWords,
     "transcript/": Message,
     f"{layout.KEYED}|{layout.LARGE}|{layout.PURGES}|source/|server/": Raw,
 }

@@ -29,6 +29,7 @@ INJECTIONS = "injections/"  # + session key: a list of Injection
 APPROVALS = "approval/"  # + approval id: the approval, redacted
 PENDING = "pending/"  # + approval id: the whole approval, until it is answered or expires
 REPORTS = "report/"  # + decision id: marks that its after-hooks' effects are committed
+MEMOS = "memo/"  # + decision id: Memos
 PURGES = "purge/"  # + a prefix: marks that the records under it are still to be deleted
 KEYED = "keyed/"  # + owner/namespace/key: KeyedEntry
 SCOPED = "scoped/"  # + a session's token/owner/namespace/key: KeyedEntry
@@ -46,6 +47,10 @@ PRUNED = "pruned"  # the decision id up to which marks in REPORTS may be gone
 
 Place = tuple[str, ...]
 """A place in a session: `("state", owner, namespace)`, `("slots", key)` or `("fields",)`."""
+
+
+Memos = dict[str, Raw]
+"""What policies noted for their after-hooks, by owner."""
 
 
 class Features(Struct):
@@ -121,6 +126,13 @@ class TranscriptHead(Struct):
     """How many messages came before the first one of `session_id`."""
     appended_at: datetime | None = None
     """By the host's clock, unlike a message's own timestamp."""
+    sifted: int = 0
+    """How many messages have been looked at for OwnerWords."""
+
+
+class OwnerWords(Struct):
+    session_id: str
+    texts: list[str]
 
 
 class Trace(Struct):
@@ -193,6 +205,11 @@ def transcript_root(session: Session) -> str:
 
 def message_key(session: Session, seq: int) -> str:
     return f"{transcript_root(session)}{seq:012d}"
+
+
+def owner_words_key(session: Session) -> str:
+    """It sorts before the messages, so that a scan of those passes it."""
+    return f"{transcript_root(session)}-owner"
 
 
 def source_root(session: Session) -> str:

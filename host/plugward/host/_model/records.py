@@ -37,6 +37,7 @@ class Step(Struct, omit_defaults=True):
     traceback: str | None = None
     effects: tuple[Change, ...] = ()
     """What the step proposed. They were committed only if the call was allowed."""
+    memo: Any = None
 
     @property
     def objected(self) -> bool:

@@ -138,6 +138,8 @@ class Scrubber:
             step.reason = self.text(step.reason)
         if step.effects:
             step.effects = tuple(map(self._change, step.effects))
+        if step.memo is not None:
+            step.memo = self.value(Json(step.memo))
 
     def _mask(self, text: str) -> str:
         if self._overwhelmed:

@@ -20,7 +20,8 @@ from plugward.host._registry import (
 )
 from plugward.host._runtime import Diagnostic
 from plugward.host._sessions import injections
-from plugward.host._sessions.transcripts import GrantedTranscripts, require_grant
+from plugward.host._sessions.transcripts import GrantedTranscripts
+from plugward.host._state.context import require_grant
 from plugward.host._state.declared import Extension, Keyed
 from plugward.host._state.handles import ExtensionHandle, KeyedHandle, untracked
 from plugward.host._state.keeper import Keeper
@@ -112,10 +113,6 @@ class Api:
         with self._registration.declaring():
             name = signatures.text(namespace, "the namespace")
             signatures.check_migrate(migrate)
-            if lapsed is not None:
-                signatures.check_takes(lapsed, "`lapsed`", "value", "now")
-                if is_async(lapsed):
-                    raise PluginError("`lapsed` must be a synchronous function")
             state = Keyed(
                 plugin_id=self.id,
                 owner=self._plugin.owner,
@@ -124,7 +121,7 @@ class Api:
                 version=version,
                 migrate=migrate,
                 ttl=ttl,
-                lapsed=lapsed and self._callback(lapsed, "inline"),
+                lapsed=self._inline(lapsed, "`lapsed`", "value", "now"),
                 scope=scope,
                 keyed_by=keyed_by,
             )
@@ -144,9 +141,15 @@ class Api:
         return fn
 
     def before_tool_call(
-        self, id: str, *, tools: object = None, models: object = None, priority: int = 0
+        self,
+        id: str,
+        *,
+        tools: object = None,
+        models: object = None,
+        reads: Function | None = None,
+        priority: int = 0,
     ) -> Decorator:
-        return self._guard("hook", id, tools, models, priority=priority)
+        return self._guard("hook", id, tools, models, reads, priority=priority)
 
     def trusted_tool_policy(
         self,
@@ -155,15 +158,28 @@ class Api:
         description: str,
         tools: object = None,
         models: object = None,
+        reads: Function | None = None,
         timeout: float | None = None,
         blocking: bool = False,
     ) -> Decorator:
         return self._guard(
-            "policy", id, tools, models, description, timeout=timeout, blocking=blocking
+            "policy", id, tools, models, reads, description, timeout=timeout, blocking=blocking
         )
 
-    def after_tool_call(self, id: str, *, tools: object = None, models: object = None) -> Decorator:
-        return self._guard("after", id, tools, models)
+    def after_tool_call(
+        self, id: str, *, tools: object = None, models: object = None, reads: Function | None = None
+    ) -> Decorator:
+        return self._guard("after", id, tools, models, reads)
+
+    def tool_filter(self, id: str) -> Decorator:
+        def declare(fn: Function) -> None:
+            name = signatures.text(id, "the id of a tool filter")
+            signatures.check_takes(fn, f"the tool filter {id!r}", "call", "ctx")
+            callback = self._callback(fn, "task" if is_async(fn) else "inline")
+            _add(self._plugin.filters, name, callback, "tool filter")
+
+        self._registration.refuse_bare(id)
+        return self._registration.decorator(f"the tool filter {id!r}", declare)
 
     def tool(self, name: str, *, description: str) -> Decorator:
         def declare(fn: Function) -> None:
@@ -260,6 +276,7 @@ class Api:
         id: str,
         tools: object,
         models: object,
+        reads: Function | None,
         description: str = "",
         *,
         priority: int = 0,
@@ -298,7 +315,9 @@ class Api:
                 kind, name, description, for_tools or (() if for_models else None), for_models
             )
             matchers = signatures.matcher(for_tools, what), signatures.matcher(for_models, what)
-            plugin.guards.append(Guard(plugin, kind, name, callback, *matchers, info, priority))
+            guard = Guard(plugin, kind, name, callback, *matchers, info, priority)
+            guard.reads = self._inline(reads, f"`reads` of {what}", "call")
+            plugin.guards.append(guard)
 
         return self._registration.decorator(what, declare)
 
@@ -312,6 +331,14 @@ class Api:
 
     def _callback(self, fn: Function, place: Place = "task") -> Callback:
         return Callback(fn, self._timeout, place)
+
+    def _inline(self, fn: Function | None, what: str, *arguments: str) -> Callback | None:
+        if fn is None:
+            return None
+        signatures.check_takes(fn, what, *arguments)
+        if is_async(fn):
+            raise PluginError(f"{what} must be a synchronous function")
+        return self._callback(fn, "inline")
 
     def _claim(self, slot_key: str | None) -> str | None:
         if slot_key is None or self._plugin.shadow:

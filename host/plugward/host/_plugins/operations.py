@@ -50,7 +50,8 @@ def normalizer(generation: Generation, name: object) -> Normalize | None:
 
 async def run_tool(keeper: Keeper, tool: Offered, decision: Decision) -> Any:
     params = typed_params(tool, decision.params)
-    context = ToolContext(await _view(keeper, tool.plugin, decision.session_key), decision.call)
+    view = await _view(keeper, tool.plugin, decision.session_key)
+    context = ToolContext(view, decision.call, decision.id)
     try:
         return await tool.callback.call(params, context)
     except SystemExit as error:

@@ -11,10 +11,11 @@ from plugward.host._base.values import check_name, check_page
 from plugward.host._model import layout
 from plugward.host._model.layout import Session, TranscriptHead
 from plugward.host._registry import LoadedPlugin
-from plugward.host._state import sessions
+from plugward.host._state import owner_words, sessions
+from plugward.host._state.context import require_grant
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.engine import Engine
-from plugward.sdk import InvalidValueError, Message, PluginError, SessionInfo, UsageError
+from plugward.sdk import InvalidValueError, Message, SessionInfo, UsageError
 from plugward.sdk.events import MessageAppended
 
 
@@ -47,6 +48,7 @@ async def append(
     head = await draft.get(root, TranscriptHead) or TranscriptHead()
     message = place(draft, key, session, head, message, session.session_id)
     head.appended_at = now
+    await owner_words.note(draft, session, head, message)
     draft.put(root, head)
     return message
 
@@ -85,14 +87,6 @@ async def read(
         if limit is None or len(page) < limit or len(found) >= limit:
             return found[:limit]
         after = page[-1].seq
-
-
-def require_grant(plugin: LoadedPlugin) -> None:
-    if "transcripts" not in plugin.grants:
-        message = (
-            f'{plugin.id} may not read transcripts; the operator can set grants = ["transcripts"]'
-        )
-        raise PluginError(message, code="not_granted")
 
 
 class GrantedTranscripts:

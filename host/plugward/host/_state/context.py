@@ -1,15 +1,22 @@
 """One plugin's view of one evaluation: its reads, and the effects that it proposes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Any, Protocol
+from itertools import islice
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from plugward.host._model.layout import Value
+from plugward.host._state import owner_words
 from plugward.host._state.declared import Extension, Keyed
 from plugward.host._state.family import Family
 from plugward.host._state.handles import bound_session, declaration, rejected
+from plugward.host._state.keeper import Keeper
 from plugward.host._state.keyed import Keys
-from plugward.sdk import Effect, PluginError, PlugwardError, ToolCall
+from plugward.sdk import Effect, KeyedValue, PluginError, PlugwardError, ToolCall
+
+T = TypeVar("T")
+
+MAX_READS = 64
 
 Target = tuple[Extension | Keyed, str]
 """A declaration, with the key if it is keyed state."""
@@ -18,8 +25,10 @@ Target = tuple[Extension | Keyed, str]
 class Owner(Protocol):
     """A loaded plugin, as far as its state goes."""
 
+    id: str
     owner: str
     shadow: bool
+    grants: frozenset[str]
 
     @property
     def extensions(self) -> Mapping[str, Extension]: ...
@@ -27,10 +36,47 @@ class Owner(Protocol):
     def rejected(self) -> Mapping[str, str]: ...
 
 
+def require_grant(plugin: Owner) -> None:
+    if "transcripts" not in plugin.grants:
+        advice = 'the operator can set grants = ["transcripts"]'
+        raise PluginError(f"{plugin.id} may not read transcripts; {advice}", code="not_granted")
+
+
+class Ids(NamedTuple):
+    session_key: str
+    session_id: str
+    root_session_key: str
+    decision_id: str
+
+    @classmethod
+    def of(cls, family: Family, decision_id: str = "") -> "Ids":
+        return cls(family.key, family.session.session_id, family.root_key, decision_id)
+
+
+def declared_keys(named: object, keeper: Keeper, owner: str) -> list[tuple[Keyed, str]]:
+    """What a guard's `reads` returned, checked."""
+    wanted: list[Any] = (
+        list(islice(named, MAX_READS + 1)) if isinstance(named, Iterable) else [None]
+    )
+    if len(wanted) > MAX_READS:
+        raise PluginError(f"`reads` is limited to {MAX_READS} keys", code="over_limit")
+    if not all(isinstance(value, KeyedValue) for value in wanted):
+        raise PluginError("`reads` must return a list of `handle.at(key)`")
+    return [(_keyed(value.handle, keeper, owner), value.key) for value in wanted]
+
+
+def _keyed(handle: object, keeper: Keeper, owner: str) -> Keyed:
+    if not isinstance(state := declaration(handle, keeper, owner), Keyed):
+        raise PluginError("a session extension is read with `ctx.get(handle)`")
+    if bound_session(handle) is not None:
+        raise PluginError(f"a context uses its own session's {state.name}; leave out `of`")
+    return state
+
+
 class PluginView:
     """The host's side. Plugin code gets a `Context`, which only reads."""
 
-    __slots__ = ("changes", "error", "family", "fetched", "now", "plugin")
+    __slots__ = ("changes", "error", "family", "fetched", "loaded", "memo", "now", "plugin")
 
     def __init__(self, plugin: Owner, family: Family, now: datetime) -> None:
         self.plugin, self.family, self.now = plugin, family, now
@@ -39,8 +85,13 @@ class PluginView:
         """A read that failed. It is a fault even if the plugin caught it and carried on."""
         self.fetched: dict[str, Value | None] = {}
         """The keyed state that it read, by store key."""
+        self.loaded: Mapping[Target, Value | None] = {}
+        """The keys that the running guard named in its `reads`."""
+        self.memo: Any = None
 
     def read(self, which: object) -> Any:
+        if isinstance(which, KeyedValue):
+            return self._read_loaded(which)
         if isinstance(which, str):
             extension = self.plugin.extensions.get(which.strip())
             if extension is None:
@@ -50,28 +101,43 @@ class PluginView:
         else:
             declared = declaration(which, self.family.keeper, self.plugin.owner)
             if not isinstance(declared, Extension):
-                raise PluginError("keyed state is read with `await ctx.fetch(handle, key)`")
+                raise PluginError(
+                    "keyed state is read by key, as in `await ctx.fetch(handle, key)`"
+                )
             extension = declared
         if (extension, "") in self.changes:
             return extension.value_of(self.changes[extension, ""])
         return extension.value_of(self.family.stored(extension))
 
     async def fetch(self, handle: object, key: str) -> Any:
-        state = declaration(handle, self.family.keeper, self.plugin.owner)
-        if not isinstance(state, Keyed):
-            raise PluginError("a session extension is read with `ctx.get(handle)`")
-        keys = self._keys(state, handle)
-        stored = self.fetched[keys.store_key(key) or ""] = await keys.get(key)
-        return state.value_of(self.changes.get((state, key), stored))
+        state = _keyed(handle, self.family.keeper, self.plugin.owner)
+        return state.value_of(self.changes.get((state, key), await self._stored(state, key)))
+
+    async def load(self, named: object) -> None:
+        """Fetch what a guard's `reads` returned, in one trip at most."""
+        wanted = declared_keys(named, self.family.keeper, self.plugin.owner)
+        if len(wanted) > 1:
+            store_keys = (self._keys(state).store_key(key) for state, key in wanted)
+            await self.family.draft.load(filter(None, store_keys))
+        self.loaded = {(state, key): await self._stored(state, key) for state, key in wanted}
+
+    async def owner_said(self) -> list[str]:
+        require_grant(self.plugin)
+        family = self.family
+        texts = await owner_words.read(family.draft, family.session)
+        if family.root is None or family.root is family.session:
+            return texts
+        return await owner_words.read(family.draft, family.root) + texts
 
     async def propose(self, effects: Iterable[Effect]) -> dict[Target, Value | None]:
         """Validate effects now, so that a bad one is blamed on the policy that made it."""
         proposed: dict[Target, Value | None] = {}
+        keeper = self.family.keeper
         for effect in effects:
-            state = declaration(effect.handle, self.family.keeper, self.plugin.owner)
+            state = declaration(effect.handle, keeper, self.plugin.owner)
             if isinstance(state, Keyed):
-                key = effect.key or ""
-                state.refuse_newer(await self._keys(state, effect.handle).get(key))
+                key, state = effect.key or "", _keyed(effect.handle, keeper, self.plugin.owner)
+                state.refuse_newer(await self._keys(state).get(key))
             else:
                 key = ""
                 state.refuse_newer(self.family.stored(state))
@@ -82,21 +148,34 @@ class PluginView:
     async def commit(self) -> None:
         for (state, key), value in self.changes.items():
             if isinstance(state, Keyed):
-                await Keys(self.family.draft, state, self.now, self.family).put(key, value)
+                await self._keys(state).put(key, value)
             else:
                 self.family.put(state, value, self.now)
 
-    def _keys(self, state: Keyed, handle: object) -> Keys:
-        if bound_session(handle) is not None:
-            raise PluginError(f"a context uses its own session's {state.name}; leave out `of`")
+    def _read_loaded(self, which: KeyedValue[Any]) -> Any:
+        state = _keyed(which.handle, self.family.keeper, self.plugin.owner)
+        if (target := (state, which.key)) not in self.loaded:
+            raise PluginError(
+                f"this key of {state.name} is not among the guard's `reads`; name it there, or use"
+                " `await ctx.fetch(handle, key)`",
+                code="undeclared_read",
+            )
+        return state.value_of(self.changes.get(target, self.loaded[target]))
+
+    async def _stored(self, state: Keyed, key: str) -> Value | None:
+        keys = self._keys(state)
+        stored = self.fetched[keys.store_key(key) or ""] = await keys.get(key)
+        return stored
+
+    def _keys(self, state: Keyed) -> Keys:
         return Keys(self.family.draft, state, self.now, self.family)
 
 
 class Context:
-    __slots__ = ("_session_key", "_view")
+    __slots__ = ("_ids", "_view")
 
-    def __init__(self, view: PluginView, session_key: str) -> None:
-        self._view, self._session_key = view, session_key
+    def __init__(self, view: PluginView, ids: Ids) -> None:
+        self._view, self._ids = view, ids
 
     @property
     def now(self) -> datetime:
@@ -104,41 +183,59 @@ class Context:
 
     @property
     def session_key(self) -> str:
-        return self._session_key
+        return self._ids.session_key
 
-    def get(self, handle: object, /) -> Any:
+    @property
+    def session_id(self) -> str:
+        return self._ids.session_id
+
+    @property
+    def root_session_key(self) -> str:
+        return self._ids.root_session_key
+
+    @property
+    def decision_id(self) -> str:
+        return self._ids.decision_id
+
+    def get(self, handle: Any, key: str | None = None, /) -> Any:
         try:
-            return self._view.read(handle)
+            return self._view.read(handle if key is None else KeyedValue(handle, key))
         except PlugwardError as error:
             self._view.error = error
             raise
 
     async def fetch(self, handle: object, key: str) -> Any:
+        return await self._ask(lambda view: view.fetch(handle, key))
+
+    async def owner_said(self) -> list[str]:
+        return await self._ask(PluginView.owner_said)
+
+    async def _ask(self, read: Callable[[PluginView], Awaitable[T]]) -> T:
         try:
-            return await self._view.fetch(handle, key)
+            return await read(self._view)
         except PlugwardError as error:
             self._view.error = error
             raise
 
 
 class _LiveContext(Context):
-    """A tool or an action may run for long, so it reads keyed state as it is at the time."""
+    """A tool or an action may run for long, so what it awaits is read as it is at the time."""
 
     __slots__ = ()
 
-    async def fetch(self, handle: object, key: str) -> Any:
+    async def _ask(self, read: Callable[[PluginView], Awaitable[T]]) -> T:
         plugin, family = self._view.plugin, self._view.family
         keeper, draft = family.keeper, family.keeper.engine.view()
         current = await Family.find(keeper, draft, family.key, ())
         family = current or Family(keeper, draft, family.key, family.session)
-        return await PluginView(plugin, family, keeper.clock.now()).fetch(handle, key)
+        return await read(PluginView(plugin, family, keeper.clock.now()))
 
 
 class ToolContext(_LiveContext):
     __slots__ = ("call",)
 
-    def __init__(self, view: PluginView, call: ToolCall) -> None:
-        super().__init__(view, view.family.key)
+    def __init__(self, view: PluginView, call: ToolCall, decision_id: str) -> None:
+        super().__init__(view, Ids.of(view.family, decision_id))
         self.call = call
 
 
@@ -146,5 +243,5 @@ class ActionContext(_LiveContext):
     __slots__ = ("by",)
 
     def __init__(self, view: PluginView, by: str | None) -> None:
-        super().__init__(view, view.family.key)
+        super().__init__(view, Ids.of(view.family))
         self.by = by

@@ -140,6 +140,10 @@ class Keyed(Declared):
     def check_key(self, key: str, *, blank: bool = False) -> str:
         return values.check_name(key, f"a key of {self.name}", blank=blank)
 
+    def store_key(self, key: str) -> str:
+        """For the scope "global"."""
+        return f"{self.marker}/{self.check_key(key)}"
+
     def has_expired(self, entry: KeyedEntry, now: datetime) -> bool:
         if self.ttl is None or entry.written_at is None or entry.version > self.version:
             return False

@@ -163,10 +163,8 @@ class KeyedHandle:
         return KeyedValue(self, key)
 
     def _first_read(self, key: str) -> tuple[str]:
-        key = self._declared.check_key(key)
-        if self._session_key is None:
-            return (f"{self._declared.marker}/{key}",)
-        return (sessions.store_key(self._session_key),)
+        own = self._declared.store_key(key)
+        return (own if self._session_key is None else sessions.store_key(self._session_key),)
 
 
 async def open_keys(handle: KeyedHandle, draft: Draft, *, to_write: bool = False) -> Keys:

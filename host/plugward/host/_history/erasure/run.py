@@ -205,6 +205,8 @@ class _Erasure:
 
     async def _remove_entries(self, ids: set[str]) -> None:
         if ids and not self._dry_run:
+            # The memos go first: only its decision says whose a memo is.
+            await purge.delete(self._engine, [layout.MEMOS + id for id in ids])
             await log.remove(self._engine.reader, list(ids))
             await purge.delete(self._engine, [layout.REPORTS + id for id in ids])
 

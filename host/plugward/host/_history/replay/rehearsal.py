@@ -21,6 +21,7 @@ from plugward.host._model.records import DecisionOutcome, DecisionRecord
 from plugward.host._registry import Generation
 from plugward.host._runtime import Runtime
 from plugward.host._state import sessions
+from plugward.host._state.context import Ids
 from plugward.host._state.family import Family
 from plugward.host._state.keeper import Keeper
 from plugward.host._storage.draft import Draft
@@ -75,7 +76,9 @@ class Rehearsal:
             return Replayed(record=record, outcome=record.outcome, skipped=True)
         draft = Draft(self._scratch, time.monotonic() + self._runtime.engine.reader.timeout)
         family = await self._family(draft, record)
-        judgement = Judgement(self._runtime, _request(record), family, record.at)
+        root_key = record.root_session_key or record.parent or record.session_key
+        ids = Ids(record.session_key, record.session_id or "", root_key, record.id)
+        judgement = Judgement(self._runtime, _request(record), family, ids, record.at)
         # A shadow plugin could change no outcome, so it need not run.
         guards = self._generation.chain(record.tool, record.kind).before.guards
         enforcing = (guard for guard in guards if not guard.plugin.shadow)
@@ -154,6 +157,8 @@ class Rehearsal:
     async def _shared_doubt(self, judgement: Judgement) -> str | None:
         """Keyed state is shared between sessions, and carries doubt from one to the next."""
         draft = judgement.family.draft
+        if layout.owner_words_key(judgement.family.session) in draft.reads:
+            return "it read what the owner had said, which is not recorded"
         for key in [key for view in judgement.views.values() for key in view.fetched]:
             if await draft.get(_DOUBT + key, str):
                 return "it read shared state that an unfaithful session had written"
