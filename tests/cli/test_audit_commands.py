@@ -208,7 +208,9 @@ def test_explain_draws_the_chain_as_a_tree(run, check):
     assert run("explain", held["approval_id"]).out == tree
     for pattern, name in [(r"\w{23}", "ID"), (r"\b[0-9a-f]{12}\b", "F"), (r"[\d.]+ ms", "T")]:
         tree = re.sub(pattern, name, tree)
-    spent = "budget spent: at most 0 calls for each session, with 0 used"
+    spent = (
+        "budget spent: at most 0 calls for each session, with 0 used and 0 left; it can never fit"
+    )
     assert re.sub(r"\d{4}-.{14}Z", "TIME", tree).split("\n") == [
         "allow: pay",
         "├─ decision ID, at TIME",

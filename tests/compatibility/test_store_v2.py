@@ -2,9 +2,10 @@
 
 from datetime import timedelta
 
+import msgspec
 import pytest
 
-from plugward.host import Host, SessionCopy
+from plugward.host import Decision, Host, SessionCopy
 from plugward.host._model import layout
 from tests.compatibility import pins
 from tests.support import Clock, budget, trusted
@@ -28,19 +29,30 @@ def notes(api):
 
 
 def host_on(location, clock):
-    return Host(location, plugins=[budget(2), notes], clock=clock, background=False)
+    return Host(
+        location, plugins=[budget(2, refund_on=["error"]), notes], clock=clock, background=False
+    )
 
 
 async def write_history(location):
     clock = Clock()
     async with host_on(location, clock) as host:
-        await host.check("root", "pay", {}, principal="ada")
+        await host.check("root", "pay", {}, principal="ada", attrs={"tenant": "acme"})
+        await host.sessions.append_message("root", role="user", content="Pay", owner=True)
         await host.sessions.append_message("gone", role="user", content="Hello")
         await host.check("gone", "pay", {}, principal="ada")
         await host.sessions.delete("gone")
         clock.advance(60)
         await host.decisions.prune(clock.now)
-        await host.check("child", "pay", {}, parent="root", principal="bob", call_id="c1")
+        await host.check(
+            "child",
+            "pay",
+            {},
+            parent="root",
+            principal="bob",
+            call_id="c1",
+            attrs={"tenant": "globex"},
+        )
         await host.session_extension("notes", "large").set("root", LARGE)
         await host.keyed_state("notes", "seen").of("child").set("a", True)
         await host.keyed_state("notes", "brief").set("b", 1)
@@ -112,3 +124,10 @@ async def test_it_remembers_what_an_erasure_needs(host, clock):
     assert (await host.erase(principal="stuck")).failures
     copy = SessionCopy(key="in", session_id="1", updated_at=clock.now)
     assert (await host.sessions.restore(copy)).outcome == "deleted"
+
+
+async def test_a_pinned_memo_refunds_and_a_pruned_tenant_is_found(host):
+    [record] = await host.decisions.list(attrs={"tenant": "globex"})
+    await host.report(Decision.from_json(msgspec.to_builtins(record)), error="declined")
+    assert [bool(await host.check("root", "pay", {})) for _ in range(2)] == [True, False]
+    assert (await host.erase(attrs={"tenant": "acme"})).sessions == 2

@@ -12,17 +12,21 @@ from decimal import Decimal
 from functools import reduce
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 _STEPS = 50  # charges within a fiftieth of the window are merged, which keeps the state small
 _LEAST_SKEW = 60.0  # seconds by which workers' clocks may differ, even under a shorter window
 _NOTICED = " (as noticed)"
 
-add = decimal.Context(prec=decimal.MAX_PREC).add
+_EXACT = decimal.Context(prec=decimal.MAX_PREC)
+add, subtract = _EXACT.add, _EXACT.subtract
 
 
-class Charge(Struct, array_like=True):
+class Charge(Struct, array_like=True, omit_defaults=True):
     at: float
     amount: Decimal
+    mark: str | None = None
+    """By which a report finds the entry that holds its charge, or a repeated call its row."""
 
 
 Spent = dict[str, list[Charge]]
@@ -34,13 +38,14 @@ class Entry(Struct):
 
     at: float
     amount: Decimal
+    mark: str | None = None
     noticed_at: float | None = None
     """Set once `at` was found to lie far in the future. It may then have been made at either time,
     since nobody can tell which of the two readings was wrong."""
 
 
 def entries_of(spent: Spent, id: str) -> list[Entry]:
-    entries = [Entry(charge.at, charge.amount) for charge in spent.get(id, [])]
+    entries = [Entry(charge.at, charge.amount, charge.mark) for charge in spent.get(id, [])]
     for entry, noticed in zip(entries, spent.get(id + _NOTICED, []), strict=False):
         entry.noticed_at = noticed.at
     return entries
@@ -50,10 +55,8 @@ def with_entries(spent: Spent, id: str, entries: list[Entry]) -> Spent:
     """The charges that were noticed come first. A second list has them again, at that time."""
     noticed = [Charge(e.noticed_at, e.amount) for e in entries if e.noticed_at is not None]
     entries = sorted(entries, key=lambda entry: entry.noticed_at is None)
-    result = spent | {id: [Charge(e.at, e.amount) for e in entries], id + _NOTICED: noticed}
-    if not noticed:
-        del result[id + _NOTICED]
-    return result
+    result = spent | {id: [Charge(e.at, e.amount, e.mark) for e in entries], id + _NOTICED: noticed}
+    return {name: charges for name, charges in result.items() if charges}
 
 
 def is_over(windows: Mapping[str, float], spent: Spent, now: datetime) -> bool:
@@ -73,9 +76,29 @@ def total(charges: list[Entry]) -> Decimal:
     return reduce(add, (charge.amount for charge in charges), Decimal(0))
 
 
-def with_one_more(charges: list[Entry], cost: Decimal, now: float) -> list[Entry]:
-    """For a limit without a window."""
-    return [Entry(max([now, *(charge.at for charge in charges)]), add(total(charges), cost))]
+def adjusted(charges: list[Entry], mark: str, change: Decimal) -> list[Entry]:
+    """With `change` added to the entry of that mark, which goes if nothing is left of it."""
+    changed = (replace(c, amount=add(c.amount, change)) if c.mark == mark else c for c in charges)
+    return [charge for charge in changed if charge.amount > 0 or charge.mark != mark]
+
+
+def _merged(old: Entry, new: Entry) -> Entry:
+    """It expires with the later of the two, so a window never counts too little."""
+    noticed_at = new.noticed_at and max(new.noticed_at, old.noticed_at or 0)
+    return Entry(max(old.at, new.at), add(old.amount, new.amount), old.mark or new.mark, noticed_at)
+
+
+class Forever:
+    """In place of a `Window`, for a limit that has none."""
+
+    def counted(self, charges: list[Entry], now: float) -> list[Entry]:
+        return charges
+
+    def with_one_more(self, charges: list[Entry], new: Entry) -> list[Entry]:
+        return [reduce(_merged, [*charges, new])]
+
+    def releases(self, charges: list[Entry], now: float) -> list[tuple[float, Decimal]]:
+        return []
 
 
 class Window:
@@ -96,18 +119,33 @@ class Window:
             or (doubt_now and self._is_far_ahead(charge, now))
         ]
 
-    def with_one_more(self, charges: list[Entry], cost: Decimal, now: float) -> list[Entry]:
+    def with_one_more(self, charges: list[Entry], new: Entry) -> list[Entry]:
+        """`new` is dated now. The entry that holds it comes last."""
+        now = new.at
         ahead = [c for c in charges if self._is_far_ahead(c, now) and c.noticed_at is None]
         horizon = self._kept_since(charges, now) - self._seconds
         kept = [
-            Entry(c.at, c.amount, now) if c in ahead else c
+            replace(c, noticed_at=now) if c in ahead else c
             for c in charges
             if c in ahead or self._time_of(c, now) > horizon
         ]
         # The new charge expires no sooner than the others, whichever clock is right.
-        latest = max([now, *(c.at for c in kept if not self._is_far_ahead(c, now))])
-        new = Entry(max(c.at for c in ahead), cost, now) if ahead else Entry(latest, cost)
-        return self._merged([*kept, new])
+        if ahead:
+            new = replace(new, at=max(c.at for c in ahead), noticed_at=now)
+        else:
+            new = replace(
+                new, at=max([now, *(c.at for c in kept if not self._is_far_ahead(c, now))])
+            )
+        step = self._step_of(new)
+        for index, charge in enumerate(kept):
+            if self._step_of(charge) == step:
+                return [*kept[:index], *kept[index + 1 :], _merged(charge, new)]
+        return [*kept, new]
+
+    def releases(self, charges: list[Entry], now: float) -> list[tuple[float, Decimal]]:
+        """When each charge that counts now stops counting, the soonest first."""
+        counted = self.counted(charges, now)
+        return sorted((self._time_of(c, now) + self._seconds, c.amount) for c in counted)
 
     def _holds(self, moment: float | None, now: float) -> bool:
         return moment is not None and now - self._seconds < moment <= now + self._skew
@@ -134,15 +172,5 @@ class Window:
         before = max((at for at in times if at // self._step < now // self._step), default=now)
         return now if now - before < 2 * self._step else before
 
-    def _merged(self, charges: list[Entry]) -> list[Entry]:
-        """Merged charges expire with the latest of them, so the window never counts too little."""
-        steps: dict[tuple[float, float | None], Entry] = {}
-        for charge in charges:
-            noticed_at = charge.noticed_at
-            step = charge.at // self._step, noticed_at and noticed_at // self._step
-            if other := steps.get(step):
-                noticed_at = noticed_at and max(noticed_at, other.noticed_at or 0)
-                amount = add(other.amount, charge.amount)
-                charge = Entry(max(charge.at, other.at), amount, noticed_at)
-            steps[step] = charge
-        return list(steps.values())
+    def _step_of(self, charge: Entry) -> tuple[float, float | None]:
+        return charge.at // self._step, charge.noticed_at and charge.noticed_at // self._step
