@@ -129,10 +129,11 @@ class SearchStep:
         query = f"""
             SELECT position, (SELECT id FROM {{schema}}.log WHERE log.position = labels.position)
             FROM {{schema}}.log_labels AS labels
-            WHERE position IN ({", ".join(map(str, page))}) AND CASE
+            WHERE position IN ({", ".join("?" * len(page))}) AND CASE
                 WHEN {" AND ".join([*tests, "at BETWEEN ? AND ?"])} THEN 1 = 1
                 ELSE outcome = {UNREADABLE}
             END
         """
-        rows = await self._select(query, [*(x for each in wanted.values() for x in each), *times])
+        values = (x for each in wanted.values() for x in each)
+        rows = await self._select(query, [*page, *values, *times])
         return {position: id for position, id in sorted(rows, reverse=self._newest_first) if id}
