@@ -72,10 +72,10 @@ def test_patch_sets_and_unsets_state_and_its_slot(run, session):
     for bad in ('{"stat": "x"}', "3", json.dumps({"state": "x" * 70_000})):
         result = run(*patch, bad)
         assert (result.status, len(result.err.splitlines())) == (1, 1)
-    assert session()["slots"] == {"approvalSnapshot": {"state": "done", "title": None}}
+    assert session()["slots"]["approvalSnapshot"] == {"state": "done", "title": None}
     assert run(*patch).status == 2
     assert run(*patch, "--unset").status == 0
-    assert session()["slots"] == {}
+    assert list(session()["slots"]) == ["budgetUsage"]
 
 
 def test_an_action_runs_from_the_command_line(run, session):

@@ -203,7 +203,7 @@ async def test_a_small_change_neither_writes_nor_reads_the_large_values_beside_i
         assert await host.check(KEY, "pay", {})
         assert metered.moved < (50_000 if neighbour == "many values" else 1500)
         after = await host.sessions.get(KEY)
-        assert after.extensions.pop("budget")
+        assert after.extensions.pop("budget") and after.slots.pop("budgetUsage")
         assert (after.extensions, after.slots, after.fields) == (
             before.extensions,
             before.slots,

@@ -197,7 +197,10 @@ async def test_a_context_offers_nothing_but_reads():
     names = []
     async with Host(":memory:", plugins=[policy(lambda _, ctx: names.extend(dir(ctx)))]) as host:
         await host.check(KEY, "t", {})
-    assert {name for name in names if name[0] != "_"} == {"fetch", "get", "now", "session_key"}
+    assert {name for name in names if name[0] != "_"} == {
+        *("fetch", "get", "owner_said", "now", "decision_id"),
+        *("session_key", "session_id", "root_session_key"),
+    }
 
 
 async def test_two_hosts_share_nothing():

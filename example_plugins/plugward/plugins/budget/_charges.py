@@ -17,20 +17,19 @@ from msgspec.structs import replace
 _STEPS = 50  # charges within a fiftieth of the window are merged, which keeps the state small
 _LEAST_SKEW = 60.0  # seconds by which workers' clocks may differ, even under a shorter window
 _NOTICED = " (as noticed)"
+_MARKS = " (marks)"
 
 _EXACT = decimal.Context(prec=decimal.MAX_PREC)
 add, subtract = _EXACT.add, _EXACT.subtract
 
 
-class Charge(Struct, array_like=True, omit_defaults=True):
+class Charge(Struct, array_like=True):
     at: float
     amount: Decimal
-    mark: str | None = None
-    """By which a report finds the entry that holds its charge, or a repeated call its row."""
 
 
-Spent = dict[str, list[Charge]]
-"""What is stored, by the id of the limit."""
+Spent = dict[str, list[Charge | str]]
+"""The charges, by the id of the limit. If they have marks, a list of those lies beside them."""
 
 
 class Entry(Struct):
@@ -39,24 +38,32 @@ class Entry(Struct):
     at: float
     amount: Decimal
     mark: str | None = None
+    """By which a report finds the entry that holds its charge, or a repeated call its row."""
     noticed_at: float | None = None
     """Set once `at` was found to lie far in the future. It may then have been made at either time,
     since nobody can tell which of the two readings was wrong."""
 
 
 def entries_of(spent: Spent, id: str) -> list[Entry]:
-    entries = [Entry(charge.at, charge.amount, charge.mark) for charge in spent.get(id, [])]
-    for entry, noticed in zip(entries, spent.get(id + _NOTICED, []), strict=False):
+    entries = [Entry(charge.at, charge.amount) for charge in _charges(spent, id)]
+    for entry, mark in zip(entries, spent.get(id + _MARKS, []), strict=False):
+        entry.mark = str(mark) or None
+    for entry, noticed in zip(entries, _charges(spent, id + _NOTICED), strict=False):
         entry.noticed_at = noticed.at
     return entries
 
 
 def with_entries(spent: Spent, id: str, entries: list[Entry]) -> Spent:
     """The charges that were noticed come first. A second list has them again, at that time."""
-    noticed = [Charge(e.noticed_at, e.amount) for e in entries if e.noticed_at is not None]
     entries = sorted(entries, key=lambda entry: entry.noticed_at is None)
-    result = spent | {id: [Charge(e.at, e.amount, e.mark) for e in entries], id + _NOTICED: noticed}
-    return {name: charges for name, charges in result.items() if charges}
+    own: Spent = {
+        id: [Charge(e.at, e.amount) for e in entries],
+        id + _NOTICED: [
+            Charge(e.noticed_at, e.amount) for e in entries if e.noticed_at is not None
+        ],
+        id + _MARKS: [e.mark or "" for e in entries] if any(e.mark for e in entries) else [],
+    }
+    return {name: charges for name, charges in (spent | own).items() if charges}
 
 
 def is_over(windows: Mapping[str, float], spent: Spent, now: datetime) -> bool:
@@ -67,9 +74,13 @@ def is_over(windows: Mapping[str, float], spent: Spent, now: datetime) -> bool:
     """
     return all(
         charge.at <= now.timestamp() - windows.get(id.removesuffix(_NOTICED), math.inf)
-        for id, charges in spent.items()
-        for charge in charges
+        for id in spent
+        for charge in _charges(spent, id)
     )
+
+
+def _charges(spent: Spent, id: str) -> list[Charge]:
+    return [charge for charge in spent.get(id, []) if isinstance(charge, Charge)]
 
 
 def total(charges: list[Entry]) -> Decimal:
