@@ -67,7 +67,9 @@ def _members(path, cls):
     if re.fullmatch(r"plugward\.adapters\.[a-z]\w*", cls.__module__):
         # The rest of an adapter is what its framework asks for, and must change with it.
         yield from _constructor(path, cls)
-        yield from (f"{path}.{name}" for name in ["awrap_tool_call"] if name in vars(cls))
+        yield from (
+            f"{path}.{name}" for name in ("awrap_tool_call", "wrap_tool_call") if name in vars(cls)
+        )
         return
     if issubclass(cls, msgspec.Struct):
         yield from (f"{path}.{name}" for name in cls.__struct_encode_fields__)
@@ -82,7 +84,7 @@ def _members(path, cls):
 def _constructor(path, cls):
     built = cls.__name__ not in _FACADES and any("__init__" in vars(base) for base in _ours(cls))
     if built and inspect.isfunction(cls.__init__):
-        if cls.__name__ != "Run":  # only `host.running` builds one
+        if cls.__name__ not in ("Run", "SyncRun"):  # only `host.running` builds one
             yield from _parameters(path, cls.__init__)
         stored = (i.argval for i in dis.get_instructions(cls.__init__) if i.opname == "STORE_ATTR")
         yield from (f"{path}.{name}" for name in stored if name[0] != "_")

@@ -1,16 +1,18 @@
 """What every adapter does before a tool: name the caller, check, and wait for an approval."""
 
+import copy
 import inspect
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 from plugward.adapters._arguments import Arguments
+from plugward.adapters._link import Link
 from plugward.adapters._running import Failed, Running, note_pause
-from plugward.host import Decision, Host, Operation
-from plugward.sdk import InvalidValueError, PlugwardError, UsageError
+from plugward.host import Decision, Host, Operation, SyncHost
+from plugward.sdk import CallKind, InvalidValueError, PlugwardError, UsageError
 
 logger = logging.getLogger("plugward")
 
@@ -29,6 +31,8 @@ class Caller:
     parent: str | None = None
     attrs: Mapping[str, Any] | None = field(default=None, hash=False)
     """What your own authentication says of the caller, such as its tenant."""
+    owner: bool = False
+    """Your word that the user who writes in this run is the agent's owner."""
 
 
 _Named: TypeAlias = Caller | str | None
@@ -41,15 +45,14 @@ class Checker(Generic[ContextT]):
 
     def __init__(
         self,
-        host: Host,
+        host: Host | SyncHost,
         resolver: Resolver[ContextT],
         hint: str,
         *,
         wait: float,
         offer_tools: bool = False,
     ) -> None:
-        if not isinstance(host, Host):
-            raise UsageError(f"an adapter needs a Host, not {type(host).__name__}")
+        self.link = Link(host)
         if not (callable(resolver) or isinstance(resolver, Caller | str)):
             raise UsageError("caller must be a function, a Caller or a session key")
         if not isinstance(wait, int | float) or not 0 <= wait <= MAX_WAIT:
@@ -57,6 +60,12 @@ class Checker(Generic[ContextT]):
         self.host = host
         self._resolver, self._hint = resolver, hint
         self._wait, self._offer_tools = wait, offer_tools
+
+    def blocking(self) -> Self:
+        """The same for a framework's synchronous path, whose coroutines go to `run_now`."""
+        twin = copy.copy(self)
+        twin.link = Link(self.host, blocks=True)
+        return twin
 
     @property
     def offered(self) -> dict[str, Operation]:
@@ -67,7 +76,7 @@ class Checker(Generic[ContextT]):
         try:
             named = self._resolver(context) if callable(self._resolver) else self._resolver
             if inspect.isawaitable(named):
-                named = await named
+                named = await self.link.resolve(named)
         except Exception as error:
             logger.exception("the caller resolver failed")
             raise not_run(f"the caller resolver raised {type(error).__name__}") from error
@@ -90,24 +99,31 @@ class Checker(Generic[ContextT]):
         return decision
 
     async def _decide(
-        self, caller: Caller, tool: str, arguments: Arguments, call_id: str | None
+        self,
+        caller: Caller,
+        tool: str,
+        arguments: Arguments,
+        call_id: str | None,
+        kind: CallKind = "tool",
     ) -> Decision:
-        sessions = self.host.sessions
+        async def check(host: Host) -> Decision:
+            await ensure_parent(host, caller)
+            return await host.check(
+                caller.session_key,
+                tool,
+                arguments.given,
+                call_id=call_id,
+                principal=caller.principal,
+                parent=caller.parent,
+                attrs=caller.attrs,
+                kind=kind,
+                normalize=arguments.normalize,
+            )
+
         try:
-            if caller.parent is not None and await sessions.get(caller.parent) is None:
-                await sessions.upsert(caller.parent)
+            decision = await self.link.ask(check)
         except PlugwardError as error:
             raise not_run(str(error), error.code) from error
-        decision = await self.host.check(
-            caller.session_key,
-            tool,
-            arguments.given,
-            call_id=call_id,
-            principal=caller.principal,
-            parent=caller.parent,
-            attrs=caller.attrs,
-            normalize=arguments.normalize,
-        )
         if decision.outcome == "deny":
             raise Failed(f"The call was denied: {decision.reason}", decision.code, decision)
         try:
@@ -120,29 +136,39 @@ class Checker(Generic[ContextT]):
         return decision
 
     async def admit(
-        self, caller: Caller, tool: str, arguments: Arguments, call_id: str | None = None
+        self,
+        caller: Caller,
+        tool: str,
+        arguments: Arguments,
+        call_id: str | None = None,
+        kind: CallKind = "tool",
     ) -> Decision:
         """An allowed decision, for a run that cannot pause: an approval is awaited for a while.
 
         Without a `call_id`, a grant that comes later is found by the model's retry.
         """
         give_up = time.monotonic() + self._wait
-        while not (decision := await self._decide(caller, tool, arguments, call_id)):
+        while not (decision := await self._decide(caller, tool, arguments, call_id, kind)):
             if not await self._answered(decision, give_up - time.monotonic()):
                 raise _still_pending(decision)
         return decision
 
     async def _answered(self, decision: Decision, seconds: float) -> bool:
-        if seconds <= 0 or decision.approval_id is None:
+        if seconds <= 0 or (id := decision.approval_id) is None:
             return False
         try:
-            approval = await self.host.approvals.wait(decision.approval_id, timeout=seconds)
+            approval = await self.link.ask(lambda host: host.approvals.wait(id, timeout=seconds))
         except PlugwardError:
             return False
         return approval.status != "pending"
 
     def running(self, decision: Decision, *pauses: type[BaseException]) -> Running:
-        return Running(self.host, decision, pauses)
+        return Running(self.link, decision, pauses)
+
+
+async def ensure_parent(host: Host, caller: Caller) -> None:
+    if caller.parent is not None and await host.sessions.get(caller.parent) is None:
+        await host.sessions.upsert(caller.parent)
 
 
 def not_run(why: str, code: str = "no_session") -> Failed:

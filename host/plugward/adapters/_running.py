@@ -3,14 +3,18 @@
 import asyncio
 import json
 import logging
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
 import msgspec
 from msgspec import UNSET
 
-from plugward.host import Decision, Host, Run, Withheld
+from plugward.adapters._link import Link
+from plugward.host import Decision, SyncHost, Withheld
 from plugward.sdk import Outcome, PlugwardError
 
 logger = logging.getLogger("plugward")
@@ -37,13 +41,14 @@ class Running:
     """
 
     def __init__(
-        self, host: Host, decision: Decision, pauses: tuple[type[BaseException], ...] = ()
+        self, link: Link, decision: Decision, pauses: tuple[type[BaseException], ...] = ()
     ) -> None:
         try:
-            self._run: Run = host.running(decision)
+            self._run = link.running(decision)
         except PlugwardError as error:
             raise Failed(f"The call was not recorded: {error}", error.code, decision) from error
-        self.decision, self._host, self._pauses = decision, host, pauses
+        self.decision, self._link, self._pauses = decision, link, pauses
+        self.ended = False
         self._caller_task: asyncio.Task[Any] | None = None
         self.error: BaseException | str | None = None
         """A failure that the framework has turned into a result."""
@@ -51,10 +56,6 @@ class Running:
         """False if the framework has answered in the tool's place."""
         self.awaited: str | None = None
         """The approval for which a call inside this one has paused."""
-
-    @property
-    def ended(self) -> bool:
-        return self._run.ended
 
     def skip_if_abandoned(self) -> Self:
         """For a framework that asks us first, and may then give the call up without a word.
@@ -71,7 +72,7 @@ class Running:
         decision = self.decision
         try:
             async with self:
-                result = msgspec.to_builtins(await self._host.run_tool(decision))
+                result = msgspec.to_builtins(await self._link.ask(lambda h: h.run_tool(decision)))
         except Failed:
             raise
         except PlugwardError as error:
@@ -85,31 +86,33 @@ class Running:
     async def finish(self, result: Any, *, returned: Any = UNSET) -> Any:
         """What to hand on: `result` itself, or a replacement. A withheld one raises `Failed`."""
         if not self.ran:
-            return self._unless_withheld(await self._run.skipped("a callback answered", result))
+            return await self._report(self._run.skipped, "a callback answered", result)
         if self.error is None:
-            return self._unless_withheld(await self._run.succeeded(result, returned=returned))
-        return self._unless_withheld(await self._run.failed(self.error, result))
+            return await self._report(self._run.succeeded, result, returned=returned)
+        return await self._report(self._run.failed, self.error, result)
 
     async def fail(self, error: BaseException | str, result: Any = UNSET) -> None:
         """Report a failure. Raise `Failed` if the model must not read its `result`, or its text."""
         own = error if result is UNSET else result
-        if (shown := self._unless_withheld(await self._run.failed(error, result))) is not own:
+        if (shown := await self._report(self._run.failed, error, result)) is not own:
             raise Failed(as_text(shown), "tool_failed", self.decision) from None
 
     async def skip(self, reason: str) -> None:
         self._stop_watching()
         if not self.ended:
-            await self._run.skipped(reason)
+            with suppress(Failed):  # there is no result to withhold
+                await self._report(self._run.skipped, reason)
 
     async def cancel(self) -> None:
-        await self._run.cancelled()
+        await self._report(self._run.cancelled)
 
     async def pause(self, *, resumes: bool = False) -> None:
         """The tool will be called again. It starts anew, unless it `resumes` or we paused it."""
         if self.awaited or resumes:
-            await self._run.paused(self.awaited)
+            await self._report(self._run.paused, self.awaited)
         else:
-            await self._run.failed("the tool paused itself")
+            with suppress(Failed):
+                await self._report(self._run.failed, "the tool paused itself")
 
     async def __aenter__(self) -> Self:
         self._stop_watching()
@@ -132,17 +135,32 @@ class Running:
         elif isinstance(error, Exception):
             await self.fail(error)
         else:
-            await self._run.__aexit__(kind, error, traceback)
+            await self.interrupted(error)
+
+    async def interrupted(self, error: BaseException) -> None:
+        """For what is no `Exception`: a cancellation, an exit, or a generator's end."""
+        # A generator that is being closed may not wait, and `Run` on its own loop does not.
+        if isinstance(error, GeneratorExit) and isinstance(self._link.host, SyncHost):
+            self._report_later(self._run.cancelled)
+        else:
+            await self._report(self._run.__aexit__, type(error), error, None)
 
     def _abandoned(self, _: object) -> None:
         if not self.ended:
-            self._skipping = asyncio.create_task(self.skip("the framework gave the call up"))
+            self._report_later(partial(self._run.skipped, "the framework gave the call up"))
 
     def _stop_watching(self) -> None:
         if self._caller_task is not None:
             self._caller_task.remove_done_callback(self._abandoned)
 
-    def _unless_withheld(self, vetted: Any) -> Any:
+    def _report_later(self, verb: Callable[[], Coroutine[Any, Any, object]]) -> None:
+        self.ended = True
+        with suppress(RuntimeError, PlugwardError):  # the loop or the host is gone
+            self._reporting = self._link.tell_later(verb)
+
+    async def _report(self, verb: Callable[..., Awaitable[Any]], *args: Any, **named: Any) -> Any:
+        self.ended = True
+        vetted = await self._link.tell(partial(verb, *args, **named))
         if isinstance(vetted, Withheld):
             message = vetted.reason[:1].upper() + vetted.reason[1:]
             raise Failed(message, vetted.code, self.decision) from None

@@ -9,7 +9,7 @@ from plugward.adapters._arguments import Json, Reader, by_remote_schema, spellin
 from plugward.adapters._checker import DEFAULT_WAIT, Caller, Checker, Resolver
 from plugward.adapters._frameworks import needs_extra, rely_on
 from plugward.adapters._mcp_calls import McpCalls
-from plugward.host import Host
+from plugward.host import Host, SyncHost
 
 with needs_extra("mcp", "The FastMCP adapter", "fastmcp", "mcp"):
     from fastmcp import FastMCP
@@ -41,7 +41,7 @@ class PlugwardMiddleware(Middleware):
 
     def __init__(
         self,
-        host: Host,
+        host: Host | SyncHost,
         *,
         caller: Resolver[_Call] | None = None,
         wait: float = DEFAULT_WAIT,

@@ -18,7 +18,7 @@ from plugward.adapters._checker import (
 )
 from plugward.adapters._frameworks import needs_extra
 from plugward.adapters._running import Failed, current
-from plugward.host import Decision, Host
+from plugward.host import Decision, Host, SyncHost
 
 with needs_extra("pydantic-ai", "The pydantic-ai adapter", "pydantic_ai", "pydantic_core"):
     from pydantic_ai import (
@@ -64,7 +64,7 @@ class PlugwardCapability(AbstractCapability[Any]):
 
     def __init__(
         self,
-        host: Host,
+        host: Host | SyncHost,
         *,
         caller: Resolver[RunContext[Any]] | None = None,
         pause: bool | None = None,

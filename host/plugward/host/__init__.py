@@ -34,6 +34,7 @@ from plugward.host._sessions.injections import Injection
 from plugward.host._sessions.transfer.copies import SessionCopy
 from plugward.host._sessions.transfer.restore import Restored
 from plugward.host._sessions.transfer.sources import SourceEvent
+from plugward.host._sync import SyncHost, SyncRun
 
 __all__ = [
     "Approval",
@@ -70,6 +71,8 @@ __all__ = [
     "SourceEvent",
     "Statistics",
     "Step",
+    "SyncHost",
+    "SyncRun",
     "Tidied",
     "ToolDenied",
     "ToolFailed",

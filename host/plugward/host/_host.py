@@ -4,6 +4,7 @@ import inspect
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar, overload
 
@@ -104,13 +105,13 @@ class Host:
             clock=Clock(clock),
             records=records or RecordOptions(),
         )
-        selection = Selection().amended(plugins, trust, settings)
+        selection, hookspecs = Selection().amended(plugins, trust, settings), tuple(hookspecs)
         self._keeper = keeper = Keeper(runtime.engine, runtime.clock, runtime.diagnostics)
         self._registry = registry = Registry(keeper)
         self._gate = gate = Gate(runtime, keeper, registry, sessions.idle_days)
         self._housekeeping = Housekeeping(keeper, registry, runtime.records, sessions)
         chores = self._housekeeping if background else None
-        self._lifecycle = Lifecycle(gate, registry, selection, tuple(hookspecs), chores)
+        self._lifecycle = Lifecycle(gate, registry, selection, hookspecs, chores)
         self.sessions = Sessions(keeper, registry)
         self.approvals = Approvals(runtime.engine, runtime.clock, runtime.redactor)
         self.decisions = Decisions(runtime)
@@ -122,6 +123,17 @@ class Host:
             "records": runtime.records,
             "sessions": sessions,
         }
+        self._location = self.store.path if isinstance(self.store, SqliteStore) else store
+        self._build = partial(
+            Host,
+            policy_timeout=policy_timeout,
+            check_timeout=check_timeout,
+            clock=clock,
+            records=records,
+            sessions=sessions,
+            hookspecs=hookspecs,
+            background=background,
+        )
 
     @classmethod
     def from_config(
@@ -147,6 +159,21 @@ class Host:
         )
         host._lifecycle.selection = Selection(config.plugins, file=config.path)
         host._started_with["store"] = config.store
+        return host
+
+    def _for_a_child(self) -> "Host":
+        """A host like this one, with the plugins of its last reload, for a forked process."""
+        if self._location == ":memory:" or isinstance(self._location, Store):
+            raise UsageError(
+                "the host was started before this process was forked, and its store cannot be"
+                " opened a second time; give it a path or a URL",
+                code="forked_host",
+            )
+        host = self._build(self._location)
+        host._lifecycle.selection, host._started_with = (
+            self._lifecycle.selection,
+            self._started_with,
+        )
         return host
 
     async def __aenter__(self) -> Self:

@@ -129,3 +129,13 @@ async def run(host, tools, calls, session=KEY, offer_tools=False, saved=None, **
 
 async def resume(host, tools, saved):
     return await run(host, tools, [], saved=saved, wait=0)
+
+
+def run_sync(host, tools, calls):
+    model = Scripted(calls=calls, seen=Run())
+    agent = LlmAgent(name="clerk", model=model, tools=tools.functions)
+    app = App(name="shop", root_agent=agent, plugins=[PlugwardPlugin(host)])
+    runner = Runner(app=app, session_service=InMemorySessionService(), auto_create_session=True)
+    message = Content(role="user", parts=[Part(text="go")])
+    list(runner.run(user_id="ann", session_id="s", new_message=message))
+    return model.seen

@@ -87,3 +87,10 @@ async def resume(host, tools, saved):
     copy = scratch()  # as if each worker had read the checkpoint before the other wrote to it
     copy.write_bytes(Path(path).read_bytes())
     return await drive(host, tools, [], {}, Command(resume=True), str(copy), session)
+
+
+def run_sync(host, tools, calls):
+    model, middleware = Scripted(calls=calls, seen=Run()), [PlugwardMiddleware(host)]
+    agent = create_agent(model, tools.functions, middleware=middleware)
+    agent.invoke({"messages": [("user", "go")]}, {"configurable": {"thread_id": KEY}})
+    return model.seen

@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 from agents import Agent, Runner, RunState, function_tool, set_tracing_disabled
@@ -55,3 +56,10 @@ async def resume(host, tools, saved, approve=True):
     for interruption in state.get_interruptions() if approve else ():
         state.approve(interruption)
     return conclude(seen, await Runner.run(agent, state))
+
+
+def run_sync(host, tools, calls):
+    agent = build(host, tools, calls, seen := Run())
+    result = Runner.run_sync(agent, "go", context={"session_id": KEY})
+    asyncio.get_event_loop().close()
+    return conclude(seen, result)

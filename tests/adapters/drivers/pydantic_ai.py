@@ -1,3 +1,5 @@
+import asyncio
+
 from pydantic_ai import (
     Agent,
     DeferredToolRequests,
@@ -56,3 +58,10 @@ async def resume(host, tools, saved):
     return await drive(
         host, tools, [], {}, message_history=history, deferred_tool_results=answers, user_id="ann"
     )
+
+
+def run_sync(host, tools, calls):
+    model, guard = scripted(calls, seen := Run()), PlugwardCapability(host)
+    Agent(model, tools=tools.functions, capabilities=[guard]).run_sync("go", conversation_id=KEY)
+    asyncio.get_event_loop().close()
+    return seen

@@ -14,7 +14,7 @@ from plugward.adapters._checker import (
 )
 from plugward.adapters._frameworks import needs_extra
 from plugward.adapters._running import Failed
-from plugward.host import Host
+from plugward.host import Host, SyncHost
 
 with needs_extra("adk", "The Google ADK adapter", "google"):
     from google.adk.agents.readonly_context import ReadonlyContext
@@ -40,7 +40,7 @@ class PlugwardPlugin(BasePlugin):
 
     def __init__(
         self,
-        host: Host,
+        host: Host | SyncHost,
         *,
         caller: Resolver[ToolContext] | None = None,
         pause: bool = True,

@@ -2,7 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, NoReturn
+from functools import wraps
+from typing import Any, NoReturn, TypeVar
 
 from msgspec import UNSET
 
@@ -18,8 +19,9 @@ from plugward.adapters._checker import (
     pause_details,
 )
 from plugward.adapters._frameworks import needs_extra, rely_on
+from plugward.adapters._link import run_now
 from plugward.adapters._running import Failed, Running, as_text
-from plugward.host import Decision, Host
+from plugward.host import Decision, Host, SyncHost
 
 with needs_extra("langchain", "The LangChain adapter", "langchain", "langchain_core", "langgraph"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
@@ -33,7 +35,16 @@ with needs_extra("langchain", "The LangChain adapter", "langchain", "langchain_c
 
 __all__ = ["PlugwardMiddleware"]
 
+T = TypeVar("T")
+
 _CHECKPOINTER = "__pregel_checkpointer"
+
+_Checker = Checker[ToolCallRequest]
+_Request = ModelRequest[Any]
+ModelAnswer = ModelResponse[Any]
+_AskModel = Callable[[_Request], Awaitable[ModelResponse[Any]]]
+_ToolAnswer = ToolMessage | Command[Any]
+_RunTool = Callable[[ToolCallRequest], Awaitable[_ToolAnswer]]
 
 
 class PlugwardMiddleware(AgentMiddleware[Any, Any]):
@@ -47,7 +58,7 @@ class PlugwardMiddleware(AgentMiddleware[Any, Any]):
 
     def __init__(
         self,
-        host: Host,
+        host: Host | SyncHost,
         *,
         caller: Resolver[ToolCallRequest] | None = None,
         pause: bool | None = None,
@@ -61,12 +72,31 @@ class PlugwardMiddleware(AgentMiddleware[Any, Any]):
         self._checker = Checker(host, resolver, hint, wait=wait, offer_tools=offer_tools)
         self._pause = pause
 
-    async def awrap_model_call(
-        self,
-        request: ModelRequest[Any],
-        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
-    ) -> ModelResponse[Any]:
-        if offered := self._checker.offered:
+    async def awrap_model_call(self, request: _Request, handler: _AskModel) -> ModelAnswer:
+        return await self._model_call(self._checker, request, handler)
+
+    def wrap_model_call(
+        self, request: _Request, handler: Callable[[_Request], ModelResponse[Any]]
+    ) -> ModelAnswer:
+        return run_now(self._model_call(self._blocking(), request, _awaitable(handler)))
+
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: _RunTool) -> _ToolAnswer:
+        return await self._tool_call(self._checker, request, handler)
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _ToolAnswer]
+    ) -> _ToolAnswer:
+        return run_now(self._tool_call(self._blocking(), request, _awaitable(handler)))
+
+    def _blocking(self) -> _Checker:
+        if not isinstance(self._checker.host, SyncHost):
+            raise NotImplementedError("a synchronous run needs a SyncHost; or use ainvoke")
+        return self._checker.blocking()
+
+    async def _model_call(
+        self, checker: _Checker, request: _Request, handler: _AskModel
+    ) -> ModelAnswer:
+        if offered := checker.offered:
             own = [tool for tool in request.tools if getattr(tool, "name", None) not in offered]
             functions = (
                 {"name": tool.name, "description": tool.description, "parameters": tool.schema}
@@ -76,18 +106,16 @@ class PlugwardMiddleware(AgentMiddleware[Any, Any]):
             request = request.override(tools=[*own, *added])
         return await handler(request)
 
-    async def awrap_tool_call(
-        self,
-        request: ToolCallRequest,
-        handler: Callable[[ToolCallRequest], Awaitable[ToolMessage | Command[Any]]],
-    ) -> ToolMessage | Command[Any]:
-        checker, call = self._checker, request.tool_call
+    async def _tool_call(
+        self, checker: _Checker, request: ToolCallRequest, handler: _RunTool
+    ) -> _ToolAnswer:
+        call = request.tool_call
         try:
             if call["name"] in checker.offered:
-                decision = await self._admit(request, Arguments(call["args"]))
+                decision = await self._admit(checker, request, Arguments(call["args"]))
                 return _answer(request, as_text(await checker.running(decision).run_offered()))
             arguments = Arguments(call["args"], reader_of(request))
-            decision = await self._admit(request, arguments)
+            decision = await self._admit(checker, request, arguments)
             args = arguments.for_tool
             checked = request.override(tool_call={**call, "args": args})
             if watched := request.tool and Watched(request.tool, args):
@@ -106,9 +134,10 @@ class PlugwardMiddleware(AgentMiddleware[Any, Any]):
             raise handoff
         return result
 
-    async def _admit(self, request: ToolCallRequest, arguments: Arguments) -> Decision:
-        checker, call = self._checker, request.tool_call
-        caller = await checker.identify(request)
+    async def _admit(
+        self, checker: _Checker, request: ToolCallRequest, arguments: Arguments
+    ) -> Decision:
+        call, caller = request.tool_call, await checker.identify(request)
         can_pause = _configurable(request).get(_CHECKPOINTER) not in (None, False)
         if not (can_pause if self._pause is None else self._pause):
             return await checker.admit(caller, call["name"], arguments)
@@ -121,6 +150,14 @@ class PlugwardMiddleware(AgentMiddleware[Any, Any]):
         return decision
 
 
+def _awaitable(handler: Callable[[Any], T]) -> Callable[[Any], Awaitable[T]]:
+    @wraps(handler)
+    async def call(request: Any) -> T:
+        return handler(request)
+
+    return call
+
+
 def _failed(request: ToolCallRequest, failure: Failed) -> ToolMessage:
     return _answer(request, failure.message, status="error", artifact={"plugward": failure.details})
 
@@ -131,7 +168,7 @@ def _answer(request: ToolCallRequest, text: str, **fields: Any) -> ToolMessage:
 
 
 def _refuse_sync_run(request: ToolCallRequest, handler: object) -> ToolMessage:
-    why = "a synchronous run cannot be checked; use ainvoke or astream"
+    why = "a synchronous run cannot be checked; use ainvoke, or give the node wrap_tool_call too"
     logger.error("refused a call: %s", why)
     return _failed(request, not_run(why, "not_allowed"))
 

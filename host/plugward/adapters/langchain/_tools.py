@@ -87,13 +87,23 @@ class Watched:
         self._checked = {key: spelling(value) for key, value in args.items()}
         self._shown, self._ran = _shown_names(original), False
         # A tool with its own way of running may keep state, which must stay on the original.
-        ways = type(original).ainvoke, type(original).arun
+        ways = (getattr(type(original), way) for way in ("invoke", "run", "ainvoke", "arun"))
         stock = all(way.__module__.startswith("langchain_core.") for way in ways)
-        self._invoke = (self.tool if stock else original).ainvoke
+        self._runs = original.model_copy() if stock else original
         noting = {name: self._noting(getattr(original, name)) for name in ("_run", "_arun")}
-        vars(self.tool).update(noting, ainvoke=self._invoke_once)
+        if stock:
+            vars(self._runs).update(noting)
+        vars(self.tool).update(invoke=self._invoke, ainvoke=self._ainvoke)
 
-    async def _invoke_once(self, call: Json, *more: Any, **named: Any) -> Any:
+    def _invoke(self, call: Json, *more: Any, **named: Any) -> Any:
+        self._use_up(call)
+        return self._runs.invoke(call, *more, **named)
+
+    async def _ainvoke(self, call: Json, *more: Any, **named: Any) -> Any:
+        self._use_up(call)
+        return await self._runs.ainvoke(call, *more, **named)
+
+    def _use_up(self, call: Json) -> None:
         args = {key: spelling(call["args"][key]) for key in call["args"].keys() & self._shown}
         if self._ran or args != {key: v for key, v in self._checked.items() if key in self._shown}:
             why = (
@@ -101,7 +111,6 @@ class Watched:
             )
             raise not_run(why, "not_allowed")
         self._ran = True
-        return await self._invoke(call, *more, **named)
 
     def _noting(self, run: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(run)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from plugward.adapters._checker import DEFAULT_WAIT, Caller, Checker, Resolver
 from plugward.adapters._frameworks import needs_extra, rely_on
-from plugward.host import Host
+from plugward.host import Host, SyncHost
 from plugward.sdk import UsageError
 
 with needs_extra("openai-agents", "The OpenAI Agents adapter", "agents", "pydantic"):
@@ -26,7 +26,7 @@ _Checker = Checker[RunContextWrapper[Any]]
 
 def guard(
     agent: AgentT,
-    host: Host,
+    host: Host | SyncHost,
     *,
     caller: Resolver[RunContextWrapper[Any]] | None = None,
     pause: bool = True,
