@@ -25,9 +25,10 @@ async def by_cookie(request):
 
 
 async def test_an_agent_may_only_check_and_report(client):
+    agents = "/v1/check", "/v1/report", "/v1/messages", "/v1/injections/drain"
     for method, path in await routes(client):
         response = await client.request(method, path, json={}, headers=AGENT)
-        is_open = path in ("/v1/check", "/v1/report")
+        is_open = method == "POST" and path in agents
         assert failure(response) == ((400, "invalid_input") if is_open else (403, "forbidden"))
 
 

@@ -4,7 +4,7 @@ import copy
 import inspect
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
@@ -77,6 +77,8 @@ class Checker(Generic[ContextT]):
             named = self._resolver(context) if callable(self._resolver) else self._resolver
             if inspect.isawaitable(named):
                 named = await self.link.resolve(named)
+        except Failed:
+            raise
         except Exception as error:
             logger.exception("the caller resolver failed")
             raise not_run(f"the caller resolver raised {type(error).__name__}") from error
@@ -86,6 +88,19 @@ class Checker(Generic[ContextT]):
             return Caller(named)
         logger.warning("refused a call that names no session: %s", self._hint)
         raise not_run(f"it names no session ({self._hint})")
+
+    async def hidden(self, caller: Caller, names: Collection[str]) -> set[str]:
+        """The tools that the caller can never use. If that cannot be told, none is hidden."""
+        try:
+            visible = await self.link.ask(
+                lambda host: host.visible_tools(
+                    caller.session_key, names, principal=caller.principal, attrs=caller.attrs
+                )
+            )
+        except PlugwardError as error:
+            logger.error("no tool was hidden from %r: %s", caller.session_key, error)
+            return set()
+        return set(names) - set(visible)
 
     async def check(
         self, caller: Caller, tool: str, arguments: Arguments, call_id: str | None

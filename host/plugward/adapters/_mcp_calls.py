@@ -5,6 +5,7 @@ Requests and results are plain JSON here, with the field names of the wire.
 
 import json
 from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 from plugward.adapters._arguments import Arguments, Json, Reader
@@ -21,10 +22,17 @@ V = TypeVar("V")
 
 
 class McpCalls(Generic[ContextT]):
-    def __init__(self, checker: Checker[ContextT]) -> None:
-        self.checker = checker
+    def __init__(self, checker: Checker[ContextT], hide_tools: bool) -> None:
+        self.checker, self._hide_tools = checker, hide_tools
         self._suspended: dict[Hashable, tuple[Decision, Arguments]] = {}
         self._tasks: dict[str, Decision] = {}
+
+    async def hidden(self, context: ContextT, names: list[str]) -> set[str]:
+        """The tools to leave out of `tools/list`."""
+        with suppress(Failed):  # without a caller every call is refused, and says why
+            if self._hide_tools:
+                return await self.checker.hidden(await self.checker.identify(context), names)
+        return set()
 
     async def call(
         self,

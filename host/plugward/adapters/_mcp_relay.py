@@ -18,7 +18,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from plugward.adapters._arguments import Json
-from plugward.adapters._checker import Checker, logger, not_run
+from plugward.adapters._checker import logger, not_run
 from plugward.adapters._frameworks import needs_extra
 from plugward.adapters._mcp_calls import McpCalls
 from plugward.adapters._mcp_results import failed_result
@@ -73,8 +73,8 @@ class _Reply:
 
 
 class Relay:
-    def __init__(self, checker: Checker[None], client: Peer, server: Peer) -> None:
-        self._calls, self._schemas = McpCalls(checker), Schemas(self._page_of_tools)
+    def __init__(self, calls: McpCalls[None], client: Peer, server: Peer) -> None:
+        self._calls, self._schemas = calls, Schemas(self._page_of_tools)
         self._client, self._server = client, server
         self._in_flight: dict[object, anyio.CancelScope] = {}
         self._replies: dict[RequestId, _Reply] = {}
@@ -208,15 +208,17 @@ class Relay:
     async def _list_tools(self, params: Json) -> Json:
         self._schemas.forget()  # the client may be about to learn of a change
         page, offered = await self._ask("tools/list", params), self._calls.checker.offered
-        if not offered:
+        if not isinstance(listed := page.get("tools", []), list):
             return page
-        tools = [tool for tool in page.get("tools", ()) if tool.get("name") not in offered]
+        tools = [tool for tool in listed if _name_of(tool) not in offered]
         if page.get("nextCursor") is None:
             tools += [
                 {"name": tool.name, "description": tool.description, "inputSchema": tool.schema}
                 for tool in offered.values()
             ]
-        return page | {"tools": tools}
+        hidden = await self._calls.hidden(None, list(map(_name_of, tools)))
+        tools = [tool for tool in tools if _name_of(tool) not in hidden]
+        return page if tools == listed else page | {"tools": tools}
 
     async def _ask(self, method: str, params: Json) -> Json:
         id = f"{self._prefix}{next(self._numbers)}"
@@ -236,6 +238,10 @@ class Relay:
         if isinstance(reply.value, ErrorData):
             raise RemoteError(reply.value)
         return reply.value
+
+
+def _name_of(tool: object) -> str:
+    return str(tool.get("name", "")) if isinstance(tool, dict) else ""
 
 
 def _without_lookalikes(params: Json, *names: str) -> Json:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from plugward.adapters._arguments import Json, Reader, by_remote_schema, spelling
 from plugward.adapters._checker import DEFAULT_WAIT, Caller, Checker, Resolver
@@ -36,7 +36,8 @@ class PlugwardMiddleware(Middleware):
 
     `caller` names the session; by default it is `mcp:SUBJECT` for an authenticated client, whose
     subject is the principal, and `mcp:SERVER` over stdio. A call that needs an approval waits for
-    `wait` seconds. `offer_tools` adds the plugins' tools to the server's.
+    `wait` seconds. `offer_tools` adds the plugins' tools to the server's. `hide_tools` leaves out
+    of `tools/list` those that the caller can never use.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class PlugwardMiddleware(Middleware):
         caller: Resolver[_Call] | None = None,
         wait: float = DEFAULT_WAIT,
         offer_tools: bool = False,
+        hide_tools: bool = False,
     ) -> None:
         mounted = FastMCPProviderTool.__private_attributes__
         probes = {
@@ -56,7 +58,9 @@ class PlugwardMiddleware(Middleware):
         rely_on("fastmcp", probes)
         hint = "authenticate clients, or pass caller to PlugwardMiddleware"
         resolver = _client if caller is None else caller
-        self._calls = McpCalls(Checker(host, resolver, hint, wait=wait, offer_tools=offer_tools))
+        self._calls = McpCalls(
+            Checker(host, resolver, hint, wait=wait, offer_tools=offer_tools), hide_tools
+        )
 
     async def on_list_tools(
         self,
@@ -64,13 +68,15 @@ class PlugwardMiddleware(Middleware):
         call_next: CallNext[ListToolsRequest, Sequence[Tool]],
     ) -> Sequence[Tool]:
         offered = self._calls.checker.offered
-        return [
+        tools = [
             *(tool for tool in await call_next(context) if tool.name not in offered),
             *(
                 Tool(name=tool.name, description=tool.description, parameters=tool.schema)
                 for tool in offered.values()
             ),
         ]
+        hidden = await self._calls.hidden(cast(_Call, context), [tool.name for tool in tools])
+        return [tool for tool in tools if tool.name not in hidden]
 
     async def on_call_tool(self, context: _Call, call_next: _Next) -> ToolResult:
         own: Any = None

@@ -19,6 +19,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from plugward._concurrency import WorkerThread
 from plugward.adapters._checker import DEFAULT_WAIT, Caller, Checker, logger
 from plugward.adapters._frameworks import needs_extra
+from plugward.adapters._mcp_calls import McpCalls
 from plugward.adapters._mcp_relay import Relay
 from plugward.host import Host
 from plugward.sdk import PlugwardError
@@ -50,6 +51,7 @@ async def proxy(
     *,
     wait: float = DEFAULT_WAIT,
     offer_tools: bool = False,
+    hide_tools: bool = False,
 ) -> int:
     """Enter `host`, and serve `command` through it until the client leaves or a signal comes.
 
@@ -66,7 +68,9 @@ async def proxy(
     stop, problem = _Stop(), None
     try:
         async with host, stop.on_signals(), _server(command) as server:
-            if not await Relay(checker, (client, client), (server, server)).run():
+            if not await Relay(
+                McpCalls(checker, hide_tools), (client, client), (server, server)
+            ).run():
                 problem = f"the server {command[0]!r} exited"
             if client.overran or server.overran:
                 problem = f"a message is over the limit of {MAX_MESSAGE_BYTES:,} bytes"

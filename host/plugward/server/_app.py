@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from plugward.host import Host
 from plugward.sdk import ConfigError, UsageError
-from plugward.server import _decisions, _gate, _openapi, _operator, _plugins
+from plugward.server import _decisions, _gate, _openapi, _operator, _plugins, _turns
 from plugward.server._auth import Authenticator, Tokens
 from plugward.server._endpoint import Server
 from plugward.server._errors import no_route
@@ -24,7 +24,13 @@ from plugward.server._health import health
 
 MAX_BODY = 16 * 2**20
 
-_ENDPOINTS = (*_gate.ENDPOINTS, *_operator.ENDPOINTS, *_decisions.ENDPOINTS, *_plugins.ENDPOINTS)
+_ENDPOINTS = (
+    *_gate.ENDPOINTS,
+    *_turns.ENDPOINTS,
+    *_operator.ENDPOINTS,
+    *_decisions.ENDPOINTS,
+    *_plugins.ENDPOINTS,
+)
 # Not left to `mimetypes`, which on Windows may call a script plain text.
 _MEDIA_TYPES = {
     "html": "text/html",

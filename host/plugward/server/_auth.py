@@ -13,11 +13,14 @@ from starlette.requests import Request
 
 from plugward.sdk import ConfigError, UsageError
 
-Role = Literal["agent", "operator"]
+Role = Literal["agent", "embedder", "operator"]
 
 
 class Identity(Struct, frozen=True):
-    """An agent may check and report. An operator may do everything."""
+    """An agent may check, report, add turns and take injections.
+
+    An embedder may also say who the owner is. An operator may do everything.
+    """
 
     role: Role
     name: str | None = None
@@ -25,7 +28,7 @@ class Identity(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         if self.role not in get_args(Role):
-            raise ValueError(f"the role must be 'agent' or 'operator', not {self.role!r}")
+            raise ValueError(f"the role must be one of {get_args(Role)}, not {self.role!r}")
 
 
 Authenticator = Callable[[Request], Awaitable[Identity | None]]
@@ -37,22 +40,25 @@ class Tokens:
 
     agent: str | None = field(default=None, repr=False)
     operator: str | None = field(default=None, repr=False)
+    embedder: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         for role, token in self._by_role().items():
             if not re.fullmatch("[!-~]+", token):
                 raise ConfigError(f"the {role} token must be printable ASCII, without spaces")
-        if self.agent is None and self.operator is None:
+        if not (tokens := list(self._by_role().values())):
             raise ConfigError("give an agent token, an operator token, or both")
-        if self.agent == self.operator:
-            raise ConfigError("the two tokens must differ, or an agent could approve its own calls")
+        if len(set(tokens)) < len(tokens):
+            raise ConfigError("the tokens must differ, or an agent could approve its own calls")
 
     @classmethod
     def from_env(cls) -> Self | None:
-        """From `PLUGWARD_AGENT_TOKEN` and `PLUGWARD_OPERATOR_TOKEN`. `None` if neither is set."""
-        agent = os.getenv("PLUGWARD_AGENT_TOKEN", "").strip() or None
-        operator = os.getenv("PLUGWARD_OPERATOR_TOKEN", "").strip() or None
-        return cls(agent=agent, operator=operator) if agent or operator else None
+        """From `PLUGWARD_AGENT_TOKEN`, and likewise for each role. `None` if none is set."""
+        tokens = {
+            role: os.getenv(f"PLUGWARD_{role.upper()}_TOKEN", "").strip() or None
+            for role in get_args(Role)
+        }
+        return cls(**tokens) if any(tokens.values()) else None
 
     @classmethod
     def random(cls) -> Self:
@@ -67,7 +73,7 @@ class Tokens:
         return None
 
     def _by_role(self) -> dict[Role, str]:
-        tokens: dict[Role, str | None] = {"agent": self.agent, "operator": self.operator}
+        tokens = {role: getattr(self, role) for role in get_args(Role)}
         return {role: token for role, token in tokens.items() if token is not None}
 
 
@@ -77,8 +83,9 @@ async def admit(request: Request, authenticate: Authenticator, needs: Role) -> I
     identity = await authenticate(request)
     if identity is None:
         raise UsageError("the token or other credential is missing or wrong", code="unauthorized")
-    if identity.role not in (needs, "operator"):
-        raise UsageError("an agent may only check and report", code="forbidden")
+    if needs == "operator" != identity.role:
+        message = f"an {identity.role} may only check and report, add turns and take injections"
+        raise UsageError(message, code="forbidden")
     return identity
 
 

@@ -1,4 +1,4 @@
-"""The two endpoints that an agent may call."""
+"""The endpoints by which an agent has its calls judged, and reports them."""
 
 import time
 from functools import partial

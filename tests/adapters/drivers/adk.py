@@ -28,7 +28,11 @@ class Scripted(BaseLlm):
     seen: Any
 
     async def generate_content_async(self, llm_request, stream=False):
-        self.seen.offered = list(llm_request.tools_dict)
+        self.seen.offered = [
+            each.name
+            for tool in llm_request.config.tools or ()
+            for each in tool.function_declarations or ()
+        ]
         last = llm_request.contents[-1].parts
         if answers := [part.function_response.response for part in last if part.function_response]:
             self.seen.results = [("error" not in a, json.dumps(a, default=repr)) for a in answers]
@@ -127,8 +131,8 @@ async def run(host, tools, calls, session=KEY, offer_tools=False, saved=None, **
     return await converse(agent, [plugin], seen, saved)
 
 
-async def resume(host, tools, saved):
-    return await run(host, tools, [], saved=saved, wait=0)
+async def resume(host, tools, saved, **options):
+    return await run(host, tools, [], saved=saved, wait=0, **options)
 
 
 def run_sync(host, tools, calls):

@@ -82,11 +82,11 @@ async def run(host, tools, calls, session=KEY, **options):
     return await drive(host, tools, calls, options, start, path, session)
 
 
-async def resume(host, tools, saved):
+async def resume(host, tools, saved, **options):
     path, session = json.loads(saved)
     copy = scratch()  # as if each worker had read the checkpoint before the other wrote to it
     copy.write_bytes(Path(path).read_bytes())
-    return await drive(host, tools, [], {}, Command(resume=True), str(copy), session)
+    return await drive(host, tools, [], options, Command(resume=True), str(copy), session)
 
 
 def run_sync(host, tools, calls):

@@ -50,8 +50,8 @@ async def run(host, tools, calls, session=KEY, **options):
     return conclude(seen, await Runner.run(agent, "go", context=context))
 
 
-async def resume(host, tools, saved, approve=True):
-    agent = build(host, tools, [], seen := Run(), wait=0)
+async def resume(host, tools, saved, approve=True, **options):
+    agent = build(host, tools, [], seen := Run(), wait=0, **options)
     state = await RunState.from_string(agent, saved)
     for interruption in state.get_interruptions() if approve else ():
         state.approve(interruption)

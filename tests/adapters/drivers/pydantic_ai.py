@@ -52,11 +52,17 @@ async def run(host, tools, calls, session=KEY, **options):
     return await drive(host, tools, calls, options, "go", conversation_id=session, user_id="ann")
 
 
-async def resume(host, tools, saved):
+async def resume(host, tools, saved, **options):
     history = ModelMessagesTypeAdapter.validate_json(saved)
     answers = DeferredToolResults(approvals={"c0": True})
     return await drive(
-        host, tools, [], {}, message_history=history, deferred_tool_results=answers, user_id="ann"
+        host,
+        tools,
+        [],
+        options,
+        message_history=history,
+        deferred_tool_results=answers,
+        user_id="ann",
     )
 
 

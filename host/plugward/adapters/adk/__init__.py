@@ -12,11 +12,14 @@ from plugward.adapters._checker import (
     not_run,
     pause_details,
 )
+from plugward.adapters._conversation import Conversation
 from plugward.adapters._frameworks import needs_extra
 from plugward.adapters._running import Failed
+from plugward.adapters._tokens import ModelCalls
 from plugward.host import Host, SyncHost
 
 with needs_extra("adk", "The Google ADK adapter", "google"):
+    from google.adk.agents import InvocationContext
     from google.adk.agents.readonly_context import ReadonlyContext
     from google.adk.plugins import BasePlugin
     from google.adk.tools.base_tool import BaseTool
@@ -24,6 +27,7 @@ with needs_extra("adk", "The Google ADK adapter", "google"):
     from google.adk.tools.tool_context import ToolContext
 
     from plugward.adapters.adk import _calls as calls
+    from plugward.adapters.adk._models import hear, watch_models
     from plugward.adapters.adk._tools import interruption, require_private_names, stream_notice
 
 __all__ = ["PlugwardPlugin"]
@@ -36,6 +40,9 @@ class PlugwardPlugin(BasePlugin):
     An agent behind an `AgentTool` gets a child of that session. An approval asks for a tool
     confirmation if `pause` is true and the run can be resumed. Otherwise the call waits for `wait`
     seconds. Put `toolset` among an agent's tools to give it the plugins' tools.
+
+    `models` checks the calls to the model too. `transcript` records the turns and delivers
+    injections. `hide_tools` keeps from the model the tools that the caller can never use.
     """
 
     def __init__(
@@ -45,6 +52,9 @@ class PlugwardPlugin(BasePlugin):
         caller: Resolver[ToolContext] | None = None,
         pause: bool = True,
         wait: float = DEFAULT_WAIT,
+        models: bool | ModelCalls = False,
+        transcript: bool = False,
+        hide_tools: bool = False,
     ) -> None:
         super().__init__(name="plugward")
         require_private_names()
@@ -53,6 +63,14 @@ class PlugwardPlugin(BasePlugin):
         self._checker = Checker(host, resolver, hint, wait=wait, offer_tools=True)
         self._pause = pause
         self.toolset: BaseToolset = _Toolset(self._checker)
+        # A run that a tool has started is a child, whatever `resolver` would say.
+        of_runs = Checker(host, self._caller_of, hint, wait=wait)
+        self._conversation = Conversation(of_runs, models, transcript, hide_tools)
+        if self._conversation.is_on:
+            watch_models()
+
+    async def before_run_callback(self, *, invocation_context: InvocationContext) -> None:
+        await hear(self._conversation, invocation_context)
 
     async def before_tool_callback(
         self, *, tool: BaseTool, tool_args: dict[str, Any], tool_context: ToolContext
@@ -115,6 +133,9 @@ class PlugwardPlugin(BasePlugin):
         except Failed as failure:
             return calls.response(failure)
         return None
+
+    async def _caller_of(self, context: ToolContext) -> Caller:
+        return self._child(context) or await self._checker.identify(context)
 
     def _child(self, context: ToolContext) -> Caller | None:
         """The caller, if this run was started by a tool. Its ADK session is new, and thrown away.

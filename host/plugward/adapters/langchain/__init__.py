@@ -18,9 +18,11 @@ from plugward.adapters._checker import (
     not_run,
     pause_details,
 )
+from plugward.adapters._conversation import Conversation
 from plugward.adapters._frameworks import needs_extra, rely_on
 from plugward.adapters._link import run_now
 from plugward.adapters._running import Failed, Running, as_text
+from plugward.adapters._tokens import ModelCalls
 from plugward.host import Decision, Host, SyncHost
 
 with needs_extra("langchain", "The LangChain adapter", "langchain", "langchain_core", "langgraph"):
@@ -28,8 +30,10 @@ with needs_extra("langchain", "The LangChain adapter", "langchain", "langchain_c
     from langchain_core.messages import ToolMessage
     from langgraph.errors import GraphInterrupt, ParentCommand
     from langgraph.prebuilt.tool_node import ToolCallRequest
+    from langgraph.runtime import Runtime
     from langgraph.types import Command, interrupt
 
+    from plugward.adapters.langchain._models import AskModel, ModelAnswer, call_model, hear
     from plugward.adapters.langchain._nodes import refuse_sync_runs
     from plugward.adapters.langchain._tools import Watched, answers_in, reader_of
 
@@ -41,8 +45,6 @@ _CHECKPOINTER = "__pregel_checkpointer"
 
 _Checker = Checker[ToolCallRequest]
 _Request = ModelRequest[Any]
-ModelAnswer = ModelResponse[Any]
-_AskModel = Callable[[_Request], Awaitable[ModelResponse[Any]]]
 _ToolAnswer = ToolMessage | Command[Any]
 _RunTool = Callable[[ToolCallRequest], Awaitable[_ToolAnswer]]
 
@@ -54,6 +56,9 @@ class PlugwardMiddleware(AgentMiddleware[Any, Any]):
     `user_id` there is the principal. An approval interrupts the graph if `pause` is true, which by
     default it is when the graph has a checkpointer. Otherwise the call waits for `wait` seconds.
     `offer_tools` gives the agent the plugins' tools.
+
+    `models` checks the calls to the model too. `transcript` records the turns and delivers
+    injections. `hide_tools` keeps from the model the tools that the caller can never use.
     """
 
     def __init__(
@@ -64,21 +69,27 @@ class PlugwardMiddleware(AgentMiddleware[Any, Any]):
         pause: bool | None = None,
         wait: float = DEFAULT_WAIT,
         offer_tools: bool = False,
+        models: bool | ModelCalls = False,
+        transcript: bool = False,
+        hide_tools: bool = False,
     ) -> None:
         super().__init__()
         rely_on("langgraph", {_CHECKPOINTER: lambda: _checkpointer_key() == _CHECKPOINTER})
         hint = "put thread_id in the run's configurable, or pass caller to PlugwardMiddleware"
         resolver = _thread if caller is None else caller
         self._checker = Checker(host, resolver, hint, wait=wait, offer_tools=offer_tools)
+        self._conversation = Conversation(self._checker, models, transcript, hide_tools)
         self._pause = pause
+        if transcript:  # LangChain adds a step to the graph for each hook that a class has
+            self.__class__ = type(type(self).__name__, (_Listening, type(self)), {})
 
-    async def awrap_model_call(self, request: _Request, handler: _AskModel) -> ModelAnswer:
-        return await self._model_call(self._checker, request, handler)
+    async def awrap_model_call(self, request: _Request, handler: AskModel) -> ModelAnswer:
+        return await _model_call(self._conversation, request, handler)
 
     def wrap_model_call(
         self, request: _Request, handler: Callable[[_Request], ModelResponse[Any]]
     ) -> ModelAnswer:
-        return run_now(self._model_call(self._blocking(), request, _awaitable(handler)))
+        return run_now(_model_call(self._blocking(), request, _awaitable(handler)))
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: _RunTool) -> _ToolAnswer:
         return await self._tool_call(self._checker, request, handler)
@@ -86,25 +97,12 @@ class PlugwardMiddleware(AgentMiddleware[Any, Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _ToolAnswer]
     ) -> _ToolAnswer:
-        return run_now(self._tool_call(self._blocking(), request, _awaitable(handler)))
+        return run_now(self._tool_call(self._blocking().checker, request, _awaitable(handler)))
 
-    def _blocking(self) -> _Checker:
+    def _blocking(self) -> Conversation[ToolCallRequest]:
         if not isinstance(self._checker.host, SyncHost):
             raise NotImplementedError("a synchronous run needs a SyncHost; or use ainvoke")
-        return self._checker.blocking()
-
-    async def _model_call(
-        self, checker: _Checker, request: _Request, handler: _AskModel
-    ) -> ModelAnswer:
-        if offered := checker.offered:
-            own = [tool for tool in request.tools if getattr(tool, "name", None) not in offered]
-            functions = (
-                {"name": tool.name, "description": tool.description, "parameters": tool.schema}
-                for tool in offered.values()
-            )
-            added = [{"type": "function", "function": function} for function in functions]
-            request = request.override(tools=[*own, *added])
-        return await handler(request)
+        return self._conversation.blocking()
 
     async def _tool_call(
         self, checker: _Checker, request: ToolCallRequest, handler: _RunTool
@@ -148,6 +146,37 @@ class PlugwardMiddleware(AgentMiddleware[Any, Any]):
             with suppress(GraphInterrupt):  # or the tool's own `interrupt` would get our answers
                 _interrupt(decision)
         return decision
+
+
+class _Listening(AgentMiddleware[Any, Any]):
+    """Only at the start of a run is a human message surely the user's. Tools can add them too."""
+
+    _conversation: Conversation[ToolCallRequest]
+    _blocking: Callable[[], Conversation[ToolCallRequest]]
+
+    async def abefore_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        await hear(self._conversation, state, runtime)
+        return await super().abefore_agent(state, runtime)
+
+    def before_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        run_now(hear(self._blocking(), state, runtime))
+        return super().before_agent(state, runtime)
+
+
+async def _model_call(
+    conversation: Conversation[ToolCallRequest], request: _Request, handler: AskModel
+) -> ModelAnswer:
+    if offered := conversation.checker.offered:
+        own = [tool for tool in request.tools if getattr(tool, "name", None) not in offered]
+        functions = (
+            {"name": tool.name, "description": tool.description, "parameters": tool.schema}
+            for tool in offered.values()
+        )
+        added = [{"type": "function", "function": function} for function in functions]
+        request = request.override(tools=[*own, *added])
+    if conversation.is_on:
+        return await call_model(conversation, request, handler)
+    return await handler(request)
 
 
 def _awaitable(handler: Callable[[Any], T]) -> Callable[[Any], Awaitable[T]]:

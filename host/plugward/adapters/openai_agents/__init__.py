@@ -7,7 +7,9 @@ from pkgutil import resolve_name
 from typing import Any, TypeVar
 
 from plugward.adapters._checker import DEFAULT_WAIT, Caller, Checker, Resolver
+from plugward.adapters._conversation import Conversation
 from plugward.adapters._frameworks import needs_extra, rely_on
+from plugward.adapters._tokens import ModelCalls
 from plugward.host import Host, SyncHost
 from plugward.sdk import UsageError
 
@@ -16,12 +18,13 @@ with needs_extra("openai-agents", "The OpenAI Agents adapter", "agents", "pydant
 
     from plugward.adapters.openai_agents._functions import GuardedFunction, declared
     from plugward.adapters.openai_agents._local import guard_local_tool
+    from plugward.adapters.openai_agents._models import begin_turn, watch_models
     from plugward.adapters.openai_agents._sandbox import text_is_understood
 
 __all__ = ["guard"]
 
 AgentT = TypeVar("AgentT", bound=AgentBase[Any])
-_Checker = Checker[RunContextWrapper[Any]]
+_Conversation = Conversation[RunContextWrapper[Any]]
 
 
 def guard(
@@ -32,6 +35,9 @@ def guard(
     pause: bool = True,
     wait: float = DEFAULT_WAIT,
     offer_tools: bool = False,
+    models: bool | ModelCalls = False,
+    transcript: bool = False,
+    hide_tools: bool = False,
 ) -> AgentT:
     """Check each tool call that `agent` runs locally with `host`, and report its outcome.
 
@@ -39,13 +45,19 @@ def guard(
     tools. `caller` names the session; by default it is `session_id` on the run's `context`, and
     `user_id` there is the principal. An approval interrupts the run if `pause` is true. Otherwise
     the call waits for `wait` seconds. `offer_tools` gives the agent the plugins' tools.
+
+    `models` checks the calls to the model too. `transcript` records the turns and delivers
+    injections. `hide_tools` keeps from the model the tools that the caller can never use.
     """
     if not isinstance(agent, AgentBase):
         raise UsageError(f"guard needs an agent, not {type(agent).__name__}")
     _require_private_names()
     hint = "give the run a context with a session_id, or pass caller to guard"
     resolver = _from_context if caller is None else caller
-    _attach(agent, Checker(host, resolver, hint, wait=wait, offer_tools=offer_tools), pause)
+    checker = Checker(host, resolver, hint, wait=wait, offer_tools=offer_tools)
+    if (conversation := Conversation(checker, models, transcript, hide_tools)).is_on:
+        watch_models()
+    _attach(agent, conversation, pause)
     return agent
 
 
@@ -66,11 +78,16 @@ def _require_private_names() -> None:
     rely_on("openai-agents", probes | {path: partial(resolve_name, path) for path in functions})
 
 
-def _attach(agent: AgentBase[Any], checker: _Checker, pause: bool) -> None:
+def _attach(agent: AgentBase[Any], conversation: _Conversation, pause: bool) -> None:
     base: Any = type(agent)
-    if (host := getattr(base, "_plugward_host", None)) is not None:
-        if host is not checker.host:
+    checker = conversation.checker
+    if not isinstance(agent, Agent):
+        conversation.refuse_realtime()
+    if (earlier := getattr(base, "_plugward_conversation", None)) is not None:
+        if earlier.checker.host is not checker.host:
             raise UsageError(f"the agent {agent.name!r} is already guarded by another host")
+        if conversation.models and not earlier.models:
+            raise UsageError(f"the agent {agent.name!r} is already guarded, but without `models`")
         return
 
     def guarded(tool: Tool) -> Tool:
@@ -82,25 +99,26 @@ def _attach(agent: AgentBase[Any], checker: _Checker, pause: bool) -> None:
         self: AgentBase[Any], run_context: RunContextWrapper[Any]
     ) -> list[Tool]:
         offered = checker.offered
+        begin_turn(run_context)
         own = await base.get_all_tools(self, run_context)
-        _follow([*getattr(self, "handoffs", ()), *own], checker, pause)
+        _follow([*getattr(self, "handoffs", ()), *own], conversation, pause)
         tools = [tool for tool in own if getattr(tool, "name", None) not in offered]
         return [guarded(tool) for tool in (*tools, *map(declared, offered.values()))]
 
     # The SDK has no hook for all of an agent's tools. Unlike a new `tools` list, a subclass also
     # covers those of MCP servers and those added later; unlike an attribute, it survives `clone`.
-    members = {"get_all_tools": get_all_tools, "_plugward_host": checker.host}
+    members = {"get_all_tools": get_all_tools, "_plugward_conversation": conversation}
     agent.__class__ = type(base.__name__, (base,), members)
     # Now, and not only on the first turn, because a resumed run may start at any agent.
-    _follow([*getattr(agent, "handoffs", ()), *agent.tools], checker, pause)
+    _follow([*getattr(agent, "handoffs", ()), *agent.tools], conversation, pause)
 
 
-def _follow(links: Iterable[object], checker: _Checker, pause: bool) -> None:
+def _follow(links: Iterable[object], conversation: _Conversation, pause: bool) -> None:
     for link in links:
         if isinstance(other := _target(link), AgentBase):
-            _attach(other, checker, pause)
+            _attach(other, conversation, pause)
         if isinstance(link, Handoff) and not isinstance(link.on_invoke_handoff, _Transfer):
-            link.on_invoke_handoff = _Transfer(link.on_invoke_handoff, checker, pause)
+            link.on_invoke_handoff = _Transfer(link.on_invoke_handoff, conversation, pause)
 
 
 def _target(link: object) -> object:
@@ -113,12 +131,12 @@ class _Transfer:
     """Guards the agent that a handoff gives. A realtime or custom one names it no sooner."""
 
     invoke: Callable[[RunContextWrapper[Any], str], Awaitable[Any]]
-    checker: _Checker
+    conversation: _Conversation
     pause: bool
 
     async def __call__(self, *arguments: Any, **named: Any) -> Any:
         agent = await self.invoke(*arguments, **named)
-        _follow([agent], self.checker, self.pause)
+        _follow([agent], self.conversation, self.pause)
         return agent
 
 

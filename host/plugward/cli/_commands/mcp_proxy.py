@@ -36,6 +36,9 @@ async def mcp_proxy(
     offer_tools: Annotated[
         bool, typer.Option("--offer-tools", help="Add the plugins' tools to the server's.")
     ] = False,
+    hide_tools: Annotated[
+        bool, typer.Option("--hide-tools", help="List only the tools that the caller may ever use.")
+    ] = False,
     config: ConfigOption = None,
     store: StoreOption = None,
 ) -> int:
@@ -49,4 +52,6 @@ async def mcp_proxy(
         raise NotFoundError(f"there is no program {command[0]!r}")
     host = Host.from_config(config or DEFAULT_CONFIG, store=store)
     caller = Caller(session, principal, attrs=parse_attrs(attr))
-    return await proxy(host, command, caller, wait=wait, offer_tools=offer_tools)
+    return await proxy(
+        host, command, caller, wait=wait, offer_tools=offer_tools, hide_tools=hide_tools
+    )

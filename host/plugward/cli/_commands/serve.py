@@ -35,8 +35,9 @@ async def serve(
 ) -> None:
     """Serve the HTTP API and the operator's console.
 
-    PLUGWARD_AGENT_TOKEN may check and report, and PLUGWARD_OPERATOR_TOKEN may do everything. If
-    neither is set, both are made for this run and printed.
+    PLUGWARD_AGENT_TOKEN may check and report, PLUGWARD_EMBEDDER_TOKEN may also say who the owner
+    is, and PLUGWARD_OPERATOR_TOKEN may do everything. If none is set, an agent's and an
+    operator's are made for this run and printed.
     """
     from plugward import server
 
@@ -74,11 +75,11 @@ def _warnings(host: Host, tokens: "Tokens", bind: str) -> list[str]:
     warnings = [f"plugin {found.plugin_id}: {found.message}" for found in host.diagnostics]
     if not host.plugins:
         warnings.append("no plugins are loaded, so every call is allowed")
-    for role, token in (("agent", tokens.agent), ("operator", tokens.operator)):
+    for role, token in vars(tokens).items():
         variable = f"PLUGWARD_{role.upper()}_TOKEN"
-        if token is None:
+        if token is None and role != "embedder":
             warnings.append(f"{variable} is not set, so no {role} can sign in")
-        elif len(token) < _SHORT_TOKEN:
+        elif token and len(token) < _SHORT_TOKEN:
             warnings.append(f"{variable} is short enough to guess; use {_SHORT_TOKEN} characters")
     if bind not in ("localhost", "::1") and not bind.startswith("127."):
         warnings.append("this is plain HTTP beyond loopback; put a TLS proxy in front")

@@ -41,6 +41,7 @@ _TYPES: dict[str, Any] = {
     "ticket/": str,
     "transcript/[^/]*/$": layout.TranscriptHead,
     "transcript/[^/]*/-owner$": layout.OwnerWords,
+    "transcript/[^/]*/-once/": int,
     "transcript/": Message,
     f"{layout.KEYED}|{layout.LARGE}|{layout.PURGES}|source/|server/": Raw,
 }

@@ -212,6 +212,12 @@ def owner_words_key(session: Session) -> str:
     return f"{transcript_root(session)}-owner"
 
 
+def appended_key(session: Session, idempotency_key: str) -> str:
+    """Holds the `seq` of the message with that key. It too sorts before the messages."""
+    digest = hashlib.sha256(idempotency_key.encode()).hexdigest()[:32]
+    return f"{transcript_root(session)}-once/{digest}"
+
+
 def source_root(session: Session) -> str:
     """The key of an importer's notes, and the prefix of its events and their marks."""
     return f"source/{session.uid}/"

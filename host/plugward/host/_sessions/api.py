@@ -152,18 +152,24 @@ class Sessions:
         owner: bool = False,
         provenance: dict[str, Any] | None = None,
         sender: str | None = None,
+        idempotency_key: str | None = None,
     ) -> Message:
         """Add to the transcript, creating the session on first use.
 
-        `owner` is the embedder's word that the agent's owner sent the message.
+        `owner` is the embedder's word that the agent's owner sent the message. If the transcript
+        has a message with this `idempotency_key`, that one is returned and nothing is added.
         """
+        if idempotency_key is not None:
+            check_name(idempotency_key, "the idempotency key")
         when = self._clock.now() if timestamp is None else timestamp
         message = transcripts.prepare(role, content, when, sender, owner, provenance)
 
         async def work(draft: Draft) -> Message:
             now = self._clock.now()
             family = await Family.ensure(self._keeper, draft, key, now)
-            return await transcripts.append(draft, key, family.session, message, now)
+            return await transcripts.append(
+                draft, key, family.session, message, now, idempotency_key
+            )
 
         return await self._engine.write(work, (sessions.store_key(key),))
 

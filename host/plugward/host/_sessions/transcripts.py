@@ -42,14 +42,20 @@ def prepare(
 
 
 async def append(
-    draft: Draft, key: str, session: Session, message: Message, now: datetime
+    draft: Draft, key: str, session: Session, message: Message, now: datetime, once: str | None
 ) -> Message:
+    mark = layout.appended_key(session, once) if once else None
+    seq = await draft.get(mark, int) if mark else None
+    if seq and (first := await draft.get(layout.message_key(session, seq), Message)):
+        return first
     root = layout.transcript_root(session)
     head = await draft.get(root, TranscriptHead) or TranscriptHead()
     message = place(draft, key, session, head, message, session.session_id)
     head.appended_at = now
     await owner_words.note(draft, session, head, message)
     draft.put(root, head)
+    if mark:
+        draft.put(mark, message.seq)
     return message
 
 

@@ -16,8 +16,10 @@ from plugward.adapters._checker import (
     not_run,
     pause_details,
 )
+from plugward.adapters._conversation import Conversation
 from plugward.adapters._frameworks import needs_extra
 from plugward.adapters._running import Failed, current
+from plugward.adapters._tokens import ModelCalls
 from plugward.host import Decision, Host, SyncHost
 
 with needs_extra("pydantic-ai", "The pydantic-ai adapter", "pydantic_ai", "pydantic_core"):
@@ -35,17 +37,17 @@ with needs_extra("pydantic-ai", "The pydantic-ai adapter", "pydantic_ai", "pydan
         ToolsetTool,
         WrapperToolset,
     )
-    from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+    from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, CombinedCapability
     from pydantic_core import SchemaValidator, ValidationError, core_schema
 
     from plugward.adapters._validated import plain_params, refusing
+    from plugward.adapters.pydantic_ai._models import PLUMBING, ModelHooks
 
 __all__ = ["PlugwardCapability"]
 
 _UNNAMED = "unnamed-"
 _ANY_OBJECT = SchemaValidator(core_schema.dict_schema())
 _MARK = "plugward"  # in the metadata of each tool that runs through `_GuardedToolset`
-_PLUMBING = ("tool-search", "capability-load")  # pydantic-ai's own tools, which reveal other tools
 
 _written: ContextVar[tuple[Json, Json]] = ContextVar("plugward_written")
 """The args of the current call as the model wrote them, and as they were validated."""
@@ -60,6 +62,9 @@ class PlugwardCapability(AbstractCapability[Any]):
     the principal. An approval ends the run with `DeferredToolRequests` if `pause` is true, which by
     default it is when the agent's `output_type` has that type. Otherwise the call waits for `wait`
     seconds. `offer_tools` gives the agent the plugins' tools.
+
+    `models` checks the calls to the model too. `transcript` records the turns and delivers
+    injections. `hide_tools` keeps from the model the tools that the caller can never use.
     """
 
     def __init__(
@@ -70,12 +75,16 @@ class PlugwardCapability(AbstractCapability[Any]):
         pause: bool | None = None,
         wait: float = DEFAULT_WAIT,
         offer_tools: bool = False,
+        models: bool | ModelCalls = False,
+        transcript: bool = False,
+        hide_tools: bool = False,
     ) -> None:
         super().__init__()
         hint = "pass conversation_id to the run, or caller to PlugwardCapability"
         resolver = _conversation if caller is None else caller
         checker = Checker(host, resolver, hint, wait=wait, offer_tools=offer_tools)
         self._gate, self._by_conversation = _Gate(checker, pause), caller is None
+        self._conversation = Conversation(checker, models, transcript, hide_tools)
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -87,6 +96,11 @@ class PlugwardCapability(AbstractCapability[Any]):
     def get_default_conversation_id(self, run_id: str) -> str | None:
         # Left alone, pydantic-ai makes up an id that looks like any other: a fresh budget each run.
         return _UNNAMED + run_id if self._by_conversation else None
+
+    async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
+        if not self._conversation.is_on:
+            return self
+        return CombinedCapability([ModelHooks(self._conversation, ctx), self])
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         # A toolset is called after every capability's tool hooks, any of which may change the args.
@@ -103,7 +117,7 @@ class PlugwardCapability(AbstractCapability[Any]):
     ) -> Any:
         """A tool that another capability's wrapper adds never reaches our toolset."""
         _written.set((call.args_as_dict(), dict(args)))
-        if (tool_def.metadata or {}).get(_MARK) or tool_def.tool_kind in _PLUMBING:
+        if (tool_def.metadata or {}).get(_MARK) or tool_def.tool_kind in PLUMBING:
             return await handler(args)
 
         async def run(checked: Json) -> Any:
