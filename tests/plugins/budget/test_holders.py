@@ -1,11 +1,13 @@
 """Whose budget a call is charged to, and whether it is charged at all."""
 
+from functools import partial
+
 import pytest
 
-from plugward.host import LoadError
+from plugward.host import Host, LoadError
 from tests.host.test_erasure import everything, mentions
 from tests.plugins.budget.support import ACME, host_with, used
-from tests.support import KEY, Clock
+from tests.support import KEY, Clock, budget, gather
 
 pytestmark = pytest.mark.anyio
 
@@ -145,3 +147,14 @@ async def test_shared_counts_lapse_and_are_erased_and_keep_no_params():
 async def test_a_limit_that_makes_no_sense_stops_the_host_and_says_why(limit, cause):
     with pytest.raises(LoadError, match=cause):
         await host_with(limit).__aenter__()
+
+
+async def test_a_burst_on_one_principal_shares_its_commits(store):
+    """Or each call would cost a trip to the store, and on a distant one many would time out."""
+    async with Host(store, plugins=[budget(2000, per="principal")]) as host:
+        calls = [
+            partial(host.check, f"s{n % 100}", "pay", {}, principal="ada") for n in range(2000)
+        ]
+        assert all(await gather(*calls))
+        assert host.statistics().commits < 100
+        assert not await calls[0]()
