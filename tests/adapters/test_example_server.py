@@ -18,7 +18,7 @@ from tests.support import ROOT, cli
 def post(tmp_path):
     for package in ("fastapi", "uvicorn", "pydantic_ai"):
         require(package)
-    for name in ("app.py", "large_payments.py", "plugward.toml"):
+    for name in ("app.py", "shop.py", "plugward.toml"):
         shutil.copy(ROOT / "examples" / "server" / name, tmp_path)
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -33,9 +33,10 @@ def post(tmp_path):
             text=True,
         )
 
-    def post(path, **body):
+    def post(user, path, **body):
+        headers = {"content-type": "application/json", "authorization": f"Bearer {user}-token"}
         with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
-            connection.request("POST", path, json.dumps(body), {"content-type": "application/json"})
+            connection.request("POST", path, json.dumps(body), headers)
             return json.load(connection.getresponse())
 
     with server:
@@ -50,18 +51,33 @@ def post(tmp_path):
             server.stderr.read()
 
 
-def test_two_workers_share_the_budget_and_the_approvals(post, tmp_path):
-    def paid():
-        return (tmp_path / "payments.log").read_text().split()
+def test_two_workers_share_each_tenants_budget_and_the_approvals(post, tmp_path):
+    def say(user, ticket, message):
+        return post(user, f"/tickets/{ticket}", message=message)
 
-    with ThreadPoolExecutor(20) as pool:
-        answers = list(pool.map(lambda _: post("/chat/ann", message="pay 3"), range(20)))
-        assert paid() == ["3"] * 5
-        assert sum("budget spent" in answer["reply"] for answer in answers) == 15
+    def refunded(tenant):
+        lines = map(str.split, (tmp_path / "refunds.log").read_text().splitlines())
+        return [amount for name, _, amount in lines if name == tenant]
 
-        paused = post("/chat/bob", message="pay 7 and 500")
-        assert post(paused["resume"])["approvals"] == paused["approvals"]
+    assert "bank refused" in say("ann", 0, "refund X1 100")["reply"]
+    with ThreadPoolExecutor(30) as pool:
+        answers = list(pool.map(lambda n: say("ann", n, f"refund A{n} 50"), range(1, 31)))
+        assert refunded("acme") == ["50"] * 5
+        assert sum("budget spent" in answer["reply"] for answer in answers) == 25
+        assert "250 used and 0 left" in say("abe", 1, "refund A99 1")["reply"]
+
+        paused = say("gus", 1, "refund G1 7 and refund G2 200")
+        assert "no such paused run" in post("ann", paused["resume"])["detail"]
+        assert post("gus", paused["resume"])["approvals"] == paused["approvals"]
         assert cli("approvals", "allow", *paused["approvals"], cwd=tmp_path).returncode == 0
-        replies = [answer["reply"] for answer in pool.map(post, [paused["resume"]] * 4)]
-    assert paid()[5:] == ["7", "500"]
-    assert sum("Paid 500." in reply for reply in replies) == 1
+        resumed = list(pool.map(lambda _: post("gus", paused["resume"]), range(4)))
+    assert refunded("globex") == ["7", "200"]
+    assert sum("Refunded 200" in answer["reply"] for answer in resumed) == 1
+
+    assert "export_orders" in say("ann", 1, "hello")["reply"]
+    assert say("gus", 2, "hello")["reply"] == "I can use search, refund."
+    assert "paid plan" in say("gus", 2, "export")["reply"]
+    status = cli("budget", "status", "--attr", "tenant=globex", cwd=tmp_path).stdout
+    assert [line.split()[2:5] for line in status.splitlines() if "refunds" in line] == [
+        ["207", "250", "43"]
+    ]
