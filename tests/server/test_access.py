@@ -28,7 +28,7 @@ async def test_an_agent_may_only_check_and_report(client):
     agents = "/v1/check", "/v1/report", "/v1/messages", "/v1/injections/drain"
     for method, path in await routes(client):
         response = await client.request(method, path, json={}, headers=AGENT)
-        is_open = method == "POST" and path in agents
+        is_open = method.upper() == "POST" and path in agents
         assert failure(response) == ((400, "invalid_input") if is_open else (403, "forbidden"))
 
 
