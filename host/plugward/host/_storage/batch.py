@@ -1,4 +1,4 @@
-"""Applying queued jobs, in order, to one snapshot."""
+"""Applying queued errands, in order, to one snapshot."""
 
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
@@ -13,10 +13,10 @@ from plugward.host._storage.draft import Draft, Source
 from plugward.sdk.events import Event
 from plugward.stores import ABSENT, Batch, Record
 
-_LONGEST_STRETCH = 0.005  # seconds of jobs between two turns of the event loop
+_LONGEST_STRETCH = 0.005  # seconds of errands between two turns of the event loop
 
 
-class Job(Struct, eq=False):
+class Errand(Struct, eq=False):
     """`work` may run several times, and awaits nothing but its draft."""
 
     work: Callable[[Draft], Awaitable[Any]]
@@ -33,12 +33,12 @@ class Job(Struct, eq=False):
 
     @property
     def wanted(self) -> bool:
-        """A job that was cancelled before it was first applied has no effect."""
+        """An errand that was cancelled before it was first applied has no effect."""
         return not self.promise.settled and (self.reads is not None or not self.promise.abandoned)
 
 
 class Snapshot:
-    """The store as the next job should see it: as read, plus the writes of the jobs before."""
+    """The store as the next errand should see it: as read, plus the writes of those before."""
 
     def __init__(self, source: Source, recent: Mapping[str, Record | None], revision: int) -> None:
         self._source, self._recent = source, recent
@@ -59,30 +59,33 @@ class Snapshot:
                 self.batch.expect[key] = record.revision if record else ABSENT
         return self.records
 
-    async def apply(self, jobs: list[Job]) -> None:
-        """Run each job. One that fails keeps its error and leaves no writes behind."""
-        if jobs:
+    async def apply(self, errands: list[Errand]) -> None:
+        """Run each errand. One that fails keeps its error and leaves no writes behind."""
+        if errands:
             await self.read(
-                {key for job in jobs for key in job.keys}, max(j.deadline for j in jobs)
+                {key for errand in errands for key in errand.keys}, max(j.deadline for j in errands)
             )
         pause_at = time.monotonic() + _LONGEST_STRETCH
-        for job in jobs:
-            if not job.wanted:
+        for errand in errands:
+            if not errand.wanted:
                 continue
-            draft = Draft(self, job.deadline)
-            job.reads = draft.reads
+            draft = Draft(self, errand.deadline)
+            errand.reads = draft.reads
             try:
-                for key in job.keys:
+                for key in errand.keys:
                     draft.saw(key, self.records[key])
-                job.value, job.error = await in_context(job.context, job.work(draft)), None
-            except BaseException as error:  # even SystemExit belongs to the job's caller
+                errand.value, errand.error = (
+                    await in_context(errand.context, errand.work(draft)),
+                    None,
+                )
+            except BaseException as error:  # even SystemExit belongs to the errand's caller
                 if being_cancelled(error):
                     raise
-                job.error = error
+                errand.error = error
             else:
                 self._absorb(draft)
                 if draft.events:
-                    self.events += ((event, job.context) for event in draft.events)
+                    self.events += ((event, errand.context) for event in draft.events)
             if time.monotonic() > pause_at:
                 await anyio.lowlevel.checkpoint()
                 pause_at = time.monotonic() + _LONGEST_STRETCH

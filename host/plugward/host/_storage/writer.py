@@ -12,7 +12,7 @@ from typing import TypeVar
 import anyio
 
 from plugward._concurrency import Bell, GilValve, Promise, Task, promise_factory
-from plugward.host._storage.batch import Job, Snapshot
+from plugward.host._storage.batch import Errand, Snapshot
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.reader import Reader, not_running, store_error
 from plugward.host._storage.recent import Recent
@@ -59,10 +59,10 @@ class Writer:
         self._reader, self._max_buffer, self._on_commit = reader, max_buffer, on_commit
         self._valve = valve
         self._eager_flush = min(_EAGER_FLUSH, max_buffer)
-        self._queue: deque[Job] = deque()
-        self._in_flight: list[Job] = []
+        self._queue: deque[Errand] = deque()
+        self._in_flight: list[Errand] = []
         self._buffer: list[tuple[str, bytes]] = []
-        self._last_job_on: dict[str, Job] = {}
+        self._last_errand_on: dict[str, Errand] = {}
         self._recent = Recent()
         # A random start keeps revisions from repeating across hosts, with no shared counter.
         self._revisions = itertools.count(1 + secrets.randbits(62))
@@ -86,7 +86,7 @@ class Writer:
         return len(self._buffer)
 
     def is_writing(self, keys: Collection[str]) -> bool:
-        return not self._last_job_on.keys().isdisjoint(keys)
+        return not self._last_errand_on.keys().isdisjoint(keys)
 
     async def submit(
         self, work: Callable[[Draft], Awaitable[T]], keys: Collection[str], deadline: float
@@ -98,21 +98,21 @@ class Writer:
         if self._closing:
             raise not_running()
         promise: Promise[T] = self._new_promise()
-        self._enqueue(job := Job(work, keys, deadline, promise))
+        self._enqueue(errand := Errand(work, keys, deadline, promise))
         for key in keys:
-            self._last_job_on[key] = job
+            self._last_errand_on[key] = errand
         try:
             return await promise.wait()
         finally:
             for key in keys:
-                if self._last_job_on.get(key) is job:
-                    del self._last_job_on[key]
+                if self._last_errand_on.get(key) is errand:
+                    del self._last_errand_on[key]
 
     async def flush(self, deadline: float) -> None:
         """Return once everything that was queued or buffered before now is committed."""
         if self._buffer or self.queued:
-            self._enqueue(job := Job(_nothing, (), deadline, self._new_promise()))
-            await job.promise.wait()
+            self._enqueue(errand := Errand(_nothing, (), deadline, self._new_promise()))
+            await errand.promise.wait()
 
     async def record(self, entries: list[tuple[str, bytes]], deadline: float) -> None:
         """Buffer log entries for the next commit, waiting for room if need be."""
@@ -137,10 +137,10 @@ class Writer:
         return True
 
     async def close(self) -> None:
-        """Drain the queue and the buffer. Each job's own deadline bounds the wait."""
+        """Drain the queue and the buffer. Each errand's own deadline bounds the wait."""
         self._closing = True
         try:
-            while any(not job.promise.settled for job in (*self._queue, *self._in_flight)):
+            while any(not errand.promise.settled for errand in (*self._queue, *self._in_flight)):
                 await self._wait_for_room(time.monotonic() + _TICK)
             await self.flush(time.monotonic() + _LAST_FLUSH)
         except StoreError as error:
@@ -172,18 +172,18 @@ class Writer:
         if not isinstance(error, anyio.get_cancelled_exc_class() | None):
             cause = f"died of {type(error).__name__}"
             logger.error("the writer %s, and starts again with the next write", cause)
-        for job in self._in_flight:
+        for errand in self._in_flight:
             message = f"the writer {cause} during a commit, which may have been applied"
-            job.promise.fail(StoreError(message, code="commit_unknown"))
+            errand.promise.fail(StoreError(message, code="commit_unknown"))
         self._end_batch()
-        self._queue = deque(job for job in self._queue if not job.promise.abandoned)
+        self._queue = deque(errand for errand in self._queue if not errand.promise.abandoned)
         if self._queue:
             self._start()
 
-    def _enqueue(self, job: Job) -> None:
+    def _enqueue(self, errand: Errand) -> None:
         if self._task is None:
             self._start()
-        self._queue.append(job)
+        self._queue.append(errand)
         if len(self._queue) == 1:
             self._work.ring()
             self._clock.ring()
@@ -200,11 +200,11 @@ class Writer:
                 await self._work.wait()
             now = time.monotonic()
             while self._queue and len(self._in_flight) < MAX_BATCH:
-                job = self._queue.popleft()
-                if now > job.deadline:
-                    job.promise.fail(busy())
-                elif job.wanted:
-                    self._in_flight.append(job)
+                errand = self._queue.popleft()
+                if now > errand.deadline:
+                    errand.promise.fail(busy())
+                elif errand.wanted:
+                    self._in_flight.append(errand)
             pause = await self._settle_batch()
             self._end_batch()
             if pause:
@@ -217,9 +217,9 @@ class Writer:
             self._batch_ended = None
 
     async def _settle_batch(self) -> float:
-        """Commit the jobs in flight, and say how long to pause before the next batch.
+        """Commit the errands in flight, and say how long to pause before the next batch.
 
-        Each job ends up settled, or back at the head of the queue.
+        Each errand ends up settled, or back at the head of the queue.
         """
         pause, started = 0.0, time.monotonic()
         while True:
@@ -229,7 +229,9 @@ class Writer:
                 self.conflicts += 1
                 self._requeue(conflict.keys)
                 pause = self._rivalry.lost(conflict.keys, time.monotonic() - started)
-                if not self._in_flight:  # a hot record must not hold up jobs that never touched it
+                if (
+                    not self._in_flight
+                ):  # a hot record must not hold up errands that never touched it
                     return pause
             except Exception as error:
                 return self._give_up(store_error(error))
@@ -237,11 +239,11 @@ class Writer:
                 self._failing = False
                 return pause or self._rivalry.won(written, time.monotonic() - started)
 
-    async def _commit(self, jobs: list[Job]) -> Collection[str]:
+    async def _commit(self, errands: list[Errand]) -> Collection[str]:
         snapshot = Snapshot(self._reader, self._recent.records, next(self._revisions))
         batch, flushing = snapshot.batch, len(self._buffer)
         batch.log += self._buffer
-        await snapshot.apply(jobs)
+        await snapshot.apply(errands)
         if batch.writes or batch.log or batch.trim_log or snapshot.needs_checking:
             wait = self._valve.begin()
             try:
@@ -256,18 +258,20 @@ class Writer:
         del self._buffer[:flushing]
         if len(self._buffer) >= self._eager_flush:
             self._work.ring()
-        for job in jobs:
-            job.promise.settle(job.value, job.error)
+        for errand in errands:
+            errand.promise.settle(errand.value, errand.error)
         if snapshot.events:
             self._on_commit(snapshot.events)
         return batch.writes
 
     def _requeue(self, changed: frozenset[str] | None = None) -> None:
-        """Put back the jobs that read a changed key, or all of them if none did."""
-        jobs = self._in_flight
-        hit = {job for job in jobs if changed and not changed.isdisjoint(job.reads or ())}
-        self._queue.extendleft(job for job in reversed(jobs) if job in hit or not hit)
-        self._in_flight = [job for job in jobs if hit and job not in hit]
+        """Put back the errands that read a changed key, or all of them if none did."""
+        errands = self._in_flight
+        hit = {
+            errand for errand in errands if changed and not changed.isdisjoint(errand.reads or ())
+        }
+        self._queue.extendleft(errand for errand in reversed(errands) if errand in hit or not hit)
+        self._in_flight = [errand for errand in errands if hit and errand not in hit]
 
     def _give_up(self, error: StoreError) -> float:
         if error.code == "busy":
@@ -276,10 +280,10 @@ class Writer:
         if not self._failing:
             logger.error("cannot write to the store: %s", error)
         self._failing = True
-        for job in self._in_flight:
+        for errand in self._in_flight:
             failure = StoreError(str(error), code=error.code)
             failure.__cause__ = error.__cause__
-            job.promise.fail(failure)
+            errand.promise.fail(failure)
         return 0
 
     async def _keep_time(self) -> None:
@@ -293,10 +297,10 @@ class Writer:
             self._expire(time.monotonic())
 
     def _expire(self, now: float) -> None:
-        for job in self._queue:
-            if now > job.deadline:
-                job.promise.fail(busy())
-        for job in self._in_flight:
-            if now > job.deadline + _SETTLE_GRACE:
+        for errand in self._queue:
+            if now > errand.deadline:
+                errand.promise.fail(busy())
+        for errand in self._in_flight:
+            if now > errand.deadline + _SETTLE_GRACE:
                 message = "the store did not answer a commit, which may have been applied"
-                job.promise.fail(StoreError(message, code="commit_unknown"))
+                errand.promise.fail(StoreError(message, code="commit_unknown"))
