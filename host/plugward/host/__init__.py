@@ -19,6 +19,7 @@ from plugward.host._model.decision import (
     ToolFailed,
     Withheld,
 )
+from plugward.host._model.jobs import Job
 from plugward.host._model.records import Change, DecisionRecord, Report, Step
 from plugward.host._plugins.changes import Reloaded
 from plugward.host._plugins.discovery import installed_plugins
@@ -53,6 +54,7 @@ __all__ = [
     "HookResult",
     "Host",
     "Injection",
+    "Job",
     "LoadError",
     "Operation",
     "PluginConfig",

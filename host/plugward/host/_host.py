@@ -23,6 +23,7 @@ from plugward.host._history.erasure import Erased, Whom, erase
 from plugward.host._history.queries import Decisions
 from plugward.host._history.verification import verify
 from plugward.host._housekeeping import Housekeeping, Tidied
+from plugward.host._jobs.api import Jobs
 from plugward.host._lifecycle import Lifecycle
 from plugward.host._model.decision import Decision, raise_unless_allowed
 from plugward.host._plugins import operations, services
@@ -68,7 +69,7 @@ class Host:
     `store` is a SQLite path, `":memory:"`, a `postgresql://` URL or a `Store`. `plugins` holds
     plugin objects, installed ids, `Path`s of source files, or `PluginConfig`s, for which `trust`
     and `settings` are shorthand. `clock` returns an aware datetime, or epoch seconds.
-    `background=False` runs no services and no housekeeping, for a host that lives for one task.
+    `background=False` runs no services, jobs or housekeeping, for a host that lives for one task.
     """
 
     def __init__(
@@ -116,6 +117,7 @@ class Host:
         self.approvals = Approvals(runtime.engine, runtime.clock, runtime.redactor)
         self.decisions = Decisions(runtime)
         self.actions = Actions(keeper, registry)
+        self.jobs = Jobs(keeper, runtime.redactor, lambda: self._lifecycle.runner)
         self._started_with: dict[str, object] = {
             "store": str(self.store),
             "policy_timeout": policy_timeout,

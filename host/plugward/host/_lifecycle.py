@@ -10,6 +10,8 @@ import anyio
 from plugward._concurrency import Task
 from plugward.host._gate.check import Gate
 from plugward.host._housekeeping import Housekeeping
+from plugward.host._jobs.events import finish
+from plugward.host._jobs.runner import Runner
 from plugward.host._plugins import loader
 from plugward.host._plugins.changes import removed_guards
 from plugward.host._plugins.events import Audience, Events
@@ -32,12 +34,13 @@ class Lifecycle:
         hookspecs: Sequence[object],
         housekeeping: Housekeeping | None,
     ) -> None:
-        """Without `housekeeping`, no services run either."""
+        """Without `housekeeping`, no services or jobs run either."""
         self._gate, self._runtime, self._keeper = gate, gate.runtime, gate.keeper
         self._registry, self._hookspecs, self._housekeeping = registry, hookspecs, housekeeping
         self.selection = selection
         self.events = Events(gate.runtime.diagnostics, gate.runtime.policy_timeout)
         self.services: Services | None = None
+        self.runner: Runner | None = None
         self._housekeeper: Task[None] | None = None
         self._changing = anyio.Lock()
         self._entered = False
@@ -52,7 +55,9 @@ class Lifecycle:
         generation = loader.load(runtime, self._keeper, self.selection, self._hookspecs)
         self._entered, self._changing = True, anyio.Lock()
         try:
-            await runtime.engine.start(self.events.publish)
+            await runtime.engine.start(
+                partial(finish, self._keeper, self._registry), self.events.publish
+            )
         except BaseException:
             self._entered = False
             loader.unload(generation.modules)
@@ -123,8 +128,13 @@ class Lifecycle:
             runtime = self._runtime
             self.services = Services(runtime.engine, runtime.clock, runtime.diagnostics, generation)
             await self.services.start()
+        self.runner = Runner(self._keeper, generation)
+        await self.runner.start(background=self._housekeeping is not None)
 
     async def _end(self, audience: Audience, *, reloaded: bool) -> None:
+        runner, self.runner = self.runner, None
+        if runner is not None:
+            await runner.stop()
         services, self.services = self.services, None
         if services is not None:
             await services.stop()

@@ -5,16 +5,18 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.json import Decoder
 
 from plugward.host._base.callback import Callback
 from plugward.host._base.config import Mode
 from plugward.host._model.layout import owner_of
+from plugward.host._model.schedules import Schedule
 from plugward.host._runtime import Diagnostic
 from plugward.host._state.declared import Extension, Keyed
 from plugward.host._state.keeper import Keeper
 from plugward.host._storage.reader import not_running
 from plugward.sdk import CallKind, NotFoundError, ToolPatterns
-from plugward.sdk.events import Event
+from plugward.sdk.events import Event, GuardFaulted
 from plugward.sdk.text import did_you_mean
 
 GuardKind = Literal["hook", "policy", "after"]
@@ -65,6 +67,25 @@ class Offered:
     callback: Callback
 
 
+@dataclass(kw_only=True, eq=False)
+class JobKind:
+    """A handler of durable jobs."""
+
+    plugin: "LoadedPlugin"
+    name: str
+    callback: Callback
+    takes_context: bool
+    attempts: int
+    decoder: Decoder[Any]
+    schedule: Schedule | None = None
+    events: tuple[str, ...] = ()
+    """The names of the event classes that become its jobs."""
+
+    @property
+    def queue(self) -> str:
+        return f"{self.plugin.id}/{self.name}"
+
+
 class Command(Struct, frozen=True):
     """A plugin's contribution to the command line."""
 
@@ -93,6 +114,7 @@ class LoadedPlugin:
     actions: dict[str, Offered] = field(default_factory=dict)
     commands: dict[str, Command] = field(default_factory=dict)
     services: dict[str, Callback] = field(default_factory=dict)
+    jobs: dict[str, JobKind] = field(default_factory=dict)
     handlers: list[tuple[type[Event], Callback]] = field(default_factory=list)
     implementations: list[tuple[str, tuple[str, ...], Callback]] = field(default_factory=list)
     """Of the embedder's hooks: the hook's name, the arguments wanted, and the function."""
@@ -134,6 +156,7 @@ class PluginInfo(Struct, frozen=True, kw_only=True):
     actions: list[str]
     commands: list[str]
     services: list[str]
+    jobs: list[str] = []
 
 
 def info_of(plugin: LoadedPlugin) -> PluginInfo:
@@ -153,6 +176,7 @@ def info_of(plugin: LoadedPlugin) -> PluginInfo:
         actions=list(plugin.actions),
         commands=list(plugin.commands),
         services=list(plugin.services),
+        jobs=list(plugin.jobs),
     )
 
 
@@ -209,6 +233,13 @@ class Generation:
             if not extension.inherit
         }
         self.tools = {name: tool for plugin in plugins for name, tool in plugin.tools.items()}
+        enforcing = (plugin for plugin in plugins if not plugin.shadow)
+        self.jobs = {kind.queue: kind for plugin in enforcing for kind in plugin.jobs.values()}
+        self.hears_faults = any(
+            "GuardFaulted" in kind.events for kind in self.jobs.values()
+        ) or any(
+            issubclass(GuardFaulted, event) for plugin in plugins for event, _ in plugin.handlers
+        )
         self._guards = sorted((g for plugin in plugins for g in plugin.guards), key=_running_order)
         self._chains: dict[tuple[str, CallKind], Chain] = {}
 

@@ -75,6 +75,7 @@ class PluginHost:
         )
         self.sessions = self.host.sessions
         self.approvals = self.host.approvals
+        self.jobs = self.host.jobs
 
     async def __aenter__(self) -> Self:
         await self.host.__aenter__()
@@ -203,6 +204,12 @@ class PluginHost:
         """Take the texts that were injected for the session's next turn."""
         await self.host.flush()
         return [injection.text for injection in await self.sessions.drain_injections(session)]
+
+    async def run_jobs(self) -> int:
+        """Run the jobs that are due by the test's clock, and count the attempts."""
+        count = await self.host.jobs.run_due()
+        await self.host.flush()
+        return count
 
     async def act(
         self, name: str, params: Params = None, *, session: str = SESSION, by: str = "tester"

@@ -27,6 +27,7 @@ from plugward.sdk._errors import (
     StoreError,
     UsageError,
 )
+from plugward.sdk._jobs import JobContext, JobHandle
 from plugward.sdk._patterns import ToolPatterns
 from plugward.sdk._plugin import Plugin, hookimpl, plugin
 from plugward.sdk._state import Effect, KeyedState, KeyedValue, SessionExtension, Transaction
@@ -57,6 +58,8 @@ __all__ = [
     "Effect",
     "HookVerdict",
     "InvalidValueError",
+    "JobContext",
+    "JobHandle",
     "KeyedState",
     "KeyedValue",
     "Message",

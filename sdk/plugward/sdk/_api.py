@@ -13,6 +13,7 @@ from plugward.sdk._contexts import (
     Subject,
     ToolContext,
 )
+from plugward.sdk._jobs import JobContext, JobHandle
 from plugward.sdk._state import KeyedState, KeyedValue, SessionExtension, Transaction
 from plugward.sdk._transcripts import Transcripts
 from plugward.sdk._verdicts import AfterVerdict, HookVerdict, Verdict
@@ -26,6 +27,9 @@ MaybeAwaitable: TypeAlias = T | Awaitable[T]
 Tools: TypeAlias = str | Sequence[str] | None
 Reads: TypeAlias = Callable[[ToolCall], Iterable[KeyedValue[Any]]]
 Migrate: TypeAlias = Callable[[Any, int], object]
+JobHandler: TypeAlias = (
+    Callable[[T], Awaitable[object]] | Callable[[T, JobContext], Awaitable[object]]
+)
 Cleanup: TypeAlias = Callable[[CleanupContext], object]
 
 Hook = TypeVar("Hook", bound=Callable[[ToolCall, PolicyContext], MaybeAwaitable[HookVerdict]])
@@ -202,13 +206,32 @@ class PluginApi(Protocol[S_co]):
     def service(self, id: str) -> Callable[[Service], Service]:
         """Run a background task while the host runs. It is restarted when it raises."""
 
+    def job(
+        self, name: str, *, every: str | None = None, timeout: float = 60.0, attempts: int = 20
+    ) -> Callable[[JobHandler[T]], JobHandle[T]]:
+        """Declare `async (payload)` or `(payload, ctx)` as the handler of durable jobs.
+
+        The annotation of `payload` is its type. A job runs at least once, on one worker at a time.
+        If it raises or passes its `timeout`, it is tried again later. `every` is a cron expression
+        and a time zone, such as `"0 9 * * 1-5 Europe/Paris"`; the payload is then the tick's time.
+        """
+
     def expose(self, facade: object) -> None:
         """Hand the embedder an object of the plugin's own, through `host.facade(id)`."""
 
     # What the plugin hears and says
 
-    def on(self, event: type[E]) -> Callable[[Callable[[E], T]], Callable[[E], T]]:
-        """Subscribe to an event. Handlers run in the background, in order, under a deadline."""
+    @overload
+    def on(self, event: type[E]) -> Callable[[Callable[[E], T]], Callable[[E], T]]: ...
+    @overload
+    def on(
+        self, event: type[E], *, durable: bool, name: str | None = None
+    ) -> Callable[[JobHandler[E]], JobHandler[E]]:
+        """Subscribe to an event. Handlers run in the background, in order, under a deadline.
+
+        With `durable`, each event is a job that commits with its cause, and the order is not kept.
+        `name` is what those jobs are kept under: by default, the name of the event's class.
+        """
 
     def hook(self, name: str) -> Callable[[Function], Function]:
         """Implement one of the embedder's own hook specs."""

@@ -9,9 +9,9 @@ T = TypeVar("T")
 
 
 class Effect(Struct, frozen=True):
-    """A change that commits together with a decision. Make one with `becomes`."""
+    """A change that commits together with a decision. Make one with `becomes` or `later`."""
 
-    handle: "SessionExtension[Any] | KeyedState[Any]"
+    handle: object
     key: str | None
     value: Any
 

@@ -8,6 +8,7 @@ __all__ = [
     "ApprovalRequested",
     "ApprovalResolved",
     "Event",
+    "GuardFaulted",
     "HostStarted",
     "HostStopping",
     "MessageAppended",
@@ -68,3 +69,14 @@ class ApprovalResolved(Event, frozen=True):
     tool: str
     allowed: bool
     by: str
+
+
+class GuardFaulted(Event, frozen=True):
+    """A hook or policy failed, so that a call was denied, or an after-hook did."""
+
+    decision_id: str
+    session_key: str
+    tool: str
+    plugin_id: str
+    guard_id: str
+    code: str

@@ -1,6 +1,7 @@
 """`plugward doctor`: is this installation doing what its operator thinks it does?"""
 
 import os
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
@@ -9,6 +10,7 @@ import typer
 from msgspec import Struct
 
 from plugward.cli import _output
+from plugward.cli._commands.jobs import every_job
 from plugward.cli._common import (
     ConfigOption,
     JsonOption,
@@ -23,6 +25,8 @@ from plugward.stores import MemoryStore, SqliteStore, needs_upgrade
 
 _RECENT = timedelta(hours=1)
 _RECENT_DECISIONS = 1000
+_OVERDUE = timedelta(minutes=5)
+_MANY_ATTEMPTS = 3
 
 
 class _Finding(Struct):
@@ -54,6 +58,8 @@ async def doctor(
             findings += await _services(host)
             area = "approvals"
             findings += await _approvals(host)
+            area = "jobs"
+            findings += await _jobs(host)
     except PlugwardError as error:
         hint = "; the first check or `plugward store copy` makes it"
         findings.append(_Finding("fail", area, f"{error}{hint * (error.code == 'unknown_store')}"))
@@ -156,3 +162,28 @@ async def _approvals(host: Host) -> list[_Finding]:
         message += "; see `plugward approvals list --status unknown`, and `settle` them"
         return [_Finding("warn", "approvals", message)]
     return [_Finding("ok", "approvals", f"{pending} pending")]
+
+
+async def _jobs(host: Host) -> list[_Finding]:
+    troubles, errors = Counter[tuple[Literal["warn", "fail"], str, str]](), {}
+    async for job in every_job(host):
+        if job.status == "failed":
+            troubles["fail", job.queue, "failed for good, and need `plugward jobs retry`"] += 1
+        elif job.error and job.attempts >= _MANY_ATTEMPTS:
+            troubles["warn", job.queue, "keep failing"] += 1
+        elif job.run_at < datetime.now(UTC) - _OVERDUE:
+            troubles["warn", job.queue, "overdue, as if no host with this plugin is running"] += 1
+        if job.error:
+            errors[job.queue] = f" The latest {job.error}"
+    queues = await host.jobs.queues()
+    findings = [
+        _Finding(status, f"job {queue}", f"{count:,} {what}.{errors.get(queue, '')}")
+        for (status, queue, what), count in troubles.items()
+    ]
+    findings += (
+        _Finding("fail", f"job {name}", f"its queue was full, and has lost {queue.dropped:,}")
+        for name, queue in queues.items()
+        if queue.dropped
+    )
+    queued = sum(queue.length for queue in queues.values())
+    return findings or [_Finding("ok", "jobs", f"{queued:,} queued")]

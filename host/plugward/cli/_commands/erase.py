@@ -55,7 +55,7 @@ async def erase(
 
 
 def _describe(result: Erased) -> None:
-    kinds = "sessions", "messages", "approvals", "decisions"
+    kinds = "sessions", "messages", "approvals", "jobs", "decisions"
     rows = [(kind, f"{getattr(result, kind):,}") for kind in kinds]
     rows += [(f"kept by {id}", f"{count:,}") for id, count in result.plugins.items()]
     _output.table(["what", "would go" if result.dry_run else "erased"], rows)

@@ -110,7 +110,9 @@ def _step(step: Step, *, committed: bool | None) -> _Node:
     for change in step.effects:
         key = "" if change.key is None else f"[{_output.brief(change.key)}]"
         value = "unset" if change.unset else f"= {_output.brief(change.value)}"
-        effects.append(_Node(f"effect ({fate}): {change.namespace}{key} {value}"))
+        effects.append(
+            _Node(f"{'job' if change.job else 'effect'} ({fate}): {change.namespace}{key} {value}")
+        )
     if step.memo is not None:
         effects.append(_Node(f"memo ({fate}): {_output.brief(step.memo)}"))
     return _Node(label, effects, step.traceback or "")

@@ -12,9 +12,12 @@ from plugward.host._base.stalls import NOTICEABLE
 from plugward.host._base.values import Json, check_seconds, well_formed
 from plugward.host._gate.request import Request, freeze
 from plugward.host._gate.shadows import DROPPED, Shadows
+from plugward.host._jobs import queue
+from plugward.host._jobs.handles import Handle, job_of
 from plugward.host._model import layout
 from plugward.host._model.approvals import Question
 from plugward.host._model.decision import Ruling
+from plugward.host._model.jobs import Cause
 from plugward.host._model.records import Change, Step
 from plugward.host._model.redaction import Scrubber, labelled
 from plugward.host._registry import Guard
@@ -23,6 +26,7 @@ from plugward.host._state.context import Context, Ids, PluginView
 from plugward.host._state.family import Family
 from plugward.host._state.handles import tracked
 from plugward.sdk import Allow, Ask, Deny, Effect, Rewrite, StoreError
+from plugward.sdk.events import GuardFaulted
 
 T = TypeVar("T")
 
@@ -115,11 +119,44 @@ class Evaluation:
     async def propose(self, guard: Guard, step: Step, effects: Sequence[Effect]) -> None:
         for effect in effects:
             if not isinstance(effect, Effect):
-                raise Fault.bad_verdict(effect, "an effect made with `becomes`")
-        proposed = await self.views[guard.plugin.id].propose(effects)
+                raise Fault.bad_verdict(effect, "an effect made with `becomes` or `later`")
+        view = self.views[guard.plugin.id]
+        if later := [effect for effect in effects if isinstance(effect.handle, Handle)]:
+            self._propose_jobs(view, step, later)
+            effects = [effect for effect in effects if not isinstance(effect.handle, Handle)]
+        proposed = await view.propose(effects)
         for (state, key), value in proposed.items():
             step.effects += (Change(state.namespace, value and value.json, key or None, not value),)
             self.has_effects = True
+
+    def _propose_jobs(self, view: PluginView, step: Step, effects: Sequence[Effect]) -> None:
+        request, family = self.request, self.family
+        attrs = self.runtime.redactor.scrubber([request.attrs]).attrs(request.attrs)
+        for effect in effects:
+            job = job_of(effect, family.keeper, view.plugin.owner, self.now)
+            job.cause = Cause(
+                session_key=request.session_key,
+                session_uid=family.session.uid,
+                principal=request.principal,
+                attrs=attrs,
+                decision_id=self.ids.decision_id,
+            )
+            view.jobs.append(job)
+            step.effects += (Change(job.name, job.payload, job.key, job=True),)
+            self.has_effects = True
+
+    async def commit_effects(self, view: PluginView) -> None:
+        await view.commit()
+        for job in () if view.plugin.shadow else view.jobs:
+            queue.propose(self.family.draft, job)
+
+    def announce_faults(self) -> None:
+        """An event is sent by a commit, so this makes one."""
+        draft, call = self.family.draft, (self.request.session_key, self.request.tool)
+        for step in (step for step, _ in self.faults if not step.shadow):
+            guard = step.plugin_id, step.id, step.code or ""
+            draft.events.append(GuardFaulted(self.ids.decision_id, *call, *guard))
+            draft.durable = True
 
     @property
     def large(self) -> bool:
@@ -196,8 +233,8 @@ class Judgement(Evaluation):
         for id, view in self.views.items():
             if view.plugin.shadow != shadows or id in self.objecting_shadows:
                 continue
-            if view.changes:
-                await view.commit()
+            if view.has_effects:
+                await self.commit_effects(view)
             if view.memo is not None:
                 self._memos[view.plugin.owner] = view.memo
                 self.family.draft.put(layout.MEMOS + self.ids.decision_id, self._memos)

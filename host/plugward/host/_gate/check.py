@@ -133,6 +133,8 @@ class Gate:
         if commits := ruling.outcome == "allow" and judgement.has_effects:
             await judgement.commit(shadows=False)
         draft.durable = runtime.records.durable
+        if judgement.faults and generation.hears_faults:
+            judgement.announce_faults()
         chain.before.likely_writes = call_writes = bool(draft.writes)
         if shadows is not None:
             if commits:

@@ -65,11 +65,15 @@ async def report(
         if decision.approval_id:
             await ledger.note_outcome(draft, decision.approval_id, decision.id, outcome.status)
         views = review.views.values()
-        call_writes = bool(draft.writes) or any(v.changes and not v.plugin.shadow for v in views)
+        call_writes = bool(draft.writes) or any(
+            v.has_effects and not v.plugin.shadow for v in views
+        )
         dropped = await review.commit(is_logged)
         record = await review.on_params(partial(review.record, dropped))
         draft.log.append((decision.id, layout.encode(record)))
         draft.durable = runtime.records.durable
+        if review.faults and generation.hears_faults:
+            review.announce_faults()
         if shadows is not None:
             shadows.end_evaluation(draft, call_writes=call_writes)
         return review
@@ -159,7 +163,7 @@ class _Review(Evaluation):
         views = [
             view
             for id, view in self.views.items()
-            if view.changes and not (view.plugin.shadow and id in objected)
+            if view.has_effects and not (view.plugin.shadow and id in objected)
         ]
         if not views:
             return None
@@ -177,7 +181,7 @@ class _Review(Evaluation):
             for target in [target for target in view.changes if self._outdated(target[0])]:
                 del view.changes[target]
                 dropped = "the session was reset or deleted after the check"
-            await view.commit()
+            await self.commit_effects(view)
         return dropped
 
     def record(self, dropped: str | None) -> Report:

@@ -10,6 +10,7 @@ from msgspec import Raw
 from plugward.host._approvals import ledger
 from plugward.host._model import layout
 from plugward.host._model.approvals import Approval
+from plugward.host._model.jobs import Job, Queue, Subscription
 from plugward.host._model.records import decode_entry
 from plugward.host._plugins.services import Worker
 from plugward.host._sessions.injections import Injection
@@ -25,7 +26,12 @@ _TYPES: dict[str, Any] = {
     layout.INJECTIONS: list[Injection],
     layout.APPROVALS: ledger.Entry,
     layout.PENDING: Approval,
-    layout.REPORTS: bool,
+    f"{layout.REPORTS}|{layout.DUE}": bool,
+    layout.JOBS: Job,
+    layout.QUEUES: Queue,
+    layout.JOB_KEYS: str,
+    layout.TICKS: datetime,
+    f"{layout.SUBSCRIPTIONS}$": dict[str, Subscription],
     layout.MEMOS: layout.Memos,
     layout.WORKERS: Worker,
     layout.RECEIPTS: Receipt,

@@ -20,6 +20,8 @@ class Change(Struct, frozen=True, omit_defaults=True):
     value: Any
     key: str | None = None
     unset: bool = False
+    job: bool = False
+    """Whether it queues a job. `namespace` is then the job's name, and `value` its payload."""
 
 
 class Step(Struct, omit_defaults=True):

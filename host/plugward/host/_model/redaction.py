@@ -153,7 +153,9 @@ class Scrubber:
         value = None if change.unset else self.value(Json(change.value))
         if not self._clean and self._redactor.is_secret(change.namespace, value):
             value = REDACTED
-        return Change(change.namespace, value, change.key and self.text(change.key), change.unset)
+        return msgspec.structs.replace(
+            change, value=value, key=change.key and self.text(change.key)
+        )
 
     def _copy(self, value: Any, longest: int, most: int, *, secret: bool = False) -> Any:
         self._nodes_left -= 1

@@ -8,7 +8,8 @@ from msgspec import UNSET
 
 from plugward.host._base.callback import Callback, Place, is_async, off_the_loop
 from plugward.host._base.values import check_seconds
-from plugward.host._plugins import signatures
+from plugward.host._jobs.handles import Handle
+from plugward.host._plugins import jobs, signatures
 from plugward.host._plugins.registration import Decorator, Function, Registration
 from plugward.host._registry import (
     Command,
@@ -221,16 +222,40 @@ class Api:
         self._registration.refuse_bare(id)
         return self._registration.decorator(f"the service {id!r}", declare)
 
+    def job(
+        self,
+        name: str,
+        *,
+        every: str | None = None,
+        timeout: float = jobs.TIMEOUT,
+        attempts: int = jobs.ATTEMPTS,
+    ) -> Callable[[Function], Handle]:
+        def declare(fn: Function) -> None:
+            jobs.declare(self._plugin, name, fn, every=every, timeout=timeout, attempts=attempts)
+
+        def with_handle(fn: Function) -> Handle:
+            apply(fn)
+            return Handle(self._keeper, self._plugin.jobs[name])
+
+        self._registration.refuse_bare(name)
+        apply = self._registration.decorator(f"the job {name!r}", declare)
+        return with_handle
+
     def expose(self, facade: object) -> None:
         self._registration.ensure_open()
         self._plugin.facade = facade
 
-    def on(self, event: type[Event]) -> Decorator:
+    def on(
+        self, event: type[Event], *, durable: bool = False, name: str | None = None
+    ) -> Decorator:
         def declare(fn: Function) -> None:
             if not (isinstance(event, type) and issubclass(event, Event)):
                 raise PluginError(f"{event!r} is not one of the classes in plugward.sdk.events")
             if event is MessageAppended:
                 require_grant(self._plugin)
+            if durable:
+                jobs.declare(self._plugin, name or event.__name__, fn, event=event)
+                return
             signatures.check_takes(fn, f"the handler of {event.__name__}", "event")
             self._plugin.handlers.append((event, self._callback(fn)))
 

@@ -58,19 +58,23 @@ def check_takes(fn: object, what: str, *arguments: str) -> None:
         pass  # some built-ins have no signature to check
 
 
-def params_of(fn: Callable[..., Any], what: str) -> tuple[Any, dict[str, Any]]:
-    """The type of the first parameter, and its JSON schema."""
+def first_annotation(fn: Callable[..., Any], default: object) -> Any:
+    """Only this one is resolved: the others may exist for type checkers alone."""
     annotation = next(iter(inspect.signature(fn).parameters.values())).annotation
     if annotation is inspect.Parameter.empty:
-        annotation = dict[str, Any]
+        return default
 
-    # Only this one annotation is resolved: the others may exist for type checkers alone.
     def holder() -> None: ...
 
-    holder.__annotations__ = {"params": annotation}
+    holder.__annotations__ = {"first": annotation}
+    scope = getattr(inspect.unwrap(fn), "__globals__", {})
+    return get_type_hints(holder, scope, include_extras=True)["first"]
+
+
+def params_of(fn: Callable[..., Any], what: str) -> tuple[Any, dict[str, Any]]:
+    """The type of the first parameter, and its JSON schema."""
     try:
-        scope = getattr(inspect.unwrap(fn), "__globals__", {})
-        params_type = get_type_hints(holder, scope, include_extras=True)["params"]
+        params_type = first_annotation(fn, dict[str, Any])
         schema = json_schema(params_type) or {"type": "object"}
     except (NameError, TypeError) as error:
         raise PluginError(f"the params of {what} have no usable type: {error}") from None

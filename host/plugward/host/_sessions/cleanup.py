@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from plugward.host._base.callback import Fault
 from plugward.host._base.values import check_name
+from plugward.host._jobs.api import forget_plugin
 from plugward.host._model import layout
 from plugward.host._model.layout import Session
 from plugward.host._registry import Generation, LoadedPlugin
@@ -165,6 +166,7 @@ async def _remove_keyed(engine: Engine, plugin_id: str, result: CleanupResult) -
     try:
         for owner in layout.both_owners(plugin_id):
             await purge.delete_prefix(engine, layout.keyed_root(owner))
+        await forget_plugin(engine, plugin_id)
     except StoreError as error:
         result.failures.append(_store_failure(error))
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from plugward.host._model.jobs import Job
 from plugward.host._model.layout import Value
 from plugward.host._state import owner_words
 from plugward.host._state.declared import Extension, Keyed
@@ -76,11 +77,12 @@ def _keyed(handle: object, keeper: Keeper, owner: str) -> Keyed:
 class PluginView:
     """The host's side. Plugin code gets a `Context`, which only reads."""
 
-    __slots__ = ("changes", "error", "family", "fetched", "loaded", "memo", "now", "plugin")
+    __slots__ = ("changes", "error", "family", "fetched", "jobs", "loaded", "memo", "now", "plugin")
 
     def __init__(self, plugin: Owner, family: Family, now: datetime) -> None:
         self.plugin, self.family, self.now = plugin, family, now
         self.changes: dict[Target, Value | None] = {}
+        self.jobs: list[Job] = []
         self.error: PlugwardError | None = None
         """A read that failed. It is a fault even if the plugin caught it and carried on."""
         self.fetched: dict[str, Value | None] = {}
@@ -88,6 +90,10 @@ class PluginView:
         self.loaded: Mapping[Target, Value | None] = {}
         """The keys that the running guard named in its `reads`."""
         self.memo: Any = None
+
+    @property
+    def has_effects(self) -> bool:
+        return bool(self.changes or self.jobs)
 
     def read(self, which: object) -> Any:
         if isinstance(which, KeyedValue):

@@ -15,6 +15,10 @@ from plugward.stores import ABSENT, Batch, Record
 
 _LONGEST_STRETCH = 0.005  # seconds of errands between two turns of the event loop
 
+Finish = Callable[[Draft], Awaitable[None]]
+"""Adds to a draft what follows from its events and jobs. It runs in the writer, so what it touches
+makes no policy run again."""
+
 
 class Errand(Struct, eq=False):
     """`work` may run several times, and awaits nothing but its draft."""
@@ -59,7 +63,7 @@ class Snapshot:
                 self.batch.expect[key] = record.revision if record else ABSENT
         return self.records
 
-    async def apply(self, errands: list[Errand]) -> None:
+    async def apply(self, errands: list[Errand], finish: Finish) -> None:
         """Run each errand. One that fails keeps its error and leaves no writes behind."""
         if errands:
             await self.read(
@@ -78,6 +82,8 @@ class Snapshot:
                     await in_context(errand.context, errand.work(draft)),
                     None,
                 )
+                if draft.events or draft.jobs:
+                    await finish(draft)
             except BaseException as error:  # even SystemExit belongs to the errand's caller
                 if being_cancelled(error):
                     raise

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from plugward.host._model import layout
+from plugward.host._model.jobs import Job
 from plugward.host._model.unknown_fields import carry_over
 from plugward.sdk import StoreError
 from plugward.sdk.events import Event
@@ -43,6 +44,7 @@ class Draft:
         "deadline",
         "durable",
         "events",
+        "jobs",
         "log",
         "needs_confirming",
         "reads",
@@ -67,6 +69,8 @@ class Draft:
         self.writes: dict[str, bytes | None] = {}
         self.log: list[tuple[str, bytes]] = []
         self.events: list[Event] = []
+        self.jobs: list[Job] = []
+        """New jobs among the `writes`, which the writer is yet to put into their queues."""
         self.durable = False
         """Whether `log` must be committed before the work returns, even with no writes."""
         self.tolerance: Tolerance | None = None
@@ -169,5 +173,6 @@ class Draft:
         self.writes.update(other.writes)
         self.log += other.log
         self.events += other.events
+        self.jobs += other.jobs
         self.signal |= other.signal
         self.trim_log = max(self.trim_log, other.trim_log)

@@ -11,6 +11,7 @@ from plugward._concurrency import GilValve, Home
 from plugward.host._base.pace import Pace
 from plugward.host._storage import quick
 from plugward.host._storage.attempt import Work
+from plugward.host._storage.batch import Finish
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.reader import Reader, not_running, store_error
 from plugward.host._storage.slow import SlowWork
@@ -44,7 +45,7 @@ class Engine:
             raise not_running()
         return self._writer
 
-    async def start(self, on_commit: OnCommit) -> None:
+    async def start(self, finish: Finish, on_commit: OnCommit) -> None:
         try:
             await self.reader.store.open()
         except PlugwardError:
@@ -53,7 +54,7 @@ class Engine:
             raise store_error(error) from error
         valve = self.reader.valve = GilValve()
         self.reader.home, self.reader.pace, self.reader.features_hold_until = Home(), Pace(), 0
-        self._writer = Writer(self.reader, valve, self._max_buffer, on_commit)
+        self._writer = Writer(self.reader, valve, self._max_buffer, finish, on_commit)
         try:
             await self.reader.read((), self.deadline())  # which checks the required features
         except BaseException as error:

@@ -48,17 +48,19 @@ class Reader:
         """Both are set while the store is open."""
         self.pace = Pace()
         self.features_hold_until = 0.0
+        self.subscriptions: Record | None = None
 
     def require_home(self) -> None:
         if self.home is not None:
             self.home.require()
 
     async def read(self, keys: Collection[str], deadline: float) -> dict[str, Record]:
-        """Now and then it also checks the store's required features, in the same trip."""
+        """Now and then it also fetches the required features and the subscriptions, for free."""
         if (now := time.monotonic()) < self.features_hold_until:
             return await self._read(keys, deadline)
-        found = await self._read([*keys, layout.FEATURES], deadline)
+        found = await self._read([*keys, layout.FEATURES, layout.SUBSCRIPTIONS], deadline)
         _require_known(found.get(layout.FEATURES))
+        self.subscriptions = found.get(layout.SUBSCRIPTIONS)
         self.features_hold_until = now + _FEATURES_HOLD_FOR
         return found
 

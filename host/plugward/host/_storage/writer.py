@@ -12,7 +12,7 @@ from typing import TypeVar
 import anyio
 
 from plugward._concurrency import Bell, GilValve, Promise, Task, promise_factory
-from plugward.host._storage.batch import Errand, Snapshot
+from plugward.host._storage.batch import Errand, Finish, Snapshot
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.reader import Reader, not_running, store_error
 from plugward.host._storage.recent import Recent
@@ -54,10 +54,11 @@ class Writer:
         reader: Reader,
         valve: GilValve,
         max_buffer: int,
+        finish: Finish,
         on_commit: OnCommit,
     ) -> None:
         self._reader, self._max_buffer, self._on_commit = reader, max_buffer, on_commit
-        self._valve = valve
+        self._valve, self._finish = valve, finish
         self._eager_flush = min(_EAGER_FLUSH, max_buffer)
         self._queue: deque[Errand] = deque()
         self._in_flight: list[Errand] = []
@@ -243,7 +244,7 @@ class Writer:
         snapshot = Snapshot(self._reader, self._recent.records, next(self._revisions))
         batch, flushing = snapshot.batch, len(self._buffer)
         batch.log += self._buffer
-        await snapshot.apply(errands)
+        await snapshot.apply(errands, self._finish)
         if batch.writes or batch.log or batch.trim_log or snapshot.needs_checking:
             wait = self._valve.begin()
             try:

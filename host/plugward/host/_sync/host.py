@@ -17,7 +17,13 @@ from plugward.host._plugins.services import ServiceHealth
 from plugward.host._registry import Command, Operation, PluginInfo
 from plugward.host._runtime import Diagnostic
 from plugward.host._sync.options import FileOptions, HostOptions
-from plugward.host._sync.parts import SyncActions, SyncApprovals, SyncDecisions, SyncSessions
+from plugward.host._sync.parts import (
+    SyncActions,
+    SyncApprovals,
+    SyncDecisions,
+    SyncJobs,
+    SyncSessions,
+)
 from plugward.host._sync.resident import Resident
 from plugward.host._sync.verbs import Part, blocking, reading
 from plugward.stores import Store
@@ -91,6 +97,7 @@ class SyncHost(Part):
         self.sessions = SyncSessions(resident, attrgetter("sessions"))
         self.approvals = SyncApprovals(resident, attrgetter("approvals"))
         self.decisions = SyncDecisions(resident, attrgetter("decisions"))
+        self.jobs = SyncJobs(resident, attrgetter("jobs"))
         self.actions = SyncActions(resident, attrgetter("actions"))
 
     def start(self) -> None:

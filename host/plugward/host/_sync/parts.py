@@ -1,7 +1,8 @@
-"""`sessions`, `approvals`, `decisions` and `actions` of a `SyncHost`."""
+"""The attributes of a `SyncHost` that have verbs of their own."""
 
 from plugward.host._approvals.api import Approvals
 from plugward.host._history.queries import Decisions
+from plugward.host._jobs.api import Jobs
 from plugward.host._plugins.operations import Actions
 from plugward.host._sessions.api import Sessions
 from plugward.host._sync.verbs import Part, blocking, iterating, reading
@@ -46,3 +47,11 @@ class SyncDecisions(Part):
 class SyncActions(Part):
     list = reading(Actions.list)
     run = blocking(Actions.run)
+
+
+class SyncJobs(Part):
+    list = blocking(Jobs.list)
+    queues = blocking(Jobs.queues)
+    retry = blocking(Jobs.retry)
+    cancel = blocking(Jobs.cancel)
+    run_due = blocking(Jobs.run_due)

@@ -13,6 +13,7 @@ from plugward.host._history.erasure.whom import Whom
 from plugward.host._history.scratch import Scratch
 from plugward.host._model import layout
 from plugward.host._model.approvals import Approval
+from plugward.host._model.jobs import Cause
 from plugward.host._model.layout import SeenAttrs, Trace
 from plugward.host._model.records import Outline, outline_of
 from plugward.host._state import sessions
@@ -94,11 +95,11 @@ class Census:
             after = rows[-1][0]
             yield [Life(*row[1:]) for row in rows]
 
-    def covers(self, call: Outline | Approval, uid: str | None) -> bool:
+    def covers(self, call: Outline | Approval | Cause, uid: str | None) -> bool:
         """Whether a call is the subject's. One that was never judged has no `uid`."""
         if self.whom.made(call.principal, call.attrs) or call.session_key == self.whom.session_key:
             return True
-        if uid is not None:
+        if uid is not None and self._scratch.run("SELECT 1 FROM lives WHERE uid = ?", uid):
             return bool(self._scratch.run("SELECT 1 FROM queue WHERE uid = ?", uid))
         return self._scratch.run(_ALL_CHOSEN, call.session_key) == [(True,)]
 

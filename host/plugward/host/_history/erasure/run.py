@@ -17,6 +17,7 @@ from plugward.host._base.clock import id_floor
 from plugward.host._history.erasure import plugins
 from plugward.host._history.erasure.census import Census, Life
 from plugward.host._history.erasure.whom import Whom
+from plugward.host._jobs.api import remove_where
 from plugward.host._model import layout
 from plugward.host._model.layout import Trace, TranscriptHead
 from plugward.host._model.records import outline_of
@@ -47,6 +48,7 @@ class Erased(Struct, kw_only=True):
     messages: int = 0
     approvals: int = 0
     decisions: int = 0
+    jobs: int = 0
     plugins: dict[str, int] = {}
     """How many things each plugin removed. A dry run counts only keys with `keyed_by`."""
     shared: list[str] = []
@@ -94,6 +96,11 @@ class _Erasure:
         if census.whom.session_key is not None and not self._dry_run:
             await engine.write(partial(_forget_import, census.whom.session_key, None), ())
         await self._remove_approvals()
+        result.jobs = await remove_where(
+            engine,
+            lambda job: census.covers(job.cause, job.cause.session_uid),
+            dry_run=self._dry_run,
+        )
         await self._remove_decisions()
         result.unasked = await plugins.unasked(engine.reader, self._generation)
         for id in result.unasked:
