@@ -4,6 +4,7 @@ import asyncio
 import sys
 
 import anyio
+import httpx
 import pytest
 
 from plugward.adapters import Caller, ModelCalls
@@ -19,6 +20,11 @@ pytestmark = pytest.mark.anyio
 ANN = Caller(KEY, "ann", attrs={"tenant": "acme"})
 SMALL = ModelCalls(max_output_tokens=100)
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+
+
+class Unreachable(Exception):
+    def __init__(self):
+        self.__cause__ = httpx.ConnectError("refused")
 
 
 def tokens(most, models="*"):
@@ -99,7 +105,9 @@ async def test_the_requests_own_limit_is_reserved_and_a_hook_can_lower_it(name):
 
 @only(FRAMEWORKS)
 @both_ways
-@pytest.mark.parametrize(("error", "free"), [(Overloaded, True), (TimeoutError, False)])
+@pytest.mark.parametrize(
+    ("error", "free"), [(Overloaded, True), (Unreachable, True), (TimeoutError, False)]
+)
 async def test_a_failure_is_free_only_if_the_provider_refused(name, stream, error, free):
     async with Host(":memory:", plugins=[tokens(5000)]) as host:
         with pytest.raises(error):
@@ -270,3 +278,42 @@ async def test_an_agent_that_is_handed_over_to_is_checked_too():
 def test_bad_options_are_named(bad):
     with pytest.raises(UsageError, match=next(iter(bad))):
         ModelCalls(**bad)
+
+
+@only(FRAMEWORKS)
+async def test_a_limit_and_a_number_of_answers_count_wherever_they_are_set(name):
+    extra = {"max_completion_tokens": 3000, "n": 2}
+    async with Host(":memory:", plugins=[tokens(5000)]) as host:
+        talk = chat(name, host, script := Script(), caller=ANN, models=SMALL)
+        if name == "pydantic_ai":
+            talk.agent.model_settings = {"extra_body": extra}
+        elif name == "openai_agents":
+            talk.agent.model_settings.extra_args = extra
+        elif name == "adk":
+            config = talk.agent.generate_content_config
+            config.max_output_tokens, config.candidate_count = extra.values()
+        else:
+            from tests.adapters.chats.langchain import PlugwardMiddleware, create_agent, model_of
+
+            guard, saver = (
+                PlugwardMiddleware(host, caller=ANN, models=SMALL),
+                talk.agent.checkpointer,
+            )
+            model = model_of(script).bind(extra_body=extra)
+            talk.agent = create_agent(model, middleware=[guard], checkpointer=saver)
+        with pytest.raises(Ended, match=r"this call needs 6,?\d\d\d"):
+            await talk.say("hi")
+
+
+@group("adk")
+@pytest.mark.filterwarnings("ignore:.*EXPERIMENTAL")
+async def test_adks_compaction_is_checked():
+    async with Host(":memory:", plugins=[tokens(5000)]) as host:
+        talk = chat("adk", host, script := Script(), caller=ANN, models=SMALL, transcript=True)
+        from google.adk.apps.app import EventsCompactionConfig
+
+        config = EventsCompactionConfig(compaction_interval=1, overlap_size=0)
+        talk.runner.app.events_compaction_config = config
+        await talk.say("hi")
+        assert (len(script.asked), await used(host)) == (2, 30)
+        assert [message.text for message in await host.sessions.messages(KEY)] == ["hi", "fine"]

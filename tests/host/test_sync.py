@@ -32,7 +32,7 @@ def test_it_has_every_verb_with_the_same_parameters():
         return list(inspect.signature(member).parameters) if inspect.isfunction(member) else None
 
     theirs, ours = Host(":memory:"), SyncHost(":memory:")
-    parts = ("sessions", "approvals", "decisions", "actions")
+    parts = ("sessions", "approvals", "decisions", "actions", "jobs")
     for one, other in [(theirs, ours), *((getattr(theirs, p), getattr(ours, p)) for p in parts)]:
         for name in verbs(one):
             assert parameters(one, name) == parameters(other, name), name
@@ -160,6 +160,12 @@ def test_plugins_see_the_callers_variables_and_cannot_wait_for_their_own_host():
     assert host.check(KEY, "again", {}).code == "wrong_loop"
     host.close()
     assert seen == ["first", "second", "second"]
+
+
+def test_threads_that_are_patched_too_late_are_an_error_and_no_hang(monkeypatch):
+    monkeypatch.setattr(threading, "Lock", lambda real=threading.Lock: real())
+    with pytest.raises(UsageError, match="patch first"):
+        SyncHost(":memory:").start()
 
 
 def test_submit_reaches_what_is_async():

@@ -5,13 +5,14 @@ import inspect
 import logging
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 from plugward.adapters._arguments import Arguments
 from plugward.adapters._link import Link
 from plugward.adapters._running import Failed, Running, note_pause
-from plugward.host import Decision, Host, Operation, SyncHost
+from plugward.host import Decision, Host, Operation, Run, SyncHost
 from plugward.sdk import CallKind, InvalidValueError, PlugwardError, UsageError
 
 logger = logging.getLogger("plugward")
@@ -123,7 +124,7 @@ class Checker(Generic[ContextT]):
     ) -> Decision:
         async def check(host: Host) -> Decision:
             await ensure_parent(host, caller)
-            return await host.check(
+            decision = await host.check(
                 caller.session_key,
                 tool,
                 arguments.given,
@@ -134,11 +135,23 @@ class Checker(Generic[ContextT]):
                 kind=kind,
                 normalize=arguments.normalize,
             )
+            made.extend([host.running(decision)] if decision else [])
+            return decision
 
+        async def give_back() -> None:
+            for run in made:
+                await run.skipped("its caller was cancelled during the check")
+
+        made: list[Run] = []
         try:
             decision = await self.link.ask(check)
         except PlugwardError as error:
             raise not_run(str(error), error.code) from error
+        except BaseException:
+            if isinstance(self.host, SyncHost):  # whose thread may just have ended the check
+                with suppress(PlugwardError):
+                    self.link.tell_later(give_back)
+            raise
         if decision.outcome == "deny":
             raise Failed(f"The call was denied: {decision.reason}", decision.code, decision)
         try:

@@ -4,13 +4,13 @@ They hide tools, deliver injections, pass the call through the gate, and keep th
 """
 
 import copy
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain
 from types import TracebackType
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from plugward.adapters._arguments import Arguments
 from plugward.adapters._checker import Caller, Checker, ContextT, ensure_parent, logger, not_run
@@ -31,7 +31,13 @@ class Prompt:
 
     model: str
     provider: str | None = None
-    max_output_tokens: int | None
+    output_limits: Sequence[Any]
+    """The limit on each answer, from every place where one can be set. Most are `None`."""
+    answers: Sequence[Any] = ()
+    """Likewise for how many answers are asked for."""
+    tool_choice: object = None
+    is_nested: bool = False
+    """Whether another run has started this one, other than from a tool."""
     parts: Iterable[object]
     """All that the model will read, but for `tools`: texts, JSON values and `MEDIA`."""
     tools: Mapping[str, object]
@@ -49,7 +55,7 @@ class ModelCall:
     hidden: Collection[str] = ()
     max_output_tokens: int | None = None
     injections: list[Injection] = field(default_factory=list)
-    first_of_turn: bool = False
+    turn: "_Turn | None" = None
     streamed: bool = False
     """Whether some of the answer has come, so that a failure is not for free."""
 
@@ -60,18 +66,24 @@ class ModelCall:
         before = [make(each.text) for each in self.injections if each.placement == "prepend"]
         after = [make(each.text) for each in self.injections if each.placement == "append"]
         if user_at is None:
-            return [*items, *before, *after] if self.first_of_turn else list(items)
+            return list(items) if self.turn and self.turn.answered else [*items, *before, *after]
         return [*items[:user_at], *before, items[user_at], *after, *items[user_at + 1 :]]
 
     async def end(self, usage: Usage | None, said: str) -> None:
         """Without `usage`, what was reserved stays charged."""
         transcript, self.transcript = self.transcript, None
         if self.running and not self.running.ended:
+            if usage is None and said:
+                _warn_of_no_usage(self.running.decision.tool)
             with suppress(
                 Failed
             ):  # after-hooks see only the usage, so there is nothing to withhold
                 await self.running.finish(usage)
-        if transcript:
+        if transcript and self.turn:
+            # Only now do they leave the queue, so that a denied or failed call loses none.
+            if self.injections and not self.turn.answered:
+                await transcript.take(self.injections)
+            self.turn.answered, self.turn.injections = True, self.injections
             await transcript.append("assistant", said)
 
     async def __aenter__(self) -> Self:
@@ -118,11 +130,14 @@ class Conversation(Generic[ContextT]):
             why = "a realtime model has no calls that could be checked; switch `models` off"
             raise UsageError(why, code="not_allowed")
 
-    async def heard(self, context: ContextT, texts: Mapping[str, str]) -> None:
+    async def heard(
+        self, context: ContextT, texts: Mapping[str, str], *, may_be_owner: bool = True
+    ) -> None:
         """Record what the user has written. `texts` has each under a key that a rerun repeats."""
         if self.transcript and texts:
             with suppress(Failed):  # `identify` has logged it
-                transcript = self._transcript(await self.checker.identify(context))
+                caller = await self.checker.identify(context)
+                transcript = self._transcript(replace(caller, owner=caller.owner and may_be_owner))
                 for key, text in texts.items():
                     if transcript:
                         await transcript.append("user", text, key)
@@ -135,42 +150,36 @@ class Conversation(Generic[ContextT]):
             if self.models:
                 raise
             return ModelCall()
-        call = ModelCall(self._transcript(caller))
+        call = ModelCall(None if prompt.is_nested else self._transcript(caller))
         if self.hide:
             call.hidden = await self.checker.hidden(caller, prompt.tools)
-        turn = self._turn(caller.session_key, prompt.turn) if call.transcript else _Turn([])
+            if not _can_be_met(prompt.tool_choice, prompt.tools.keys() - call.hidden):
+                call.hidden = ()
+        if call.transcript:
+            call.turn = turn = self._turn(caller.session_key, prompt.turn)
+            call.injections = turn.injections if turn.answered else await call.transcript.queued()
         if self.models:
-            # Only looked at, so that they stay queued if the call is denied.
-            queued = await call.transcript.queued() if call.transcript and turn.is_new else []
-            extra = [injection.text for injection in turn.injections or queued]
-            await self._admit(self.models, caller, prompt, call, extra)
-        if call.transcript and turn.is_new:
-            try:
-                turn.injections, call.first_of_turn = await call.transcript.queued(take=True), True
-            except BaseException:
-                if call.running:
-                    await call.running.skip("the run was stopped")
-                raise
-        call.injections = turn.injections or []
+            await self._admit(self.models, caller, prompt, call)
         return call
 
     async def _admit(
-        self, options: ModelCalls, caller: Caller, prompt: Prompt, call: ModelCall, extra: list[str]
+        self, options: ModelCalls, caller: Caller, prompt: Prompt, call: ModelCall
     ) -> None:
         tools = (tool for name, tool in prompt.tools.items() if name not in call.hidden)
-        own = prompt.max_output_tokens
+        injected = (injection.text for injection in call.injections)
+        each = max(filter(is_count, prompt.output_limits), default=options.max_output_tokens)
         params = {
-            "input_tokens": input_tokens(options, chain(prompt.parts, tools, extra)),
-            "max_output_tokens": own if is_count(own) else options.max_output_tokens,
+            "input_tokens": input_tokens(options, chain(prompt.parts, tools, injected)),
+            "max_output_tokens": each * (answers := max([1, *filter(is_count, prompt.answers)])),
             **({"provider": prompt.provider} if prompt.provider else {}),
         }
         decision = await self.checker.admit(caller, prompt.model, Arguments(params), kind="model")
         call.running = self.checker.running(decision)
-        call.max_output_tokens = decision.params.get("max_output_tokens")
-        if not is_count(call.max_output_tokens):
+        if not is_count(most := decision.params.get("max_output_tokens")):
             why = "its rewritten max_output_tokens is no whole number above 0"
             await call.running.skip(why)
             raise not_run(why, "invalid_value")
+        call.max_output_tokens = max(most // answers, 1)
 
     def _transcript(self, caller: Caller) -> "_Transcript | None":
         """A run that a tool has started is no turn of that tool's session."""
@@ -183,11 +192,14 @@ class Conversation(Generic[ContextT]):
 
 @dataclass
 class _Turn:
-    injections: list[Injection] | None = None
+    answered: bool = False
+    injections: list[Injection] = field(default_factory=list)
+    """Those that it has taken from the queue."""
 
-    @property
-    def is_new(self) -> bool:
-        return self.injections is None
+
+@lru_cache(256)
+def _warn_of_no_usage(model: str) -> None:
+    logger.warning("%r gave no usage, so its calls are charged all that they reserved", model)
 
 
 class _Transcript:
@@ -218,17 +230,33 @@ class _Transcript:
         except PlugwardError as error:
             logger.error("a turn of %r was not recorded: %s", caller.session_key, error)
 
-    async def queued(self, *, take: bool = False) -> list[Injection]:
-        key = self._caller.session_key
+    async def queued(self) -> list[Injection]:
+        async def look(host: Host) -> list[Injection]:
+            enforced = {plugin.id for plugin in host.plugins if plugin.mode == "enforce"}
+            return [
+                each for each in await host.sessions.injections(key) if each.plugin_id in enforced
+            ]
+
         try:
-            return await self._link.ask(
-                lambda host: (host.sessions.drain_injections if take else host.sessions.injections)(
-                    key
-                )
-            )
+            key = self._caller.session_key
+            return await self._link.ask(look)
         except PlugwardError as error:
             logger.error("the injections of %r were not delivered: %s", key, error)
             return []
+
+    async def take(self, delivered: list[Injection]) -> None:
+        key, ids = self._caller.session_key, {injection.id for injection in delivered}
+        try:
+            await self._link.ask(lambda host: host.sessions.drain_injections(key, ids=ids))
+        except PlugwardError as error:
+            logger.error("the injections of %r will be delivered again: %s", key, error)
+
+
+def _can_be_met(choice: object, shown: Set[str]) -> bool:
+    """A provider refuses a request that forces a tool which it lacks."""
+    if choice in ("required", "any"):
+        return bool(shown)
+    return choice in (None, "auto", "none") or (isinstance(choice, str) and choice in shown)
 
 
 def last_index(items: Sequence[T], wanted: Callable[[T], object]) -> int | None:

@@ -1,8 +1,10 @@
 """How many tokens a call to a model may use, and how many it did. No I/O."""
 
 import string
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any, TypeGuard
 
 from plugward.adapters._running import as_text
 from plugward.sdk import UsageError
@@ -10,6 +12,14 @@ from plugward.sdk import UsageError
 MEDIA = object()
 """Stands for an image, a recording or a file among the parts of a prompt."""
 
+# Each provider has its own names for these.
+OUTPUT_LIMITS = (
+    *("max_tokens", "max_completion_tokens", "max_output_tokens"),
+    *("num_predict", "max_new_tokens"),
+)
+ANSWERS = ("n", "candidate_count")
+
+_NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout", "ClientConnectorError")
 _FRAME = 4  # tokens that a provider puts around each part
 _PROSE = (string.ascii_lowercase + " ").encode()
 _NOT_ASCII = bytes(range(128, 256))
@@ -49,7 +59,7 @@ def input_tokens(options: ModelCalls, parts: Iterable[object]) -> int:
     )
 
 
-def is_count(value: object) -> bool:
+def is_count(value: object) -> TypeGuard[int]:
     return type(value) is int and value > 0
 
 
@@ -67,7 +77,26 @@ def usage_of(
 
 
 def usage_of_failure(error: BaseException) -> Usage | None:
-    """A provider does not bill a request that it refused. After a timeout, nobody knows."""
+    """A request that was refused or never sent is not billed. After a timeout, nobody knows."""
     status = getattr(error, "status_code", None) or getattr(error, "code", None)
     refused = isinstance(status, int) and 400 <= status < 600 and status not in (408, 499, 504)
-    return {"input_tokens": 0, "output_tokens": 0} if refused else None
+    unsent = any(type(cause).__name__ in _NEVER_SENT for cause in islice(_causes(error), 10))
+    return {"input_tokens": 0, "output_tokens": 0} if refused or unsent else None
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def values_in(names: Iterable[str], *settings: object) -> list[Any]:
+    return [each.get(name) for name in names for each in settings if isinstance(each, Mapping)]
+
+
+def capped(settings: Any, most: int) -> Any:
+    """With each limit on output that is among the settings brought down to `most`."""
+    if not isinstance(settings, Mapping):
+        return settings
+    limits = {name: settings[name] for name in OUTPUT_LIMITS if is_count(settings.get(name))}
+    return {**settings, **{name: min(limit, most) for name, limit in limits.items()}}

@@ -16,7 +16,7 @@ from plugward.host._base.config import Config, RecordOptions, SessionOptions
 from plugward.host._base.values import check_seconds
 from plugward.host._gate.check import Gate
 from plugward.host._gate.request import Given, Normalize
-from plugward.host._gate.run import Run, describe, report_whole
+from plugward.host._gate.run import Run, describe, report_whole, skip_if_committed
 from plugward.host._gate.telemetry import Telemetry
 from plugward.host._gate.visibility import visible_tools
 from plugward.host._history.erasure import Erased, Whom, erase
@@ -110,14 +110,15 @@ class Host:
         self._keeper = keeper = Keeper(runtime.engine, runtime.clock, runtime.diagnostics)
         self._registry = registry = Registry(keeper)
         self._gate = gate = Gate(runtime, keeper, registry, sessions.idle_days)
+        gate.on_abandoned = partial(skip_if_committed, gate)
         self._housekeeping = Housekeeping(keeper, registry, runtime.records, sessions)
         chores = self._housekeeping if background else None
         self._lifecycle = Lifecycle(gate, registry, selection, hookspecs, chores)
         self.sessions = Sessions(keeper, registry)
         self.approvals = Approvals(runtime.engine, runtime.clock, runtime.redactor)
         self.decisions = Decisions(runtime)
-        self.actions = Actions(keeper, registry)
         self.jobs = Jobs(keeper, runtime.redactor, lambda: self._lifecycle.runner)
+        self.actions = Actions(keeper, registry)
         self._started_with: dict[str, object] = {
             "store": str(self.store),
             "policy_timeout": policy_timeout,

@@ -7,11 +7,12 @@ from functools import partial
 import anyio
 import pytest
 
-from plugward.host import Decision
+from plugward.host import Decision, Host
 from plugward.sdk import Ask
 from tests.plugins.budget.support import ACME, host_with, used
-from tests.support import KEY, Clock, gather, policy
+from tests.support import KEY, Clock, budget, gather, policy
 from tests.support.processes import race, spawn, wait_for_the_others
+from tests.support.stores import Meddled
 
 pytestmark = pytest.mark.anyio
 
@@ -191,3 +192,29 @@ async def test_a_tool_outside_the_limit_ends_the_row_and_so_does_a_window():
         assert await run_all(host, "ba") == "yn"
         clock.advance(60)
         assert await run_all(host, "aaa", principal="ada") == "yyn"
+
+
+@pytest.mark.parametrize("policy_awaits", [False, True])
+async def test_a_check_that_is_cancelled_during_its_commit_gives_its_slot_back(
+    store, policy_awaits
+):
+    async def cancel_the_caller():
+        scope.cancel()
+        await left.wait()
+
+    async def awaits(call, ctx):
+        await anyio.lowlevel.checkpoint()
+
+    meddled, left = Meddled(store), anyio.Event()
+    plugins = [budget(concurrent=1)] + [policy(awaits)] * policy_awaits
+    async with Host(meddled, plugins=plugins) as host:
+        meddled.before_commit = cancel_the_caller
+        with anyio.CancelScope() as scope:
+            await host.check(KEY, "pay", {})
+        left.set()
+    async with Host(store, plugins=plugins) as host:
+        assert await host.check(KEY, "pay", {})
+        assert [r.report and r.report.status async for r in host.decisions.stream()] == [
+            "not_run",
+            None,
+        ]

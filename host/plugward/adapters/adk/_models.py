@@ -4,49 +4,79 @@ A later callback can change a request, and an earlier one can keep its response 
 model itself is it certain what was sent, so the method by which a flow picks the model is wrapped.
 """
 
+import copy
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import cache
 from typing import Any
+from weakref import WeakValueDictionary
 
 from google.adk.agents import InvocationContext
 from google.adk.agents.invocation_context import LlmCallsLimitExceededError
+from google.adk.apps import compaction
+from google.adk.apps.llm_event_summarizer import LlmEventSummarizer
 from google.adk.flows.llm_flows.base_llm_flow import BaseLlmFlow
 from google.adk.models import BaseLlm, FallbackModel
 from google.adk.models.llm_request import LlmRequest
 from google.adk.models.llm_response import LlmResponse
+from google.adk.sessions import Session
 from google.adk.tools.tool_context import ToolContext
 from google.genai.types import Content, Part, Tool
 
 from plugward.adapters._conversation import Conversation, ModelCall, Prompt, last_index
 from plugward.adapters._frameworks import rely_on
-from plugward.adapters._running import Failed
+from plugward.adapters._running import Failed, as_text
 from plugward.adapters._tokens import MEDIA, Usage, usage_of
 
 _Conversation = Conversation[ToolContext]
 
+_runs = WeakValueDictionary[int, InvocationContext]()
+"""By the identity of their sessions, which is all that a compaction is told of them."""
+
 
 async def hear(conversation: _Conversation, run: InvocationContext) -> None:
+    if conversation.models:
+        _runs[id(run.session)] = run
     if conversation.transcript and (text := _text(run.user_content)):
         await conversation.heard(ToolContext(run), {f"invocation {run.invocation_id}": text})
 
 
 @cache
 def watch_models() -> None:
-    rely_on("google-adk", {"BaseLlmFlow._get_llm": lambda: BaseLlmFlow._get_llm})
-    pick = BaseLlmFlow._get_llm
+    probes = {
+        "BaseLlmFlow._get_llm": lambda: BaseLlmFlow._get_llm,
+        "compaction._summarize_events_with_trace": lambda: compaction._summarize_events_with_trace,
+    }
+    rely_on("google-adk", probes)
+    pick, compact = BaseLlmFlow._get_llm, compaction._summarize_events_with_trace
 
     async def get_llm(flow: BaseLlmFlow, run: InvocationContext) -> BaseLlm:
         llm = await pick(flow, run)
-        conversation = getattr(run.plugin_manager.get_plugin("plugward"), "_conversation", None)
-        if conversation is None or not conversation.is_on:
+        if (conversation := _conversation_of(run)) is None or not conversation.is_on:
             return llm
         if run.live_request_queue is not None or (run.run_config and run.run_config.support_cfc):
             conversation.refuse_realtime()
             return llm
         return _guarded(llm, conversation, run)
 
+    async def summarize(*, session: Session, config: Any, **rest: Any) -> Any:
+        run = _runs.get(id(session))
+        if run is None or not isinstance(config.summarizer, LlmEventSummarizer):
+            return await compact(session=session, config=config, **rest)
+        config = config.model_copy(update={"summarizer": (own := copy.copy(config.summarizer))})
+        llm, conversation = own._llm, _conversation_of(run)
+        own._llm = _Guarded(
+            model=llm.model, llm=llm, conversation=conversation, run=run, is_summary=True
+        )
+        with suppress(LlmCallsLimitExceededError):  # the history just stays as it is
+            return await compact(session=session, config=config, **rest)
+
     BaseLlmFlow._get_llm = get_llm  # type: ignore[method-assign,assignment]
+    compaction._summarize_events_with_trace = summarize
+
+
+def _conversation_of(run: InvocationContext) -> _Conversation | None:
+    return getattr(run.plugin_manager.get_plugin("plugward"), "_conversation", None)
 
 
 def _guarded(llm: BaseLlm, conversation: _Conversation, run: InvocationContext) -> BaseLlm:
@@ -61,6 +91,7 @@ class _Guarded(BaseLlm):
     llm: Any
     conversation: Any
     run: Any
+    is_summary: bool = False
 
     async def generate_content_async(
         self, llm_request: LlmRequest, stream: bool = False
@@ -68,7 +99,7 @@ class _Guarded(BaseLlm):
         async with await self._begin(llm_request) as call:
             # ADK runs a response's tools before it asks for the next. So a whole one is held until
             # another comes, or the call has been settled.
-            held, usage, said = None, None, []
+            held, usage, said = None, None, list[str]()
             responses = self.llm.generate_content_async(_changed(call, llm_request), stream=stream)
             async with aclosing(responses):
                 async for response in responses:
@@ -76,7 +107,7 @@ class _Guarded(BaseLlm):
                     if held is not None:
                         yield held
                     if held := None if response.partial else response:
-                        said.append(_text(response.content))
+                        said += _text(response.content), *_structured(response)
                     else:
                         yield response
             await call.end(usage, "\n".join(filter(None, said)))
@@ -91,7 +122,10 @@ class _Guarded(BaseLlm):
         )
         prompt = Prompt(
             model=request.model or self.model,
-            max_output_tokens=request.config.max_output_tokens,
+            output_limits=[request.config.max_output_tokens],
+            answers=[request.config.candidate_count],
+            tool_choice=_tool_choice(request),
+            is_nested=self.is_summary,
             parts=_parts(request),
             tools={function.name: function.to_json_dict() for function in declared},
             turn=self.run.invocation_id,
@@ -124,6 +158,17 @@ def _without(call: ModelCall, tool: Any) -> Any:
     shown = [each for each in tool.function_declarations if each.name not in call.hidden]
     tool = tool.model_copy(update={"function_declarations": shown or None})
     return tool if tool.to_json_dict() else None
+
+
+def _tool_choice(request: LlmRequest) -> object:
+    config = request.config.tool_config and request.config.tool_config.function_calling_config
+    return config and (config.allowed_function_names or ("any" if config.mode == "ANY" else None))
+
+
+def _structured(response: LlmResponse) -> list[str]:
+    """An agent with tools and an `output_schema` gives its answer by a call."""
+    calls = (part.function_call for part in (response.content and response.content.parts) or ())
+    return [as_text(call.args) for call in calls if call and call.name == "set_model_response"]
 
 
 def _parts(request: LlmRequest) -> Iterator[object]:

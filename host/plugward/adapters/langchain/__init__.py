@@ -33,7 +33,7 @@ with needs_extra("langchain", "The LangChain adapter", "langchain", "langchain_c
     from langgraph.runtime import Runtime
     from langgraph.types import Command, interrupt
 
-    from plugward.adapters.langchain._models import AskModel, ModelAnswer, call_model, hear
+    from plugward.adapters.langchain._models import AskModel, ModelAnswer, call_model, expect
     from plugward.adapters.langchain._nodes import refuse_sync_runs
     from plugward.adapters.langchain._tools import Watched, answers_in, reader_of
 
@@ -151,15 +151,12 @@ class PlugwardMiddleware(AgentMiddleware[Any, Any]):
 class _Listening(AgentMiddleware[Any, Any]):
     """Only at the start of a run is a human message surely the user's. Tools can add them too."""
 
-    _conversation: Conversation[ToolCallRequest]
-    _blocking: Callable[[], Conversation[ToolCallRequest]]
-
     async def abefore_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any] | None:
-        await hear(self._conversation, state, runtime)
+        expect(state)
         return await super().abefore_agent(state, runtime)
 
     def before_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any] | None:
-        run_now(hear(self._blocking(), state, runtime))
+        expect(state)
         return super().before_agent(state, runtime)
 
 

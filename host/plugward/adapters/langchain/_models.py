@@ -1,12 +1,14 @@
 """LangChain's requests to a model, and the user's messages."""
 
 from collections.abc import Awaitable, Callable, Iterator
+from functools import lru_cache
 from itertools import takewhile
 from typing import Any
 
 from langchain.agents.middleware import ExtendedModelResponse, ModelRequest, ModelResponse
+from langchain.agents.structured_output import StructuredOutputError
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableBinding
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.config import get_config
@@ -15,27 +17,51 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from plugward.adapters._checker import not_run
-from plugward.adapters._conversation import Conversation, ModelCall, Prompt, last_index
+from plugward.adapters._conversation import MAX_TURNS, Conversation, ModelCall, Prompt, last_index
 from plugward.adapters._running import Failed, as_text
-from plugward.adapters._tokens import MEDIA, Usage, usage_of
+from plugward.adapters._tokens import (
+    ANSWERS,
+    MEDIA,
+    OUTPUT_LIMITS,
+    Usage,
+    capped,
+    usage_of,
+    values_in,
+)
 
 AskModel = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
 ModelAnswer = ModelResponse[Any] | ExtendedModelResponse[Any]
 
-# Each provider's package has its own name for it.
-_OUTPUT_LIMITS = (
-    *("max_tokens", "max_completion_tokens", "max_output_tokens"),
-    *("num_predict", "max_new_tokens"),
-)
 _MEDIA = ("image", "audio", "video", "file")
+_LOOK_BACK = 8  # human messages, of which hooks may have added some after the user's own
+_EXTRAS = ("extra_body", "model_kwargs")
 
 
-async def hear(
-    conversation: Conversation[ToolCallRequest], state: Any, runtime: Runtime[Any]
-) -> None:
-    latest = list(takewhile(_is_the_users, reversed(_messages(state))))
-    texts = {f"message {message.id}": str(message.text) for message in reversed(latest)}
-    await conversation.heard(_context(state, runtime), texts)
+def expect(state: Any) -> None:
+    """Note which messages a run has begun with. Tools and hooks can add human messages later."""
+    messages = _messages(state)
+    latest = list(takewhile(_is_the_users, reversed(messages)))
+    earlier = messages[: len(messages) - len(latest)]
+    if earlier and isinstance(earlier[-1], ToolMessage):  # a run has failed just after its tools
+        del latest[1:]
+    if latest:
+        _expected(latest[0].id).update(message.id for message in latest)
+
+
+@lru_cache(MAX_TURNS)
+def _expected(last_id: str | None) -> set[str | None]:
+    return set()
+
+
+async def _hear(conversation: Conversation[ToolCallRequest], context: ToolCallRequest) -> None:
+    """Their texts are taken only now, when any middleware has redacted them."""
+    humans = list(filter(_is_the_users, _messages(context.state)))
+    ids = set().union(*(_expected(message.id) for message in humans[-_LOOK_BACK:]))
+    for message in (message for message in humans if message.id in ids):
+        _expected(message.id).clear()
+        # In a graph of agents, one's answer reaches the next as a human message with its name.
+        texts = {f"message {message.id}": str(message.text)}
+        await conversation.heard(context, texts, may_be_owner=not message.name)
 
 
 async def call_model(
@@ -46,13 +72,19 @@ async def call_model(
             _require_last_place(handler)
             request = _with_a_plain_model(request)
         context = _context(request.state, request.runtime)
+        if conversation.transcript:
+            await _hear(conversation, context)
         call = await conversation.begin(context, _prompt(request, conversation))
     except Failed as failure:
         refusal = AIMessage(failure.message, response_metadata={"plugward": failure.details})
         # Without the jump, an agent that owes a structured response would ask again.
         return ExtendedModelResponse(ModelResponse([refusal]), Command(update={"jump_to": "end"}))
     async with call:
-        response = await handler(_changed(call, request))
+        try:
+            response = await handler(_changed(call, request))
+        except StructuredOutputError as error:
+            await call.end(_usage(error.ai_message), "")
+            raise
         answers = [message for message in response.result if isinstance(message, AIMessage)]
         said = "\n".join(answer.text for answer in answers)
         if not said.strip() and response.structured_response is not None:
@@ -86,12 +118,15 @@ def _with_a_plain_model(request: ModelRequest[Any]) -> ModelRequest[Any]:
 def _prompt(request: ModelRequest[Any], conversation: Conversation[ToolCallRequest]) -> Prompt:
     model, settings = request.model, request.model_settings
     about = model._get_ls_params(**settings) if conversation.models else {}
-    limits = (settings.get(name) or getattr(model, name, None) for name in _OUTPUT_LIMITS)
+    given = {**vars(model), **settings}
+    places = given, *map(given.get, _EXTRAS)
     kept = _messages(request.state)
     return Prompt(
         model=about.get("ls_model_name") or type(model).__name__,
         provider=about.get("ls_provider"),
-        max_output_tokens=next(filter(None, limits), None),
+        output_limits=values_in(OUTPUT_LIMITS, *places),
+        answers=values_in(ANSWERS, *places),
+        tool_choice=request.tool_choice,
         parts=_parts(request),
         tools={name: convert_to_openai_tool(t) for t in request.tools if (name := _name(t))},
         turn=None if (at := last_index(kept, _is_the_users)) is None else kept[at].id,
@@ -114,12 +149,20 @@ def _changed(call: ModelCall, request: ModelRequest[Any]) -> ModelRequest[Any]:
     )
     if (most := call.max_output_tokens) is None:
         return request
-    model, settings = request.model, request.model_settings
-    given = [name for name in _OUTPUT_LIMITS if name in settings]
-    fields = [name for name in _OUTPUT_LIMITS if name in type(model).model_fields]
-    if fields and not given:
-        return request.override(model=model.model_copy(update={fields[0]: most}))
-    return request.override(model_settings=settings | dict.fromkeys(given or ["max_tokens"], most))
+    fields, settings = _capped(vars(request.model), most), _capped(request.model_settings, most)
+    given = fields | settings
+    if not any(values_in(OUTPUT_LIMITS, given, *map(given.get, _EXTRAS))):
+        own = next((name for name in OUTPUT_LIMITS if name in fields), None)
+        (fields if own else settings)[own or "max_tokens"] = most
+    if fields.get("stream_usage", True) is None:  # as it is for any server but OpenAI's own
+        fields["stream_usage"] = True
+    changed = {name: new for name, new in fields.items() if new is not vars(request.model)[name]}
+    return request.override(model=request.model.model_copy(update=changed), model_settings=settings)
+
+
+def _capped(settings: dict[str, Any], most: int) -> dict[str, Any]:
+    extras = {name: capped(settings[name], most) for name in _EXTRAS if settings.get(name)}
+    return {**capped(settings, most), **extras}
 
 
 def _usage(answer: AIMessage) -> Usage | None:

@@ -1,20 +1,20 @@
 """The SDK's requests to a model, and the user's input.
 
 Its hooks can neither change a request nor see one fail, and a run's config may replace the agent's
-model. So the function by which the runner picks the model is wrapped.
+model. So the function by which the runner picks the model is wrapped. So are those that begin a
+run, since only they see which input is new.
 """
 
-import hashlib
 import inspect
+import re
 import uuid
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import aclosing, nullcontext
+from contextlib import aclosing, contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, wraps
 from itertools import takewhile
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from agents import (
     GuardrailFunctionOutput,
@@ -23,21 +23,43 @@ from agents import (
     InputGuardrailTripwireTriggered,
     ItemHelpers,
     Model,
+    ModelSettings,
+    OpenAIChatCompletionsModel,
     RunContextWrapper,
 )
+from agents.run import AgentRunner
 from agents.run_internal import run_loop
 
-from plugward.adapters._arguments import Json, spelling
+from plugward.adapters._arguments import Json
 from plugward.adapters._conversation import Conversation, ModelCall, Prompt, last_index
 from plugward.adapters._frameworks import rely_on
-from plugward.adapters._running import Failed
-from plugward.adapters._tokens import MEDIA, usage_of
+from plugward.adapters._running import Failed, current
+from plugward.adapters._tokens import ANSWERS, MEDIA, OUTPUT_LIMITS, capped, usage_of, values_in
 
 _MEDIA = ("input_image", "input_file", "input_audio", "computer_screenshot")
 _REQUEST = inspect.signature(Model.get_response)
 
 _context = ContextVar[RunContextWrapper[Any]]("plugward_run_context")
-_run_ids = WeakKeyDictionary[RunContextWrapper[Any], str]()
+_run = ContextVar["_Run | None"]("plugward_run", default=None)
+_THINKS = re.compile(r"o\d|gpt-[5-9]")  # in Chat Completions, these refuse `max_tokens`
+
+
+@dataclass
+class _Run:
+    input: str | list[Any]
+    is_nested: bool
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+@contextmanager
+def _in_a_run(input: object) -> Iterator[None]:
+    """A guardrail or a hook may start a run too, with what a model wrote."""
+    is_nested = _run.get() is not None and current() is None
+    token = _run.set(_Run(input if isinstance(input, str | list) else [], is_nested))
+    try:
+        yield
+    finally:
+        _run.reset(token)
 
 
 def begin_turn(context: RunContextWrapper[Any]) -> None:
@@ -56,7 +78,17 @@ def watch_models() -> None:
             )
         },
     )
-    pick = run_loop.get_model
+    pick, whole, streamed = run_loop.get_model, AgentRunner.run, AgentRunner.run_streamed
+
+    @wraps(whole)
+    async def run(runner: AgentRunner, starting_agent: Any, input: Any, **options: Any) -> Any:
+        with _in_a_run(input):
+            return await whole(runner, starting_agent, input, **options)
+
+    @wraps(streamed)
+    def run_streamed(runner: AgentRunner, starting_agent: Any, input: Any, **options: Any) -> Any:
+        with _in_a_run(input):
+            return streamed(runner, starting_agent, input, **options)
 
     def get_model(agent: Any, run_config: Any) -> Any:
         model, conversation = (
@@ -68,6 +100,7 @@ def watch_models() -> None:
         return _Guarded(model, conversation, _context.get())
 
     run_loop.get_model = get_model
+    AgentRunner.run, AgentRunner.run_streamed = run, run_streamed  # type: ignore[method-assign,assignment]
 
 
 class _Guarded:
@@ -80,6 +113,7 @@ class _Guarded:
         context: RunContextWrapper[Any],
     ) -> None:
         self._model, self._conversation, self._context = model, conversation, context
+        self._run = _run.get() or _Run([], is_nested=False)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._model, name)
@@ -106,10 +140,11 @@ class _Guarded:
 
     async def _begin(self, request: Json) -> ModelCall:
         context, items = self._context, ItemHelpers.input_to_new_input_list(request["input"])
-        if context not in _run_ids:
-            _run_ids[context] = uuid.uuid4().hex
-            if items and _is_the_users(items[-1]):  # otherwise the run was resumed
-                await self._conversation.heard(context, _what_the_user_wrote(context))
+        if (run := self._run).input and not run.is_nested:
+            texts, run.input = _what_the_user_wrote(run), []
+            await self._conversation.heard(context, texts)
+        settings = request["model_settings"]
+        extras = settings.extra_args, settings.extra_body
         name, schema = getattr(self._model, "model", None), request["output_schema"]
         others = [
             request["system_instructions"],
@@ -118,14 +153,17 @@ class _Guarded:
         ]
         prompt = Prompt(
             model=name if isinstance(name, str) else type(self._model).__name__,
-            max_output_tokens=request["model_settings"].max_tokens,
+            output_limits=[settings.max_tokens, *values_in(OUTPUT_LIMITS, *extras)],
+            answers=values_in(ANSWERS, *extras),
+            tool_choice=settings.tool_choice,
+            is_nested=run.is_nested,
             parts=_parts([*others, *items]),
             tools={
                 tool.qualified_name: [tool.name, tool.description, tool.params_json_schema]
                 for tool in request["tools"]
                 if hasattr(tool, "params_json_schema")
             },
-            turn=_run_ids[context],
+            turn=run.id,
         )
         try:
             return await self._conversation.begin(context, prompt)
@@ -137,9 +175,25 @@ def _named(request: inspect.BoundArguments) -> Json:
     return {name: value for name, value in request.arguments.items() if name != "self"}
 
 
+def _limited(model: Model, settings: ModelSettings, most: int) -> ModelSettings:
+    args, body = capped(settings.extra_args, most), capped(settings.extra_body, most)
+    is_chat = isinstance(model, OpenAIChatCompletionsModel)
+    limit = settings.max_tokens and min(settings.max_tokens, most)
+    if not any([limit, *values_in(OUTPUT_LIMITS, args, body)]):
+        if is_chat and _THINKS.match(getattr(model, "model", "")):
+            args = {**(args or {}), "max_completion_tokens": most}
+        else:
+            limit = most
+    # Left alone, only OpenAI's own server is asked for the usage of a stream.
+    usage = True if settings.include_usage is None else settings.include_usage
+    return replace(
+        settings, max_tokens=limit, extra_args=args, extra_body=body, include_usage=usage
+    )
+
+
 def _change(call: ModelCall, request: Json) -> None:
     if most := call.max_output_tokens:
-        request["model_settings"] = replace(request["model_settings"], max_tokens=most)
+        request["model_settings"] = _limited(request["self"], request["model_settings"], most)
     tools = request["tools"]
     request["tools"] = [t for t in tools if getattr(t, "qualified_name", None) not in call.hidden]
     if call.injections:
@@ -183,17 +237,12 @@ def _is_the_users(item: Any) -> bool:
     return isinstance(item, dict) and item.get("role") == "user"
 
 
-def _what_the_user_wrote(context: RunContextWrapper[Any]) -> dict[str, str]:
-    """Input has no ids. After an answer, a message is known by its place, else by its run."""
-    items: list[Any] = context.turn_input
-    latest = list(takewhile(_is_the_users, reversed(items)))[::-1]
-    earlier = items[: len(items) - len(latest)]
-    answered = any(item.get("role") == "assistant" for item in earlier)
-    place = [len(earlier), earlier[-1]] if answered else _run_ids[context]
-    return {
-        hashlib.sha256(spelling([place, n, item]).encode()).hexdigest(): _text(item["content"])
-        for n, item in enumerate(latest)
-    }
+def _what_the_user_wrote(run: _Run) -> dict[str, str]:
+    """The run's own input, without a session's history. A run that is resumed has none."""
+    items: list[Any] = ItemHelpers.input_to_new_input_list(run.input)
+    spoken = [item for item in items if item.get("role") not in ("system", "developer")]
+    latest = list(takewhile(_is_the_users, reversed(spoken)))[::-1]
+    return {f"run {run.id} {n}": _text(item["content"]) for n, item in enumerate(latest)}
 
 
 def _text(content: str | list[Json]) -> str:

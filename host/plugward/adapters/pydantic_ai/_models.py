@@ -1,8 +1,9 @@
 """pydantic-ai's requests to a model, and the user's prompt."""
 
 import copy
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -24,10 +25,12 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
 from plugward.adapters._conversation import Conversation, ModelCall, Prompt, last_index
-from plugward.adapters._running import Failed
-from plugward.adapters._tokens import MEDIA, usage_of
+from plugward.adapters._running import Failed, current
+from plugward.adapters._tokens import ANSWERS, MEDIA, OUTPUT_LIMITS, capped, usage_of, values_in
 
 PLUMBING = ("tool-search", "capability-load")  # pydantic-ai's own tools, which reveal other tools
+
+_in_a_run = ContextVar("plugward_in_a_run", default=False)
 
 _Request = tuple[list[ModelMessage], ModelSettings | None, ModelRequestParameters]
 
@@ -38,6 +41,16 @@ class ModelHooks(AbstractCapability[Any]):
     def __init__(self, conversation: Conversation[RunContext[Any]], ctx: RunContext[Any]) -> None:
         super().__init__()
         self.conversation, self.ctx = conversation, ctx
+        self.is_nested = _in_a_run.get() and current() is None
+
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: Callable[[], Awaitable[Any]]) -> Any:
+        """An output function or a validator may start a run, with what a model wrote."""
+        outside = _in_a_run.get()
+        _in_a_run.set(True)
+        try:
+            return await handler()
+        finally:
+            _in_a_run.set(outside)
 
     def get_ordering(self) -> CapabilityOrdering:
         # A wrapper may send the request by itself, and skip those inside it.
@@ -47,7 +60,8 @@ class ModelHooks(AbstractCapability[Any]):
         self.ctx = ctx
         if ctx.realtime:
             self.conversation.refuse_realtime()
-        await self.conversation.heard(ctx, _what_the_user_wrote(ctx))
+        if not self.is_nested:
+            await self.conversation.heard(ctx, _what_the_user_wrote(ctx))
 
     def get_wrapper_model(self, model: Model) -> Model:
         """Each model of a fallback chain is checked under its own name."""
@@ -79,7 +93,7 @@ class _Guarded(WrapperModel):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
-        request = messages, model_settings, model_request_parameters
+        request = messages, self._with_own(model_settings) or None, model_request_parameters
         async with await self._begin(*request) as call:
             response = await self.wrapped.request(*_changed(call, *request))
             await _end(call, response, model_request_parameters)
@@ -93,7 +107,7 @@ class _Guarded(WrapperModel):
         model_request_parameters: ModelRequestParameters,
         run_context: RunContext[Any] | None = None,
     ) -> AsyncIterator[StreamedResponse]:
-        request = messages, model_settings, model_request_parameters
+        request = messages, self._with_own(model_settings) or None, model_request_parameters
         async with await self._begin(*request) as call:
             async with self.wrapped.request_stream(
                 *_changed(call, *request), run_context
@@ -114,17 +128,23 @@ class _Guarded(WrapperModel):
             await _end(call, response, asked.model_request_parameters)
         return response
 
+    def _with_own(self, settings: ModelSettings | None) -> Any:
+        return {**(self.settings or {}), **(settings or {})}
+
     async def _begin(
         self,
         messages: list[ModelMessage],
         settings: ModelSettings | None,
         parameters: ModelRequestParameters,
     ) -> ModelCall:
+        given = self._with_own(settings)
         prompt = Prompt(
             model=self.model_name,
             provider=self.system,
-            max_output_tokens=(settings or {}).get("max_tokens")
-            or (self.settings or {}).get("max_tokens"),
+            output_limits=values_in(OUTPUT_LIMITS, given, given.get("extra_body")),
+            answers=values_in(ANSWERS, given.get("extra_body")),
+            tool_choice=given.get("tool_choice"),
+            is_nested=self._hooks.is_nested,
             parts=_parts(messages, parameters),
             tools={
                 tool.name: [tool.name, tool.description, tool.parameters_json_schema]
@@ -146,7 +166,12 @@ def _changed(
     parameters: ModelRequestParameters,
 ) -> _Request:
     if call.max_output_tokens:
-        settings = {**(settings or {}), "max_tokens": call.max_output_tokens}
+        given: Any = capped(settings or {}, most := call.max_output_tokens)
+        if extra := given.get("extra_body"):
+            given["extra_body"] = capped(extra, most)
+        if not any(values_in(OUTPUT_LIMITS, given, extra)):
+            given["max_tokens"] = most
+        settings = given
     if call.hidden:
         shown = [tool for tool in parameters.function_tools if tool.name not in call.hidden]
         parameters = replace(parameters, function_tools=shown)

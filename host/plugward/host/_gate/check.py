@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -51,6 +52,8 @@ class Gate:
         nothing could not stop a sweep that is deleting the session at that very moment."""
         self._pause_at = 0.0
         self.telemetry: Telemetry | None = None
+        self.on_abandoned: Callable[[Generation, list[Decision]], None] = lambda *_: None
+        """Gets the attempts of a check whose caller has left, the last of which may yet commit."""
 
     async def check(
         self, given: Given, generation: Generation | None = None, watch: Watch | None = None
@@ -59,6 +62,7 @@ class Gate:
             return await self.telemetry.observe(partial(self.check, given, generation))
         runtime, request, id, started = self.runtime, None, "", time.monotonic()
         runtime.engine.reader.pace.last_call = started
+        attempts: list[Decision] = []
         try:
             request = Request.of(given)
             if large := request.params.large:
@@ -75,12 +79,16 @@ class Gate:
             if not phase.likely_writes and started > self._pause_at:
                 await self._pause()
             id = runtime.clock.new_id(runtime.clock.now())
-            decide = partial(self._decide, id, request, generation, chain, watch)
+            decide = partial(self._decide, id, request, generation, chain, watch, attempts)
             decision, faults = await transact(runtime.engine, phase, decide, keys, large=large)
         except Exception as error:
             request = request or Request.salvage(given)
             decision = await self._refuse(id, request, error)
             await self._pause()
+        except anyio.get_cancelled_exc_class():
+            if attempts and generation is not None:
+                self.on_abandoned(generation, attempts)
+            raise
         else:
             for step, _ in faults:
                 log_fault(id, step)
@@ -98,6 +106,7 @@ class Gate:
         generation: Generation,
         chain: Chain,
         watch: Watch | None,
+        attempts: list[Decision],
         shadows: Shadows | None,
         draft: Draft,
     ) -> tuple[Decision, list[tuple[Step, Fault]]]:
@@ -121,7 +130,8 @@ class Gate:
             ruling = await judgement.judge(others) or await pauses.still_waiting(judgement, pause)
             if ruling is None and not await pauses.holds(judgement, pause):
                 pauses.drop(judgement, pause)
-                return await self._decide(id, request, generation, chain, watch, shadows, draft)
+                again = id, request, generation, chain, watch, attempts, shadows
+                return await self._decide(*again, draft)
             if ruling is None:
                 fresh = _decision(id, request, ALLOW, judgement)
                 return pauses.take_up(judgement, pause, fresh), []
@@ -144,6 +154,8 @@ class Gate:
         describe = partial(record_with_steps, decision, ruling, judgement, generation.fingerprint)
         record = await judgement.on_params(describe) if judgement.large else describe()
         draft.log.append((id, layout.encode(record)))
+        if call_writes:
+            attempts.append(decision)
         return decision, judgement.faults
 
     async def _refuse(self, id: str, request: Request, error: Exception) -> Decision:

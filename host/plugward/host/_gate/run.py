@@ -15,6 +15,7 @@ from plugward.host._gate.check import Gate
 from plugward.host._gate.report import Vetted, report
 from plugward.host._model.decision import ApprovalPending, Decision, ToolFailed
 from plugward.host._registry import Generation
+from plugward.host._storage.log import logged_as
 from plugward.sdk import Outcome, PlugwardError, UsageError
 
 logger = logging.getLogger("plugward")
@@ -134,6 +135,7 @@ class Run:
         self.ended = True
 
 
+_ABANDONED = Outcome(error="its caller was cancelled during the check", ran=False)
 _CANCELLED = Outcome(error="the call was cancelled", cancelled=True)
 
 
@@ -144,3 +146,22 @@ def describe(error: BaseException | str) -> str:
 async def report_whole(run: Run, outcome: Outcome) -> Any:
     """For `host.report`, whose caller states the whole outcome at once."""
     return (await run._end(outcome)).result
+
+
+def skip_if_committed(gate: Gate, generation: Generation, attempts: list[Decision]) -> None:
+    """A commit goes on when its caller is cancelled. Nobody would give back what it has charged."""
+
+    async def settle() -> None:
+        engine, pause = gate.runtime.engine, 0.01
+        with suppress(PlugwardError), anyio.move_on_after(engine.reader.timeout):
+            while True:  # a write that loses to another process goes back in line
+                await engine.flush()
+                is_over = not engine.writer.queued
+                if (records := await logged_as(engine.reader, attempts[-1].id)) or is_over:
+                    break
+                await anyio.sleep(pause := 2 * pause)
+            if records and records[-1].outcome == "allow" and attempts[-1].allowed:
+                await report(gate, generation, attempts[-1], _ABANDONED)
+
+    reports = gate.background_reports
+    reports.add(Task(settle, name="plugward report", on_end=reports.discard))

@@ -1,7 +1,7 @@
 """`host.sessions`."""
 
 import builtins
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -184,9 +184,15 @@ class Sessions:
         sessions.store_key(key)
         return await injections.live(self._engine.view(), key, self._clock.now())
 
-    async def drain_injections(self, key: str) -> builtins.list[Injection]:
-        """Take what is queued for the next turn, oldest first. Each goes to exactly one caller."""
-        return await injections.drain(self._engine, self._clock, self._registry.generation, key)
+    async def drain_injections(
+        self, key: str, *, ids: Collection[str] | None = None
+    ) -> builtins.list[Injection]:
+        """Take what is queued for the next turn, oldest first. Each goes to exactly one caller.
+
+        `ids` limits that to some which you have looked at and delivered.
+        """
+        generation = self._registry.generation
+        return await injections.drain(self._engine, self._clock, generation, key, ids)
 
     # Moving sessions in and out. `plugward.openclaw` is built on these four.
 

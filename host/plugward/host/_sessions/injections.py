@@ -1,6 +1,6 @@
 """Text that plugins queue for a session's next turn."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import datetime, timedelta
 from typing import Any, Literal, get_args
 
@@ -113,15 +113,20 @@ async def live(draft: Draft, key: str, now: datetime) -> list[Injection]:
     return [injection for injection in queue if _is_live(injection, now)]
 
 
-async def drain(engine: Engine, clock: Clock, generation: Generation, key: str) -> list[Injection]:
+async def drain(
+    engine: Engine, clock: Clock, generation: Generation, key: str, ids: Collection[str] | None
+) -> list[Injection]:
     """Those of plugins that this host does not enforce stay, for a host that does."""
     sessions.store_key(key)
     plugins = generation.plugins.values()
     enforced = {plugin.id for plugin in plugins if not plugin.shadow}
 
+    def is_wanted(injection: Injection) -> bool:
+        return injection.plugin_id in enforced and (ids is None or injection.id in ids)
+
     async def work(draft: Draft) -> list[Injection]:
         now = clock.now()
-        taken = await remove(draft, key, lambda i: i.plugin_id in enforced or not _is_live(i, now))
+        taken = await remove(draft, key, lambda i: is_wanted(i) or not _is_live(i, now))
         return [injection for injection in taken if _is_live(injection, now)]
 
     return await engine.run_quick(work, (layout.INJECTIONS + key,))

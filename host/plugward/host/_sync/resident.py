@@ -15,6 +15,8 @@ from plugward.sdk import UsageError
 
 T = TypeVar("T")
 
+_LOCK_AT_IMPORT = threading.Lock
+
 
 @dataclass
 class _Place:
@@ -64,6 +66,9 @@ class Resident:
         return place
 
     def _start(self) -> tuple[Host, LoopThread]:
+        if threading.Lock is not _LOCK_AT_IMPORT:  # the host would hang on a mixture of the two
+            message = "threads were patched, as by gevent, after Plugward was imported; patch first"
+            raise UsageError(message, code="wrong_loop")
         with (place := self._place).changing:
             if self._closed:
                 raise UsageError("the host is closed; `start` opens it again", code="not_running")
