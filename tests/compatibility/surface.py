@@ -47,7 +47,7 @@ def python(*modules):
             yield from [path] if repeated else _member(path, value)
     if "host" in modules:
         host = Host(":memory:")
-        for part in ("sessions", "approvals", "decisions", "actions", "jobs"):
+        for part in ("sessions", "approvals", "decisions", "actions", "jobs", "operators"):
             yield from _methods(f"python plugward.host:Host.{part}", type(getattr(host, part)))
 
 

@@ -32,7 +32,7 @@ def test_it_has_every_verb_with_the_same_parameters():
         return list(inspect.signature(member).parameters) if inspect.isfunction(member) else None
 
     theirs, ours = Host(":memory:"), SyncHost(":memory:")
-    parts = ("sessions", "approvals", "decisions", "actions", "jobs")
+    parts = ("sessions", "approvals", "decisions", "actions", "jobs", "operators")
     for one, other in [(theirs, ours), *((getattr(theirs, p), getattr(ours, p)) for p in parts)]:
         for name in verbs(one):
             assert parameters(one, name) == parameters(other, name), name

@@ -27,6 +27,7 @@ from plugward.sdk import (
     PolicyContext,
     ToolCall,
     ToolPatterns,
+    UsageError,
     Verdict,
     plugin,
 )
@@ -43,6 +44,11 @@ class Rule(Struct, frozen=True, kw_only=True):
     name: Annotated[str, Meta(min_length=1, max_length=100)] | None = None
     """What the record calls the rule. Without one it is `rule N`, counting from 1."""
     expires_in: Annotated[float, Meta(gt=0, le=366 * 86_400, description="seconds")] = 900.0
+    approvers: list[str] = []
+    quorum: int = 1
+    not_requester: bool = False
+    allow_edit: bool = True
+    allow_remember: bool = True
 
 
 class Settings(Struct):
@@ -55,8 +61,15 @@ class _Compiled:
         self.name, self.rule = name, rule
         try:
             self.tools = ToolPatterns(rule.tools)
-        except ConfigError as error:
-            raise ConfigError(f"{name}: {error}", code=error.code) from None
+            asked = self._ask("")
+        except UsageError as error:
+            code = error.code if isinstance(error, ConfigError) else "invalid_settings"
+            raise ConfigError(f"{name}: {error}", code=code) from None
+        plain = Ask("", description=asked.description, expires_in=asked.expires_in)
+        if rule.action != "ask" and asked != plain:  # it would look like a guard, and be none
+            message = f'{name} has the terms of an approval, so its action must be "ask"'
+            raise ConfigError(message, code="invalid_settings")
+        self.answer = rule.action, set(rule.approvers), rule.quorum, rule.not_requester
         self._condition = None if rule.when is None else Condition(rule.when, name)
 
     def holds(self, call: ToolCall, now: datetime) -> bool:
@@ -88,7 +101,20 @@ class _Compiled:
                 return Deny(self.rule.reason or f"{call.tool} is denied by {self.name}")
             case "ask":
                 title = self.rule.reason or f"{call.tool} needs approval under {self.name}"
-                return Ask(title, description=self.rule.when or "", expires_in=self.rule.expires_in)
+                return self._ask(title)
+
+    def _ask(self, title: str) -> Ask:
+        rule = self.rule
+        return Ask(
+            title,
+            description=rule.when or "",
+            expires_in=rule.expires_in,
+            approvers=rule.approvers,
+            quorum=rule.quorum,
+            not_requester=rule.not_requester,
+            allow_edit=rule.allow_edit,
+            allow_remember=rule.allow_remember,
+        )
 
 
 @plugin("rules", settings=Settings, version="1")
@@ -138,7 +164,7 @@ def _refuse_if_hidden(this: _Compiled, earlier: Sequence[_Compiled]) -> None:
     """A denial below a broader `allow` would look like a guard, and be none."""
     for pattern in this.tools.patterns:
         first = next((other for other in earlier if other.hides(pattern)), None)
-        if first and first.rule.action != this.rule.action:
+        if first and first.answer != this.answer:
             raise ConfigError(
                 f"{this.name} can never apply to {pattern!r}, because {first.name} comes first"
                 " and takes every such call; put the narrower rule above the broader one",

@@ -5,13 +5,14 @@ Inside, `_gate` judges calls, `_plugins` loads and runs plugins, `_state` keeps 
 docs/architecture.md has the order in which they may import each other.
 """
 
+from plugward.host._approvals.operators import Operator
 from plugward.host._base.config import Config, PluginConfig, RecordOptions, SessionOptions
 from plugward.host._gate.run import Run
 from plugward.host._history.erasure import Erased
 from plugward.host._history.replay import Replayed
 from plugward.host._host import Host, Statistics
 from plugward.host._housekeeping import Tidied
-from plugward.host._model.approvals import Approval, Question
+from plugward.host._model.approvals import Approval, Grant, Vote
 from plugward.host._model.decision import (
     ApprovalPending,
     Decision,
@@ -19,6 +20,7 @@ from plugward.host._model.decision import (
     ToolFailed,
     Withheld,
 )
+from plugward.host._model.grants import Remember
 from plugward.host._model.jobs import Job
 from plugward.host._model.records import Change, DecisionRecord, Report, Step
 from plugward.host._plugins.changes import Reloaded
@@ -36,6 +38,7 @@ from plugward.host._sessions.transfer.copies import SessionCopy
 from plugward.host._sessions.transfer.restore import Restored
 from plugward.host._sessions.transfer.sources import SourceEvent
 from plugward.host._sync import SyncHost, SyncRun
+from plugward.sdk import Question
 
 __all__ = [
     "Approval",
@@ -50,6 +53,7 @@ __all__ = [
     "Diagnostic",
     "Erased",
     "ExtensionInfo",
+    "Grant",
     "GuardInfo",
     "HookResult",
     "Host",
@@ -57,11 +61,13 @@ __all__ = [
     "Job",
     "LoadError",
     "Operation",
+    "Operator",
     "PluginConfig",
     "PluginInfo",
     "Question",
     "RecordOptions",
     "Reloaded",
+    "Remember",
     "Replayed",
     "Report",
     "Restored",
@@ -78,6 +84,7 @@ __all__ = [
     "Tidied",
     "ToolDenied",
     "ToolFailed",
+    "Vote",
     "Withheld",
     "Worker",
     "hookspec",

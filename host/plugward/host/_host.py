@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar, overload
 from msgspec import Struct
 
 from plugward.host._approvals.api import Approvals
+from plugward.host._approvals.operators import Operators
 from plugward.host._base.clock import Clock, TimeSource
 from plugward.host._base.config import Config, RecordOptions, SessionOptions
 from plugward.host._base.values import check_seconds
@@ -116,6 +117,7 @@ class Host:
         self._lifecycle = Lifecycle(gate, registry, selection, hookspecs, chores)
         self.sessions = Sessions(keeper, registry)
         self.approvals = Approvals(runtime.engine, runtime.clock, runtime.redactor)
+        self.operators = Operators(runtime.engine, runtime.clock)
         self.decisions = Decisions(runtime)
         self.jobs = Jobs(keeper, runtime.redactor, lambda: self._lifecycle.runner)
         self.actions = Actions(keeper, registry)

@@ -5,7 +5,15 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self, TypedDict, Unpack
 
-from plugward.host import Decision, DecisionRecord, Diagnostic, Host, PluginConfig, Withheld
+from plugward.host import (
+    Decision,
+    DecisionRecord,
+    Diagnostic,
+    Host,
+    PluginConfig,
+    Remember,
+    Withheld,
+)
 from plugward.sdk import CallKind, KeyedState, Message, NotFoundError, SessionExtension, UsageError
 from plugward.sdk.text import did_you_mean
 from plugward.stores import Store
@@ -136,12 +144,24 @@ class PluginHost:
         decision = await self.check(tool, params, **caller)
         return await self._expect(decision, "pending", title=title, by=by)
 
-    async def approve(self, decision: Decision, *, by: str = "tester") -> None:
-        """Grant a pending call. Check the same call again to use the grant."""
-        await self._resolve(decision, True, by)
+    async def approve(
+        self,
+        decision: Decision,
+        *,
+        by: str = "tester",
+        roles: Iterable[str] = (),
+        params: Params = None,
+        remember: Remember | None = None,
+    ) -> None:
+        """Vote for a pending call. Check the same call again to use the grant."""
+        await self._resolve(
+            decision, allow=True, by=by, roles=roles, params=params, remember=remember
+        )
 
-    async def refuse(self, decision: Decision, *, by: str = "tester") -> None:
-        await self._resolve(decision, False, by)
+    async def refuse(
+        self, decision: Decision, *, by: str = "tester", roles: Iterable[str] = ()
+    ) -> None:
+        await self._resolve(decision, allow=False, by=by, roles=roles)
 
     async def call(
         self,
@@ -264,10 +284,10 @@ class PluginHost:
             raise AssertionError(f"{decision!r} was not recorded")
         return record
 
-    async def _resolve(self, decision: Decision, allow: bool, by: str) -> None:
+    async def _resolve(self, decision: Decision, **answer: Any) -> None:
         if decision.outcome != "pending" or decision.approval_id is None:
             raise UsageError(f"{decision!r} waits for no approval")
-        await self.approvals.resolve(decision.approval_id, allow=allow, by=by)
+        await self.approvals.resolve(decision.approval_id, **answer)
         await self.host.flush()
 
     async def _ensure(self, session: str) -> None:

@@ -7,6 +7,7 @@ text in `plugward.sdk.text`.
 from msgspec import UNSET
 
 from plugward.sdk._api import PluginApi
+from plugward.sdk._approvals import ApprovalInfo, ApprovalStatus, Question
 from plugward.sdk._calls import CallKind, Outcome, ToolCall
 from plugward.sdk._conditions import Condition
 from plugward.sdk._contexts import (
@@ -48,6 +49,8 @@ __all__ = [
     "ActionContext",
     "AfterVerdict",
     "Allow",
+    "ApprovalInfo",
+    "ApprovalStatus",
     "Ask",
     "CallKind",
     "CleanupContext",
@@ -71,6 +74,7 @@ __all__ = [
     "PluginError",
     "PlugwardError",
     "PolicyContext",
+    "Question",
     "Replace",
     "Rewrite",
     "SessionExtension",

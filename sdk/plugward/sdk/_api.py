@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar, overload
 
+from plugward.sdk._approvals import ApprovalInfo
 from plugward.sdk._calls import Outcome, ToolCall
 from plugward.sdk._contexts import (
     ActionContext,
@@ -238,6 +239,9 @@ class PluginApi(Protocol[S_co]):
 
     @property
     def transcripts(self) -> Transcripts: ...
+
+    async def approval(self, id: str) -> ApprovalInfo | None:
+        """The approval that an event names, unless it was pruned or erased."""
 
     async def inject(
         self,

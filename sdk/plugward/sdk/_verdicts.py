@@ -6,7 +6,10 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct
 
+from plugward.sdk._errors import UsageError
 from plugward.sdk._state import Effect
+
+_MOST_APPROVERS = 64
 
 
 @dataclass(slots=True, init=False)
@@ -32,13 +35,22 @@ class Deny(Struct, frozen=True):
 
 @dataclass(slots=True, init=False)
 class Ask:
-    """Hold the call until a person approves it. The effects commit when the approval is used."""
+    """Hold the call until a person approves it. The effects commit when the approval is used.
+
+    `approvers` are names, or roles as `role:NAME`; by default anyone may answer. `quorum` different
+    people must agree. With `not_requester`, the call's principal is none of them.
+    """
 
     title: str
     effects: tuple[Effect, ...]
     description: str
     expires_in: float
     memo: Any
+    approvers: tuple[str, ...]
+    quorum: int
+    not_requester: bool
+    allow_edit: bool
+    allow_remember: bool
 
     def __init__(
         self,
@@ -47,12 +59,36 @@ class Ask:
         description: str = "",
         expires_in: float = 900.0,
         memo: Any = None,
+        approvers: Sequence[str] = (),
+        quorum: int = 1,
+        not_requester: bool = False,
+        allow_edit: bool = True,
+        allow_remember: bool = True,
     ) -> None:
         self.title = title
         self.effects = effects
         self.description = description
         self.expires_in = expires_in
         self.memo = memo
+        self.approvers, self.quorum = _checked(approvers, quorum), quorum
+        self.not_requester = bool(not_requester)
+        self.allow_edit, self.allow_remember = bool(allow_edit), bool(allow_remember)
+
+
+def _checked(approvers: Sequence[str], quorum: int) -> tuple[str, ...]:
+    if type(quorum) is not int or not 1 <= quorum <= _MOST_APPROVERS:
+        raise UsageError(f"quorum must be a whole number from 1 to {_MOST_APPROVERS}")
+    names = () if isinstance(approvers, str) else tuple(approvers)
+    sound = all(
+        isinstance(n, str) and n.removeprefix("role:").strip() and len(n) <= 256 for n in names
+    )
+    if isinstance(approvers, str) or not sound or len(names) > _MOST_APPROVERS:
+        raise UsageError(
+            f"approvers must be a list of up to {_MOST_APPROVERS} names or `role:NAME`s"
+        )
+    if names and not any(n.startswith("role:") for n in names) and len(set(names)) < quorum:
+        raise UsageError(f"a quorum of {quorum} can never be met by the approvers that are named")
+    return names
 
 
 class Rewrite(Struct, frozen=True):

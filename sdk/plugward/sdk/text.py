@@ -101,6 +101,7 @@ _SHAPES = (
     (("://",), r"://[^\s/:@]{0,256}:([^\s/]{1,256})@"),
     (("sk-", "k_live_", "k_test_"), r"\b(?:sk-|[sr]k_(?:live|test)_)[\w-]{16,}"),
     (("ghp_", "gho_", "ghu_", "ghs_", "ghr_"), r"\bgh[pousr]_\w{20,}"),
+    (("whsec_", "pwo_"), r"\b(?:whsec|pwo)_[\w+/=-]{20,}"),
     (("github_pat_", "glpat-"), r"\b(?:github_pat_|glpat-)[\w-]{20,}"),
     (("xox", "xapp-"), r"\b(?:xox[a-z]|xapp)-[\w-]{8,}"),
     (("akia", "asia"), r"\bA[KS]IA[0-9A-Z]{16}\b"),

@@ -122,7 +122,7 @@ def _others_can_read(path: Path) -> bool:
 async def _configurations(host: Host, ours: str | None) -> list[_Finding]:
     last_seen = {worker.fingerprint: worker.seen_at for worker in await host.workers()}
     for record in await host.decisions.list(limit=_RECENT_DECISIONS):
-        if record.at > datetime.now(UTC) - _RECENT:
+        if not record.is_answer and record.at > datetime.now(UTC) - _RECENT:
             last_seen.setdefault(record.fingerprint, record.at)
     seen = ", ".join(
         f"{fingerprint}{' (this one)' * (fingerprint == ours)} at {_output.when(at)}"

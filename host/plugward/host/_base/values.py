@@ -2,7 +2,7 @@
 
 import gc
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -255,3 +255,11 @@ def check_page(limit: int) -> int:
     if not isinstance(limit, int) or not 1 <= limit <= 10_000:
         raise UsageError(f"limit must be from 1 to 10,000, not {limit!r}")
     return limit
+
+
+def freeze(params: object) -> Json:
+    if not isinstance(params, dict):
+        if not isinstance(params, Mapping):
+            raise InvalidValueError(f"params must be a JSON object, not {type(params).__name__}")
+        params = dict(params)
+    return Json(encode(params, PARAMS, "the params object"))

@@ -4,18 +4,17 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import datetime
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from plugward.host._base import values
 from plugward.host._base.callback import Fault
 from plugward.host._base.stalls import NOTICEABLE
-from plugward.host._base.values import Json, check_seconds, well_formed
-from plugward.host._gate.request import Request, freeze
+from plugward.host._base.values import Json, check_seconds, freeze, well_formed
+from plugward.host._gate.request import Request, normalized
 from plugward.host._gate.shadows import DROPPED, Shadows
 from plugward.host._jobs import queue
 from plugward.host._jobs.handles import Handle, job_of
 from plugward.host._model import layout
-from plugward.host._model.approvals import Question
 from plugward.host._model.decision import Ruling
 from plugward.host._model.jobs import Cause
 from plugward.host._model.records import Change, Step
@@ -25,7 +24,7 @@ from plugward.host._runtime import Runtime
 from plugward.host._state.context import Context, Ids, PluginView
 from plugward.host._state.family import Family
 from plugward.host._state.handles import tracked
-from plugward.sdk import Allow, Ask, Deny, Effect, Rewrite, StoreError
+from plugward.sdk import Allow, Ask, Deny, Effect, Question, Rewrite, StoreError
 from plugward.sdk.events import GuardFaulted
 
 T = TypeVar("T")
@@ -33,6 +32,17 @@ T = TypeVar("T")
 MAX_REASON = 2000
 
 Judge = Callable[[Guard, Step, Any], Awaitable[None]]
+
+
+class Applied(NamedTuple):
+    """An approver's edit, which has taken the place of the call's own params."""
+
+    approval_id: str
+    by: str
+    ticket: str
+    original: Json
+    given: Json
+    shown: Json
 
 
 class Evaluation:
@@ -200,6 +210,7 @@ class Judgement(Evaluation):
         self.expires_in = float("inf")
         self._stopped_shadows: set[str] = set()
         self.objecting_shadows: set[str] = set()
+        self.edit: Applied | None = None
         self._memos: dict[str, Any] = {}
 
     async def judge(self, guards: Iterable[Guard]) -> Ruling | None:
@@ -223,6 +234,18 @@ class Judgement(Evaluation):
                 reason = f"blocked because the {guard.kind} {guard.name} {step.reason}"
                 return Ruling("deny", step.code, reason, plugin.id, guard.id, fault=True)
         return None
+
+    async def rewrite(self, hooks: Sequence[Guard]) -> Ruling | None:
+        """Run the hooks. What they write is read as the tool would, before policies see it."""
+        before, ruling = self.params, await self.judge(hooks)
+        if ruling is None and self.params is not before:
+            self.params = await self.as_read(self.params)
+        return ruling
+
+    async def as_read(self, params: Json) -> Json:
+        if (normalize := self.request.normalize) is None:
+            return params
+        return await self.on_params(partial(normalized, params, normalize))
 
     async def digest(self) -> str:
         """What tells this call, with its params as they are now, from any other in its session."""
@@ -272,7 +295,11 @@ class Judgement(Evaluation):
             self._note(guard, step, ask.memo)
         step.verdict, step.reason = "ask", title
         if not guard.plugin.shadow:
-            self.asks.append(Question(guard.plugin.id, guard.id, title, description))
+            terms = tuple(map(well_formed, ask.approvers)), ask.quorum, ask.not_requester
+            offers = ask.allow_edit, ask.allow_remember
+            self.asks.append(
+                Question(guard.plugin.id, guard.id, title, description, *terms, *offers)
+            )
             self.expires_in = min(self.expires_in, expires_in)
 
     def _note(self, guard: Guard, step: Step, memo: object) -> None:

@@ -13,11 +13,11 @@ from msgspec import Raw
 
 from plugward._concurrency import Task
 from plugward.host._base.callback import Fault
-from plugward.host._gate import pauses, reads
+from plugward.host._gate import edits, pauses, reads
 from plugward.host._gate.chain import Judgement
 from plugward.host._gate.consent import consult
 from plugward.host._gate.recording import record_of, record_with_steps
-from plugward.host._gate.request import Given, Request, normalized
+from plugward.host._gate.request import Given, Request
 from plugward.host._gate.shadows import Shadows, owners_in, transact
 from plugward.host._gate.telemetry import Telemetry, Watch
 from plugward.host._model import layout
@@ -123,7 +123,9 @@ class Gate:
         judgement = Judgement(runtime, request, family, Ids.of(family, id), now, shadows)
         if watch is not None:
             watch.evaluating(judgement.steps)
-        ruling = await _rewrite(judgement, chain) if chain.hooks else None
+        ruling = await judgement.rewrite(chain.hooks) if chain.hooks else None
+        if ruling is None and family.session.edits:
+            ruling = await edits.apply(judgement, chain.hooks)
         if ruling is None and family.session.paused and (pause := await pauses.find(judgement)):
             # The call is under way and paid for. Only a denial by another plugin can stop it now.
             others = (p for p in chain.policies if p.plugin.id not in pause.charged)
@@ -140,6 +142,8 @@ class Gate:
             ruling = (
                 await consult(judgement, id) if judgement.asks or family.session.asked else ALLOW
             )
+        if judgement.edit:
+            ruling = edits.explained(ruling, judgement.edit)
         if commits := ruling.outcome == "allow" and judgement.has_effects:
             await judgement.commit(shadows=False)
         draft.durable = runtime.records.durable
@@ -186,15 +190,6 @@ class Gate:
         return decision
 
 
-async def _rewrite(judgement: Judgement, chain: Chain) -> Ruling | None:
-    """Run the hooks. What they write is read as the tool would read it, before policies see it."""
-    request, ruling = judgement.request, await judgement.judge(chain.hooks)
-    if ruling is None and request.normalize and judgement.params is not request.params:
-        read = partial(normalized, judgement.params, request.normalize)
-        judgement.params = await judgement.on_params(read)
-    return ruling
-
-
 def log_fault(decision_id: str, step: Step) -> None:
     details = f"\n{step.traceback}" if step.traceback else ""
     name = visible(f"{step.plugin_id}/{step.id}")
@@ -204,6 +199,7 @@ def log_fault(decision_id: str, step: Step) -> None:
 def _decision(id: str, request: Request, ruling: Ruling, judgement: Judgement | None) -> Decision:
     params, session_id, root_session_id = request.params, None, None
     objections: tuple[str, ...] = ()
+    edited_by = notice = None
     if judgement is not None:
         family = judgement.family
         params, session_id = judgement.params, family.session.session_id
@@ -211,6 +207,9 @@ def _decision(id: str, request: Request, ruling: Ruling, judgement: Judgement | 
             root_session_id = family.require_root().session_id
         if judgement.objecting_shadows:
             objections = tuple(sorted(judgement.objecting_shadows))
+        if edit := judgement.edit:
+            edited_by = edit.by
+            notice = edits.notice(judgement, edit) if ruling.outcome == "allow" else None
     return Decision(
         id=id,
         outcome=ruling.outcome,
@@ -229,4 +228,7 @@ def _decision(id: str, request: Request, ruling: Ruling, judgement: Judgement | 
         policy_id=ruling.policy_id,
         approval_id=ruling.approval_id,
         shadow_objections=objections,
+        grant_id=ruling.grant_id,
+        edited_by=edited_by,
+        notice=notice,
     )

@@ -7,13 +7,15 @@ denied because its own approval is used. So its decision is kept in the session,
 from datetime import timedelta
 
 import msgspec
+from msgspec import Raw
 
 from plugward.host._approvals import ledger
+from plugward.host._gate import edits
 from plugward.host._gate.chain import Judgement
 from plugward.host._gate.request import Request
 from plugward.host._model.approvals import status_at, waiting_for
 from plugward.host._model.decision import Decision, Ruling
-from plugward.host._model.layout import Pause
+from plugward.host._model.layout import Edit, Pause
 from plugward.host._state import sessions
 from plugward.host._state.family import Family
 from plugward.host._state.keeper import Keeper
@@ -47,11 +49,15 @@ async def suspend(keeper: Keeper, decision: Decision, approval_id: str | None) -
             decision_id=decision.id,
             awaited=approval_id,
             approval_id=decision.approval_id,
+            grant_id=decision.grant_id,
             plugin_id=decision.plugin_id,
             policy_id=decision.policy_id,
             root_session_id=decision.root_session_id,
             shadow_objections=decision.shadow_objections,
         )
+        if decision.edited_by and decision.approval_id:  # the resume repeats the original call
+            edit = Edit(pause.expires_at, Raw(request.params.text), Raw(request.params.text))
+            ledger.keep_edit(draft, family.session, decision.approval_id, edit, now)
         others = [p for p in family.session.paused if p.decision_id != decision.id]
         family.session.paused = [p for p in (*others, pause) if now < p.expires_at][-MAX_PAUSED:]
         family.save(now)
@@ -68,9 +74,9 @@ async def find(judgement: Judgement) -> Pause | None:
 async def holds(judgement: Judgement, pause: Pause) -> bool:
     """Not if the call was settled meanwhile, or if a policy now asks what nobody has answered."""
     draft, answered = judgement.family.draft, set()
-    if pause.approval_id:
-        entry = await ledger.find(draft, pause.approval_id)
-        if entry is None or entry.approval.outcome != "unknown":
+    if id := pause.approval_id or pause.grant_id:
+        entry = await ledger.find(draft, id)
+        if entry is None or (pause.approval_id and entry.approval.outcome != "unknown"):
             return False
         answered = {(ask.plugin_id, ask.policy_id) for ask in entry.approval.asks}
     return all((ask.plugin_id, ask.policy_id) in answered for ask in judgement.asks)
@@ -87,6 +93,8 @@ async def still_waiting(judgement: Judgement, pause: Pause) -> Ruling | None:
 def drop(judgement: Judgement, pause: Pause) -> None:
     judgement.family.session.paused.remove(pause)
     judgement.family.save(judgement.now)
+    if judgement.edit:
+        edits.drop(judgement, judgement.edit)
 
 
 def take_up(judgement: Judgement, pause: Pause, fresh: Decision) -> Decision:
@@ -96,6 +104,7 @@ def take_up(judgement: Judgement, pause: Pause, fresh: Decision) -> Decision:
         fresh,
         id=pause.decision_id,
         approval_id=pause.approval_id,
+        grant_id=pause.grant_id,
         plugin_id=pause.plugin_id,
         policy_id=pause.policy_id,
         root_session_id=pause.root_session_id,

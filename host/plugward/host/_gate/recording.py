@@ -39,7 +39,7 @@ def record_of(
         record.code, record.reason = ruling.code, ruling.reason and scrubber.text(ruling.reason)
         record.plugin_id, record.policy_id = ruling.plugin_id, ruling.policy_id
         record.approval_id, record.approver = ruling.approval_id, ruling.approver
-        record.fault = ruling.fault
+        record.fault, record.grant_id = ruling.fault, ruling.grant_id
     if request.attrs is not NO_ATTRS:
         record.attrs = scrubber.attrs(request.attrs)
     record.redacted, record.cut = scrubber.redacted, scrubber.cut
@@ -57,6 +57,7 @@ def record_with_steps(
     judgement.scrub(scrubber)
     family, root = judgement.family, judgement.family.require_root()
     record.original_params, record.steps = original, judgement.steps
+    record.editor = decision.edited_by
     record.session_uid, record.parent = family.session.uid, family.session.parent
     if record.parent is not None:
         record.root_uid, record.root_session_key = root.uid, family.root_key

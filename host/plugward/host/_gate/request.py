@@ -8,11 +8,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from plugward.host._base import values
-from plugward.host._base.values import Json, check_name, clip
+from plugward.host._base.values import Json, check_name, clip, freeze
 from plugward.host._model.attrs import NO_ATTRS, freeze_attrs
 from plugward.host._model.decision import Decision
-from plugward.sdk import CallKind, InvalidValueError, ToolCall, UsageError
+from plugward.sdk import CallKind, ToolCall, UsageError
 
 Normalize = Callable[[dict[str, Any]], Mapping[str, Any]]
 """From params to the values that the tool would really get for them."""
@@ -106,14 +105,6 @@ class Request(Struct, frozen=True):
         named, read = set(given), normalize(given)
         defaulted = tuple(name for name in read if name not in named)
         return structs.replace(self, params=freeze(read), defaulted=defaulted)
-
-
-def freeze(params: object) -> Json:
-    if not isinstance(params, dict):
-        if not isinstance(params, Mapping):
-            raise InvalidValueError(f"params must be a JSON object, not {type(params).__name__}")
-        params = dict(params)
-    return Json(values.encode(params, values.PARAMS, "the params object"))
 
 
 def normalized(params: Json, normalize: Normalize) -> Json:

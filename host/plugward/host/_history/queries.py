@@ -2,7 +2,7 @@
 
 import builtins
 from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from fnmatch import fnmatchcase
@@ -10,16 +10,18 @@ from typing import Any, TypedDict, Unpack
 
 import anyio
 
+from plugward.host._approvals import ledger
 from plugward.host._base.clock import as_utc
 from plugward.host._base.paging import flatten
 from plugward.host._base.values import check_name, check_page
 from plugward.host._history.pruning import prune
 from plugward.host._history.replay import Candidate, Replayed, replay
+from plugward.host._model import layout
 from plugward.host._model.attrs import has_all, wanted_attrs
 from plugward.host._model.records import DecisionOutcome, DecisionRecord, Report, decode_entry
 from plugward.host._runtime import Runtime
 from plugward.host._storage import log
-from plugward.sdk import CallKind, UsageError
+from plugward.sdk import CallKind, StoreError, UsageError
 from plugward.stores import LogEntry, LogQuery
 
 _FOLLOW_INTERVAL = 0.1
@@ -201,4 +203,13 @@ class Decisions:
                 records[entry.id] = item
         for id, record in records.items():
             record.report = reports.get(id)
+        await self._add_answers([r for r in records.values() if r.outcome == "pending"])
         return records
+
+    async def _add_answers(self, held: builtins.list[DecisionRecord]) -> None:
+        draft, now = self._runtime.engine.view(), self._runtime.clock.now()
+        await draft.load({f"{layout.APPROVALS}{record.approval_id}" for record in held})
+        for record in held:
+            with suppress(StoreError):  # a damaged approval must not hide the log
+                if entry := await ledger.find(draft, record.approval_id or ""):
+                    record.approval_status = await ledger.status_of(draft, entry, now)

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Raw
 
 from plugward.host._approvals import ledger
+from plugward.host._approvals.operators import Operator
 from plugward.host._model import layout
 from plugward.host._model.approvals import Approval
 from plugward.host._model.jobs import Job, Queue, Subscription
@@ -26,7 +27,11 @@ _TYPES: dict[str, Any] = {
     layout.INJECTIONS: list[Injection],
     layout.APPROVALS: ledger.Entry,
     layout.PENDING: Approval,
-    f"{layout.REPORTS}|{layout.DUE}": bool,
+    layout.EDITS: layout.Edit,
+    layout.GRANTS: layout.Expiring,
+    layout.OPERATORS: Operator,
+    layout.OPERATOR_NAMES: str,
+    f"{layout.REPORTS}|{layout.DUE}|{layout.ANSWERED}$": bool,
     layout.JOBS: Job,
     layout.QUEUES: Queue,
     layout.JOB_KEYS: str,

@@ -8,19 +8,41 @@ from msgspec import Struct
 
 from plugward.host._model.decision import Ruling
 from plugward.host._model.records import DecisionOutcome
-from plugward.sdk import CallKind
+from plugward.sdk import ApprovalStatus, CallKind, Question
 
-Status = Literal["pending", "granted", "refused", "used", "expired", "void"]
+Status = ApprovalStatus
 Move = Literal["allow", "open", "wait", "use", "deny"]
 
 
-class Question(Struct, frozen=True):
-    """One policy's reason to ask."""
+class Vote(Struct, frozen=True, kw_only=True):
+    by: str
+    allow: bool
+    at: datetime
+    roles: tuple[str, ...] = ()
+    verified: bool = True
+    """False if the name was only stated, by the holder of a shared token."""
+    reason: str | None = None
+    revision: int = 0
+    """Of the params that it was given for. It counts only while that is the approval's."""
+    edited: bool = False
 
-    plugin_id: str
-    policy_id: str
-    title: str
-    description: str = ""
+
+class Grant(Struct, kw_only=True):
+    """A standing grant. Its `id` is that of the approval with which it was given."""
+
+    id: str
+    session_key: str
+    tool: str
+    by: str
+    covers: str
+    """In words, as it was given."""
+    same: list[str] | None
+    """The params that must be unchanged. `None` is all of them."""
+    digest: str
+    calls_left: int | None
+    expires_at: datetime
+    revoked_by: str | None = None
+    revoked_at: datetime | None = None
 
 
 class Approval(Struct, kw_only=True):
@@ -53,6 +75,12 @@ class Approval(Struct, kw_only=True):
     """Once used: `unknown` until the call is reported."""
     settled_by: str | None = None
     """Who gave the outcome, if no report did."""
+    votes: list[Vote] = []
+    revision: int = 0
+    """How many times it was edited. `params` are then the latest edit's."""
+    original_params: dict[str, Any] | None = None
+    edited_by: str | None = None
+    grant: Grant | None = None
 
     @property
     def in_doubt(self) -> bool:
@@ -68,14 +96,22 @@ def status_at(approval: Approval, now: datetime) -> Status:
 
 
 def next_move(
-    approval: Approval | None, asks: Sequence[Question], *, has_call_id: bool, now: datetime
+    approval: Approval | None,
+    asks: Sequence[Question],
+    *,
+    has_call_id: bool,
+    now: datetime,
+    holds: bool = True,
 ) -> Move:
-    """Decide a call that no policy denied, given its latest approval and who asks now."""
+    """Decide a call that no policy denied, given its latest approval and who asks now.
+
+    Unless the approval `holds`, the same policies ask, but about other params or on other terms.
+    """
     afresh: Move = "open" if asks else "allow"
     if approval is None:
         return afresh
     asked_then = {(ask.plugin_id, ask.policy_id) for ask in approval.asks}
-    covered = all((ask.plugin_id, ask.policy_id) in asked_then for ask in asks)
+    covered = holds and all((ask.plugin_id, ask.policy_id) in asked_then for ask in asks)
     match status_at(approval, now):
         case "pending" if asks and covered:
             return "wait"
@@ -116,5 +152,7 @@ def denied_by(approval: Approval) -> Ruling:
 def _about(
     approval: Approval, outcome: DecisionOutcome, code: str | None = None, reason: str | None = None
 ) -> Ruling:
-    asker = approval.asks[0]
-    return Ruling(outcome, code, reason, asker.plugin_id, asker.policy_id, approval.id, approval.by)
+    asker, by = approval.asks[0], approval.by
+    if outcome == "allow" and approval.votes:
+        by = ", ".join(vote.by for vote in approval.votes if vote.revision == approval.revision)
+    return Ruling(outcome, code, reason, asker.plugin_id, asker.policy_id, approval.id, by)

@@ -35,6 +35,11 @@ class Decision(Struct, frozen=True, kw_only=True):
     approval_id: str | None = None
     shadow_objections: tuple[str, ...] = ()
     """The shadow plugins that would not have allowed the call."""
+    grant_id: str | None = None
+    """The standing grant that allowed it."""
+    edited_by: str | None = None
+    notice: str | None = None
+    """If an approver edited the call: what changed, for the model to read with the result."""
 
     def __bool__(self) -> bool:
         return self.outcome == "allow"
@@ -168,6 +173,7 @@ class Ruling(Struct, frozen=True):
     approval_id: str | None = None
     approver: str | None = None
     fault: bool = False
+    grant_id: str | None = None
 
 
 ALLOW = Ruling("allow")

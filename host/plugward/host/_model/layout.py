@@ -28,6 +28,11 @@ CALLERS = "callers/"  # + session uid/digest of a principal: the session's key
 INJECTIONS = "injections/"  # + session key: a list of Injection
 APPROVALS = "approval/"  # + approval id: the approval, redacted
 PENDING = "pending/"  # + approval id: the whole approval, until it is answered or expires
+EDITS = "edit/"  # + approval id: Edit, until the call has run or can no longer
+GRANTS = "grant/"  # + approval id: Expiring, which marks a standing grant that may be live
+ANSWERED = "answered"  # rewritten whenever an approval stops waiting
+OPERATORS = "operator/"  # + digest of a token: Operator
+OPERATOR_NAMES = "operator-name/"  # + digest of a name: the digest of that person's token
 REPORTS = "report/"  # + decision id: marks that its after-hooks' effects are committed
 MEMOS = "memo/"  # + decision id: Memos
 PURGES = "purge/"  # + a prefix: marks that the records under it are still to be deleted
@@ -78,6 +83,18 @@ class KeyedEntry(Value):
     """In epoch seconds. Set only if the state has a `ttl`."""
 
 
+class Expiring(Struct):
+    expires_at: datetime
+
+
+class Edit(Expiring):
+    """An approver's params, whole."""
+
+    given: Raw
+    shown: Raw
+    """What the votes are for. That differs from `given` if the hooks rewrite it."""
+
+
 class Pause(Struct, kw_only=True, omit_defaults=True):
     """An allowed call that stopped halfway, with what is needed to give its decision back."""
 
@@ -90,6 +107,7 @@ class Pause(Struct, kw_only=True, omit_defaults=True):
     awaited: str | None = None
     """The approval of the call inside it."""
     approval_id: str | None = None
+    grant_id: str | None = None
     plugin_id: str | None = None
     policy_id: str | None = None
     root_session_id: str | None = None
@@ -116,6 +134,10 @@ class Session(Struct, kw_only=True, omit_defaults=True):
     """Whether an approval was ever opened. If not, a check need not look for one."""
     pending: dict[str, datetime] = {}
     """The open approvals, and when each expires."""
+    edits: dict[str, datetime] = {}
+    """Likewise those with an Edit. If there is none, a check need not look for one."""
+    grants: dict[str, datetime] = {}
+    """Likewise those with a standing grant."""
     paused: list[Pause] = []
     edited: str | None = None
     """What first wrote its state outside a check, which a replay cannot reproduce."""

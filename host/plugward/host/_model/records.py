@@ -82,7 +82,7 @@ class DecisionRecord(Struct, kw_only=True, omit_defaults=True, tag="decision", t
     attrs: dict[str, Any] = {}
     kind: CallKind = "tool"
     original_params: dict[str, Any] | None = None
-    """Set if a hook rewrote the call."""
+    """Set if a hook rewrote the call, or an approver edited it."""
     code: str | None = None
     reason: str | None = None
     plugin_id: str | None = None
@@ -92,6 +92,12 @@ class DecisionRecord(Struct, kw_only=True, omit_defaults=True, tag="decision", t
     steps: list[Step] = []
     approval_id: str | None = None
     approver: str | None = None
+    """Under a quorum, all who agreed."""
+    editor: str | None = None
+    """The approver whose edit `params` is."""
+    grant_id: str | None = None
+    is_answer: bool = False
+    """Whether this is a person's refusal, logged as it was given, and no check of the agent's."""
     defaulted: tuple[str, ...] = ()
     """The params that the tool's defaults filled in."""
     redacted: bool = False
@@ -106,6 +112,8 @@ class DecisionRecord(Struct, kw_only=True, omit_defaults=True, tag="decision", t
     """Why effects of shadow plugins were not committed, if the call was judged without them."""
     report: Report | None = None
     """Filled in on reading."""
+    approval_status: str | None = None
+    """Filled in on reading, for a pending decision: how its approval stands now."""
     position: int = 0
     """Filled in on reading: the cursor for paging."""
 

@@ -4,10 +4,12 @@ from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
 from typing import Any, TypeVar
 
+import msgspec
 from msgspec import UNSET
 
+from plugward.host._approvals import ledger
 from plugward.host._base.callback import Callback, Place, is_async, off_the_loop
-from plugward.host._base.values import check_seconds
+from plugward.host._base.values import check_name, check_seconds
 from plugward.host._jobs.handles import Handle
 from plugward.host._plugins import jobs, signatures
 from plugward.host._plugins.registration import Decorator, Function, Registration
@@ -28,7 +30,7 @@ from plugward.host._state.handles import ExtensionHandle, KeyedHandle, untracked
 from plugward.host._state.keeper import Keeper
 from plugward.host._state.slots import check_slot_key
 from plugward.host._state.transaction import run_transaction
-from plugward.sdk import PluginError, PlugwardError, Transaction
+from plugward.sdk import ApprovalInfo, PluginError, PlugwardError, Transaction
 from plugward.sdk.events import Event, MessageAppended
 
 T = TypeVar("T")
@@ -274,6 +276,14 @@ class Api:
     @property
     def transcripts(self) -> GrantedTranscripts:
         return GrantedTranscripts(self._keeper.engine, self._plugin)
+
+    @untracked
+    async def approval(self, id: str) -> ApprovalInfo | None:
+        draft = self._keeper.engine.view()
+        if (entry := await ledger.find(draft, check_name(id, "the approval id"))) is None:
+            return None
+        entry.approval.status = await ledger.status_of(draft, entry, self.now())
+        return msgspec.convert(entry.approval, ApprovalInfo, from_attributes=True)
 
     @untracked
     async def inject(

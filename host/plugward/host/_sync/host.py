@@ -22,6 +22,7 @@ from plugward.host._sync.parts import (
     SyncApprovals,
     SyncDecisions,
     SyncJobs,
+    SyncOperators,
     SyncSessions,
 )
 from plugward.host._sync.resident import Resident
@@ -97,6 +98,7 @@ class SyncHost(Part):
         self.sessions = SyncSessions(resident, attrgetter("sessions"))
         self.approvals = SyncApprovals(resident, attrgetter("approvals"))
         self.decisions = SyncDecisions(resident, attrgetter("decisions"))
+        self.operators = SyncOperators(resident, attrgetter("operators"))
         self.jobs = SyncJobs(resident, attrgetter("jobs"))
         self.actions = SyncActions(resident, attrgetter("actions"))
 

@@ -1,6 +1,7 @@
 """The attributes of a `SyncHost` that have verbs of their own."""
 
 from plugward.host._approvals.api import Approvals
+from plugward.host._approvals.operators import Operators
 from plugward.host._history.queries import Decisions
 from plugward.host._jobs.api import Jobs
 from plugward.host._plugins.operations import Actions
@@ -32,6 +33,9 @@ class SyncApprovals(Part):
     pending = blocking(Approvals.pending)
     get = blocking(Approvals.get)
     resolve = blocking(Approvals.resolve)
+    covers = blocking(Approvals.covers)
+    grants = blocking(Approvals.grants)
+    revoke = blocking(Approvals.revoke)
     settle = blocking(Approvals.settle)
     wait = blocking(Approvals.wait)
     stream = iterating(Approvals.stream)
@@ -55,3 +59,11 @@ class SyncJobs(Part):
     retry = blocking(Jobs.retry)
     cancel = blocking(Jobs.cancel)
     run_due = blocking(Jobs.run_due)
+
+
+class SyncOperators(Part):
+    add = blocking(Operators.add)
+    list = blocking(Operators.list)
+    get = blocking(Operators.get)
+    remove = blocking(Operators.remove)
+    verify = blocking(Operators.verify)

@@ -178,7 +178,7 @@ class _Erasure:
                 if self._census.covers(entry.approval, entry.ticket.split("/")[1])
             ]
             if not self._dry_run:
-                kinds = layout.APPROVALS, layout.PENDING
+                kinds = layout.APPROVALS, layout.PENDING, layout.EDITS, layout.GRANTS
                 await purge.delete(self._engine, [kind + id for id in ids for kind in kinds])
             self._result.approvals += len(ids)
 

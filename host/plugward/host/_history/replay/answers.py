@@ -11,7 +11,6 @@ from msgspec import Struct
 
 from plugward.host._model.approvals import (
     Approval,
-    Question,
     Status,
     denied_by,
     next_move,
@@ -19,6 +18,7 @@ from plugward.host._model.approvals import (
 )
 from plugward.host._model.decision import ALLOW, Ruling
 from plugward.host._model.records import DecisionRecord
+from plugward.sdk import Question
 
 _NEVER = datetime.max.replace(tzinfo=UTC)
 _STATUS_BY_CODE: dict[str | None, Status] = {
@@ -64,7 +64,11 @@ def _approval(
     """`None` if the call had no approval, or if the replay never had a reason to open one."""
     opened_with = held.asks if held else []
     status = _STATUS_BY_CODE.get(record.code)
-    if record.approval_id is None or status is None or not (asks or opened_with):
+    if (
+        (id := record.approval_id or record.grant_id) is None
+        or status is None
+        or not (asks or opened_with)
+    ):
         return None
     # By plugin and not by policy: moving a rule in its list does not make it a new question.
     askers = {step.plugin_id for step in record.steps if step.verdict == "ask" and not step.shadow}
@@ -72,7 +76,7 @@ def _approval(
     if status == "granted" and not answered:
         return None
     return Approval(
-        id=record.approval_id,
+        id=id,
         status=status,
         session_key=record.session_key,
         session_id=record.session_id or "",

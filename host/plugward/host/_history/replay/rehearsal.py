@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from plugward.host._base.clock import id_floor
 from plugward.host._base.values import Json
@@ -74,6 +75,9 @@ class Rehearsal:
     async def judge(self, record: DecisionRecord) -> Replayed:
         if record.session_uid is None:
             return Replayed(record=record, outcome=record.outcome, skipped=True)
+        if record.editor is not None:  # it was the edit that the policies judged
+            replayed = await self.judge(replace(record, editor=None, original_params=None))
+            return replace(replayed, record=record)
         draft = Draft(self._scratch, time.monotonic() + self._runtime.engine.reader.timeout)
         family = await self._family(draft, record)
         root_key = record.root_session_key or record.parent or record.session_key

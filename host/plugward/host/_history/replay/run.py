@@ -110,7 +110,8 @@ class _History:
 
     async def next(self) -> DecisionRecord | None:
         while not self._window.full and (self._page or await self._turn_page()):
-            if isinstance(record := decode_entry(self._page.popleft()), DecisionRecord):
+            record = decode_entry(self._page.popleft())
+            if isinstance(record, DecisionRecord) and not record.is_answer:
                 self._latest = max(self._latest or record.at, record.at)
                 self._window.push(record)
         return self._window.pop()
