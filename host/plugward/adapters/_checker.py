@@ -221,8 +221,3 @@ def pause_details(decision: Decision) -> dict[str, Any]:
     """What the embedder finds in the framework's pause, under the key `plugward`."""
     fields = ("approval_id", "session_key", "tool", "call_id", "params", "reason")
     return {"plugward": {name: getattr(decision, name) for name in fields}}
-
-
-def are_blocks(value: object) -> bool:
-    """Whether it is a list of content blocks, as MCP and LangChain both write them."""
-    return isinstance(value, list) and all(isinstance(b, dict) and "type" in b for b in value)

@@ -134,8 +134,11 @@ async def _vetted(running: Running, result: Json, *, failed: bool = False) -> Js
     value = shown(result)
     if failed or result.get("isError"):
         running.error = as_text(value)
-    vetted = await running.finish(value)
-    return result if vetted is value else replaced(result, vetted)
+    vetted = await running.finish(value, tell=False)  # a client may check it against a schema
+    result = result if vetted is value else replaced(result, vetted)
+    if (notice := running.decision.notice) is None:
+        return result
+    return result | {"content": [{"type": "text", "text": notice}, *(result.get("content") or ())]}
 
 
 def _without_message(task: Json) -> Json:

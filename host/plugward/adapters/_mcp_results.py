@@ -4,8 +4,7 @@ import json
 from typing import Any
 
 from plugward.adapters._arguments import Json
-from plugward.adapters._checker import are_blocks
-from plugward.adapters._running import Failed, as_json, as_text
+from plugward.adapters._running import Failed, are_blocks, as_json, as_text
 
 
 def failed_result(failure: Failed) -> Json:

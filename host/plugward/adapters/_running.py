@@ -83,19 +83,34 @@ class Running:
             raise Failed(message, "plugin_error", decision) from error
         return await self.finish(result)
 
-    async def finish(self, result: Any, *, returned: Any = UNSET) -> Any:
-        """What to hand on: `result` itself, or a replacement. A withheld one raises `Failed`."""
+    async def finish(self, result: Any, *, returned: Any = UNSET, tell: bool = True) -> Any:
+        """What to hand on: `result` itself, or a replacement. A withheld one raises `Failed`.
+
+        An approver's edit is told of in a replacement, unless the adapter has a better place.
+        """
         if not self.ran:
             return await self._report(self._run.skipped, "a callback answered", result)
         if self.error is None:
-            return await self._report(self._run.succeeded, result, returned=returned)
-        return await self._report(self._run.failed, self.error, result)
+            vetted = await self._report(self._run.succeeded, result, returned=returned)
+        else:
+            vetted = await self._report(self._run.failed, self.error, result)
+        return self.told(vetted) if tell else vetted
 
     async def fail(self, error: BaseException | str, result: Any = UNSET) -> None:
         """Report a failure. Raise `Failed` if the model must not read its `result`, or its text."""
         own = error if result is UNSET else result
-        if (shown := await self._report(self._run.failed, error, result)) is not own:
-            raise Failed(as_text(shown), "tool_failed", self.decision) from None
+        shown = await self._report(self._run.failed, error, result)
+        if shown is not own or (self.decision.notice and result is not UNSET):
+            raise Failed(self.told(as_text(shown)), "tool_failed", self.decision) from None
+
+    def told(self, result: Any) -> Any:
+        if (notice := self.decision.notice) is None:
+            return result
+        if isinstance(result, str):
+            return f"{notice}\n\n{result}"
+        if result and are_blocks(result):
+            return [{"type": "text", "text": notice}, *result]
+        return {"notice": notice, "result": result}
 
     async def skip(self, reason: str) -> None:
         self._stop_watching()
@@ -186,3 +201,8 @@ def as_text(value: object) -> str:
     if isinstance(value, str):
         return value
     return json.dumps(as_json(value), ensure_ascii=False, separators=(",", ":"))
+
+
+def are_blocks(value: object) -> bool:
+    """Whether it is a list of content blocks, as MCP and LangChain both write them."""
+    return isinstance(value, list) and all(isinstance(b, dict) and "type" in b for b in value)

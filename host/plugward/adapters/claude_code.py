@@ -90,7 +90,8 @@ async def _before(checker: Checker[Event], event: Event, permits: "Permits") -> 
     permits.keep(event, decision)
     # No `permissionDecision`: "allow" would skip the user's own prompts.
     params = arguments.for_tool
-    return {} if params == event.tool_input else _specific(event, updatedInput=params)
+    told = {"additionalContext": decision.notice} if decision.notice else {}
+    return {} if params == event.tool_input else _specific(event, updatedInput=params, **told)
 
 
 async def _after(checker: Checker[Event], event: Event, permits: "Permits") -> Json:
@@ -104,7 +105,7 @@ async def _after(checker: Checker[Event], event: Event, permits: "Permits") -> J
         return {}
     if isinstance(output, dict) and output.get("isError") is True:
         running.error = as_text(output)
-    if (vetted := await running.finish(output)) is output:
+    if (vetted := await running.finish(output, tell=False)) is output:
         return {}
     vetted = as_json(vetted)
     if not _same_shape(vetted, output) and not event.tool_name.startswith("mcp__"):

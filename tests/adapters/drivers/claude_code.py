@@ -33,6 +33,7 @@ async def run(host, tools, calls, session=KEY, caller=None, wait=30):
             return False, repr(error)
         after = await hook("PostToolUse", tool_input=params, tool_response=output)
         output = after.get("hookSpecificOutput", {}).get("updatedToolOutput", output)
+        output = f"{context} {output}" if (context := before.get("additionalContext")) else output
         return after.get("decision") != "block", output
 
     return Run(await gather(*(partial(call, *each) for each in calls)))

@@ -13,7 +13,6 @@ from plugward.adapters._checker import (
     Caller,
     Checker,
     Resolver,
-    are_blocks,
     logger,
     not_run,
     pause_details,
@@ -21,7 +20,7 @@ from plugward.adapters._checker import (
 from plugward.adapters._conversation import Conversation
 from plugward.adapters._frameworks import needs_extra, rely_on
 from plugward.adapters._link import run_now
-from plugward.adapters._running import Failed, Running, as_text
+from plugward.adapters._running import Failed, Running, are_blocks, as_text
 from plugward.adapters._tokens import ModelCalls
 from plugward.host import Decision, Host, SyncHost
 

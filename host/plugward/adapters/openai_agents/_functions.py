@@ -123,7 +123,12 @@ class GuardedFunction:
             if (error := running.error or failure_in_sandbox(self._original, result)) is not None:
                 await running.fail(error, result)
                 return result
-            return await running.finish(result)
+            vetted = await running.finish(result)
+            if running.decision.notice is None:
+                return vetted
+            if self._original.output_json_schema is not None:  # which the notice would not fit
+                raise Failed(as_text(vetted), None, running.decision)
+            return as_text(vetted)
         except Failed as failure:
             _forget_interruption(ctx)
             refusal = _Refusal(failure.message)

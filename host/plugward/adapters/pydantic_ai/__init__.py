@@ -211,8 +211,10 @@ class _Gate:
             async with checker.running(decision, ApprovalRequired, CallDeferred) as running:
                 try:
                     result = await run(arguments.for_tool)
-                except ModelRetry:
-                    retry = True
+                except (ModelRetry, ToolFailed) as failure:
+                    retry = isinstance(failure, ModelRetry)
+                    if decision.notice:
+                        raise type(failure)(running.told(failure.message)) from failure
                     raise
             shown = _shown(result)
             if (vetted := await running.finish(shown)) is shown:
