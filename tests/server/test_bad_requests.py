@@ -2,6 +2,7 @@
 
 import json
 
+import httpx
 import pytest
 
 from plugward.host import Host
@@ -66,7 +67,7 @@ async def test_a_bad_query(client, target, cause):
 
 
 async def test_a_body_is_read_no_further_than_the_limit(host):
-    class Endless:
+    class Endless(httpx.AsyncByteStream):
         sent = 0
 
         def __aiter__(self):
@@ -76,14 +77,15 @@ async def test_a_body_is_read_no_further_than_the_limit(host):
             self.sent += 100
             return b" " * 100
 
+    async def post(**headers):
+        headers = {**client.headers, **JSON, **headers}
+        url = client.base_url.join("/v1/check")
+        return failure(await client.send(httpx.Request("POST", url, headers=headers, stream=body)))
+
     body = Endless()
     async with client_for(host, max_body=1000) as client:
-        declared = await client.post(
-            "/v1/check", content=body, headers=JSON | {"Content-Length": "1001"}
-        )
-        assert (failure(declared), body.sent) == ((413, "body_too_large"), 0)
-        chunked = await client.post("/v1/check", content=body, headers=JSON)
-        assert (failure(chunked), body.sent) == ((413, "body_too_large"), 1100)
+        assert (await post(**{"Content-Length": "1001"}), body.sent) == ((413, "body_too_large"), 0)
+        assert (await post(), body.sent) == ((413, "body_too_large"), 1100)
 
 
 async def test_unknown_routes_and_things(client):

@@ -17,12 +17,12 @@ from starlette.responses import HTMLResponse
 from starlette.routing import Mount, Route
 
 from plugward.host import ApprovalPending, Host, ToolDenied
-from plugward.sdk import PluginError
+from plugward.sdk import Ask, PluginError
 from plugward.sdk.text import visible
 from plugward.server import Identity, create_app
 from tests.server.browser import chromium, watched_page
 from tests.server.support import TOKENS, served, shop
-from tests.support import KEY
+from tests.support import KEY, policy
 from tests.support.processes import spawn
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
@@ -399,3 +399,28 @@ def test_mounted_behind_a_cookie_it_cannot_be_driven_or_framed_from_elsewhere(
         expect(page.get_by_text("Signed in as night-shift")).to_be_visible()
         button(page, "Allow").click()
         expect(page.locator(".closed")).to_contain_text("by night-shift")
+
+
+def test_a_link_leads_to_its_card_which_follows_votes_and_edits(page, sqlite_location):
+    two = policy(lambda call, ctx: Ask("Large", quorum=2))
+    with served(Host(sqlite_location, plugins=[two]), authenticate=lambda _: bo()) as server:
+        server.check("pay", {"amount": 1})
+        id = server.check("pay", {"amount": 500}).approval_id
+        page.goto(f"{server.url}/#/approvals/{id}")
+        card = page.locator("article").last
+        expect(card).to_be_focused()
+        expect(button(card, "Allow")).to_be_enabled()
+        button(card, "Allow").click()
+        expect(card).to_contain_text("Agreed")
+        server.run(server.host.approvals.resolve, id, allow=True, by="ada", params={"amount": 77})
+        expect(card).to_contain_text("an edit by ada")
+        expect(card).to_contain_text("77")
+        expect(button(card, "Allow")).to_be_enabled()
+        button(card, "Allow").click()
+        expect(page.locator("article")).to_have_count(1)
+        assert server.check("pay", {"amount": 500}).params == {"amount": 77}
+        page.goto("about:blank")
+
+
+async def bo():
+    return Identity("approver", "bo")

@@ -1,6 +1,6 @@
 """Putting the app together."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from importlib.resources import files
@@ -16,9 +16,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from plugward.host import Host
 from plugward.sdk import ConfigError, UsageError
-from plugward.server import _decisions, _gate, _openapi, _operator, _plugins, _turns
-from plugward.server._auth import Authenticator, Tokens
-from plugward.server._endpoint import Server
+from plugward.server import _approvals, _decisions, _gate, _openapi, _operator, _plugins, _turns
+from plugward.server._auth import Authenticator, PersonalTokens, Tokens, any_of
+from plugward.server._endpoint import Server, Waits
 from plugward.server._errors import no_route
 from plugward.server._health import health
 
@@ -27,6 +27,7 @@ MAX_BODY = 16 * 2**20
 _ENDPOINTS = (
     *_gate.ENDPOINTS,
     *_turns.ENDPOINTS,
+    *_approvals.ENDPOINTS,
     *_operator.ENDPOINTS,
     *_decisions.ENDPOINTS,
     *_plugins.ENDPOINTS,
@@ -59,22 +60,24 @@ def create_app(
     """An ASGI app with the API and the console.
 
     `await authenticate(request)` returns an `Identity`, or `None` to refuse. The default is the
-    tokens in the environment. The app's lifespan runs a host that is not running yet. A mounted
-    app gets no lifespan, so the outer app must run the host.
+    tokens in the environment, and those of `host.operators`. The app's lifespan runs a host that is
+    not running yet. A mounted app gets no lifespan, so the outer app must run the host.
     """
-    return assemble(host, authenticate, max_body, stopping=lambda: False)
+    return assemble(host, authenticate, max_body, Waits())
 
 
 def assemble(
-    host: Host, authenticate: Authenticator | None, max_body: int, stopping: Callable[[], bool]
+    host: Host, authenticate: Authenticator | None, max_body: int, waits: Waits
 ) -> Starlette:
-    if authenticate is None and (authenticate := Tokens.from_env()) is None:
-        raise ConfigError(
-            "set PLUGWARD_AGENT_TOKEN and PLUGWARD_OPERATOR_TOKEN, or pass `authenticate`"
-        )
+    if authenticate is None:
+        if (tokens := Tokens.from_env()) is None:
+            raise ConfigError(
+                "set PLUGWARD_AGENT_TOKEN and PLUGWARD_OPERATOR_TOKEN, or pass `authenticate`"
+            )
+        authenticate = any_of(tokens, PersonalTokens(host))
     if not isinstance(max_body, int) or max_body < 1:
         raise ConfigError(f"max_body must be a number of bytes, 1 or more, not {max_body!r}")
-    server = Server(host, authenticate, max_body, stopping)
+    server = Server(host, authenticate, max_body, waits)
     routes = [
         *(
             Route(e.path, partial(e.respond, server), methods=[e.method], name=e.handler.__name__)

@@ -11,20 +11,31 @@ from typing import Literal, Self, get_args
 from msgspec import Struct
 from starlette.requests import Request
 
+from plugward.host import Host
 from plugward.sdk import ConfigError, UsageError
 
-Role = Literal["agent", "embedder", "operator"]
+Role = Literal["agent", "embedder", "approver", "operator"]
+
+_SHARED: tuple[Role, ...] = ("agent", "embedder", "operator")
+_LIMITS = {
+    "agent": "check and report, add turns and take injections",
+    "embedder": "check and report, add turns and take injections",
+    "approver": "read, and answer approvals",
+}
 
 
 class Identity(Struct, frozen=True):
     """An agent may check, report, add turns and take injections.
 
-    An embedder may also say who the owner is. An operator may do everything.
+    An embedder may also say who the owner is. An approver may read, and answer approvals. An
+    operator may do everything.
     """
 
     role: Role
     name: str | None = None
-    """Recorded as the approver. Without one, the caller may state a name itself."""
+    """Recorded as the approver. Without one, the caller may state one, which meets no terms."""
+    roles: tuple[str, ...] = ()
+    """The person's own, for an approval's `role:NAME`."""
 
     def __post_init__(self) -> None:
         if self.role not in get_args(Role):
@@ -56,7 +67,7 @@ class Tokens:
         """From `PLUGWARD_AGENT_TOKEN`, and likewise for each role. `None` if none is set."""
         tokens = {
             role: os.getenv(f"PLUGWARD_{role.upper()}_TOKEN", "").strip() or None
-            for role in get_args(Role)
+            for role in _SHARED
         }
         return cls(**tokens) if any(tokens.values()) else None
 
@@ -65,16 +76,43 @@ class Tokens:
         return cls(agent=secrets.token_hex(20), operator=secrets.token_hex(20))
 
     async def __call__(self, request: Request) -> Identity | None:
-        scheme, _, offered = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer":
-            for role, token in self._by_role().items():
-                if hmac.compare_digest(offered.strip().encode(), token.encode()):
-                    return Identity(role)
+        for role, token in self._by_role().items():
+            if hmac.compare_digest(bearer_token(request).encode(), token.encode()):
+                return Identity(role)
         return None
 
     def _by_role(self) -> dict[Role, str]:
-        tokens = {role: getattr(self, role) for role in get_args(Role)}
+        tokens = {role: getattr(self, role) for role in _SHARED}
         return {role: token for role, token in tokens.items() if token is not None}
+
+
+@dataclass(frozen=True)
+class PersonalTokens:
+    """Authentication by the tokens of `host.operators`."""
+
+    host: Host
+
+    async def __call__(self, request: Request) -> Identity | None:
+        if (person := await self.host.operators.verify(bearer_token(request))) is None:
+            return None
+        return Identity("operator" if person.admin else "approver", person.name, person.roles)
+
+
+def any_of(*authenticators: Authenticator) -> Authenticator:
+    """Ask each in turn, until one knows the caller."""
+
+    async def authenticate(request: Request) -> Identity | None:
+        for each in authenticators:
+            if (identity := await each(request)) is not None:
+                return identity
+        return None
+
+    return authenticate
+
+
+def bearer_token(request: Request) -> str:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
 
 
 async def admit(request: Request, authenticate: Authenticator, needs: Role) -> Identity:
@@ -83,9 +121,8 @@ async def admit(request: Request, authenticate: Authenticator, needs: Role) -> I
     identity = await authenticate(request)
     if identity is None:
         raise UsageError("the token or other credential is missing or wrong", code="unauthorized")
-    if needs == "operator" != identity.role:
-        message = f"an {identity.role} may only check and report, add turns and take injections"
-        raise UsageError(message, code="forbidden")
+    if {"embedder": "agent"}.get(identity.role, identity.role) not in (needs, "operator"):
+        raise UsageError(f"an {identity.role} may only {_LIMITS[identity.role]}", code="forbidden")
     return identity
 
 

@@ -4,9 +4,9 @@ import hashlib
 import inspect
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, get_type_hints
+from typing import Any, Literal, TypeVar, get_type_hints
 
 import anyio
 import msgspec
@@ -20,7 +20,24 @@ from plugward.server._auth import Authenticator, Identity, Role, admit
 from plugward.server._errors import crash, refusal
 from plugward.server._receipts import Receipts
 
+T = TypeVar("T")
+
 _JSON = "application/json"
+_DEFAULT_ROLE: dict[str, Role] = {"GET": "approver", "POST": "operator"}
+
+
+@dataclass
+class Waits:
+    """The checks that wait for an approval."""
+
+    scopes: set[anyio.CancelScope] = field(default_factory=set)
+    ended: bool = False
+
+    def end(self) -> None:
+        """For a shutdown. Each is answered as pending."""
+        self.ended = True
+        for scope in self.scopes:
+            scope.cancel()
 
 
 @dataclass
@@ -30,9 +47,7 @@ class Server:
     host: Host
     authenticate: Authenticator
     max_body: int
-    stopping: Callable[[], bool]
-    waiting: int = 0
-    """How many checks wait for an approval."""
+    waits: Waits
     _receipts: Receipts | None = None
 
     async def receipts(self) -> Receipts:
@@ -66,10 +81,15 @@ class Endpoint:
         path: str,
         handler: Callable[..., Awaitable[object]],
         *,
-        role: Role = "operator",
+        role: Role | None = None,
         body_allowance: int = 1,
     ) -> None:
-        self.method, self.path, self.handler, self.role = method, path, handler, role
+        self.method, self.path, self.handler, self.role = (
+            method,
+            path,
+            handler,
+            role or _DEFAULT_ROLE[method],
+        )
         self._body_allowance = body_allowance
         self.doc = inspect.getdoc(handler) or ""
         types = get_type_hints(handler)
@@ -87,7 +107,7 @@ class Endpoint:
                 data = await _read(request, server.max_body * self._body_allowance)
                 arguments["body"] = _parse_body(data, self.body)
             handle = partial(self.handler, visit, **arguments)
-            result = await (_while_wanted(request, handle) if self.method == "GET" else handle())
+            result = await (while_wanted(request, handle) if self.method == "GET" else handle())
             return _answer(request, msgspec.json.encode(result))
         except PlugwardError as error:
             return refusal(error)
@@ -97,8 +117,8 @@ class Endpoint:
             return crash(request)
 
 
-async def _while_wanted(request: Request, handle: Callable[[], Awaitable[object]]) -> object:
-    """Stop reading when the client leaves, or every abandoned search would run to its end."""
+async def while_wanted(request: Request, handle: Callable[[], Awaitable[T]]) -> T:
+    """Stop when the client leaves, or every abandoned search would run to its end."""
     failure: Exception = ClientDisconnect()
 
     async def watch() -> None:

@@ -21,12 +21,16 @@ _STATUS = {
     "cross_site": 403,
     "invalid_receipt": 403,
     "method_not_allowed": 405,
+    "not_entitled": 403,
     "approval_closed": 409,
+    "approval_edited": 409,
+    "already_voted": 409,
     "load_failed": 409,
     "body_too_large": 413,
     "unsupported_media_type": 415,
     "internal_error": 500,
     "not_running": 503,
+    "provider_unavailable": 503,
 }
 _STATUS_BY_FAULT = {"embedder": 400, "plugin": 502, "store": 503}
 _WORTH_A_RETRY = ("busy", "store_unavailable", "records_full")

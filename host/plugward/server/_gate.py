@@ -1,18 +1,19 @@
 """The endpoints by which an agent has its calls judged, and reports them."""
 
-import time
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any
 
+import anyio
 import msgspec
 from msgspec import Meta, Struct
+from starlette.requests import ClientDisconnect
 
 from plugward.host import Decision, Withheld
 from plugward.sdk import CallKind, PlugwardError
-from plugward.server._endpoint import Endpoint, Visit
+from plugward.server._endpoint import Endpoint, Visit, while_wanted
 
 _MOST_WAITING = 1000  # checks; one more is answered at once, as pending
-_LOOK_UP_EVERY = 0.5  # seconds of waiting between looks at the client, and at a shutdown
 
 
 class CheckRequest(Struct, forbid_unknown_fields=True):
@@ -70,28 +71,25 @@ async def check(visit: Visit, body: CheckRequest) -> CheckResponse:
     )
     decision = await judge()
     approval_id = decision.approval_id if decision.outcome == "pending" else None
-    if approval_id and server.waiting < _MOST_WAITING:
-        server.waiting += 1
-        try:
-            if await _closes_in_time(visit, approval_id, body.wait):
-                decision = await judge()
-        finally:
-            server.waiting -= 1
+    if approval_id and body.wait and await _closes_in_time(visit, approval_id, body.wait):
+        decision = await judge()
     receipt = receipts.issue(decision) if decision.allowed else None
     return CheckResponse(**msgspec.structs.asdict(decision), receipt=receipt)
 
 
 async def _closes_in_time(visit: Visit, id: str, seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while (left := deadline - time.monotonic()) > 0 and not visit.server.stopping():
+    """Not if the client has left: a grant is good for one run, and nobody would make it."""
+    waits, wait = visit.server.waits, partial(visit.host.approvals.wait, id, timeout=seconds)
+    if waits.ended or len(waits.scopes) >= _MOST_WAITING:
+        return False
+    # After an error the call is still pending as far as anyone knows, and the client can ask again.
+    with anyio.CancelScope() as scope, suppress(PlugwardError, ClientDisconnect):
+        waits.scopes.add(scope)
         try:
-            approval = await visit.host.approvals.wait(id, timeout=min(left, _LOOK_UP_EVERY))
-        except PlugwardError:
-            break  # the call is still pending as far as anyone knows, and the client can ask again
-        if await visit.request.is_disconnected():
-            break  # a grant is good for one run, and nobody is left to make it
-        if approval.status != "pending":
-            return True
+            approval = await while_wanted(visit.request, wait)
+            return approval.status != "pending" and not await visit.request.is_disconnected()
+        finally:
+            waits.scopes.discard(scope)
     return False
 
 

@@ -1,10 +1,10 @@
-"""The endpoints for approvals, sessions and their actions."""
+"""The endpoints for sessions and their actions."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from plugward.host import Approval, Operation, SessionEntry
+from plugward.host import Operation, SessionEntry
 from plugward.sdk import NotFoundError
 from plugward.server._auth import Identity, name_on_record
 from plugward.server._endpoint import Endpoint, Visit
@@ -13,24 +13,6 @@ from plugward.server._paging import Cursor, Limit, paged
 StatedName = Annotated[
     str | None, Meta(description="Who acts, if the credential is shared and names nobody.")
 ]
-
-
-class ApprovalQuery(Struct):
-    status: Literal["pending", "all"] = "pending"
-    session_key: str = ""
-    limit: Limit = 100
-    cursor: Cursor = ""
-
-
-class ApprovalPage(Struct):
-    items: list[Approval]
-    next: str | None
-
-
-class ResolveRequest(Struct, forbid_unknown_fields=True):
-    allow: bool
-    reason: str | None = None
-    by: StatedName = None
 
 
 class SessionsQuery(Struct):
@@ -69,40 +51,6 @@ async def get_identity(visit: Visit) -> Identity:
     return visit.identity
 
 
-async def list_approvals(visit: Visit, query: ApprovalQuery) -> ApprovalPage:
-    """List approvals, oldest first.
-
-    A pending approval holds its final params whole. A closed one holds them redacted.
-    """
-    approvals, key, wanted = visit.host.approvals, query.session_key or None, query.limit + 1
-    if query.status == "pending":
-        found = await approvals.pending(session_key=key, after=query.cursor, limit=wanted)
-    else:
-        found = []
-        async for approval in approvals.stream(after=query.cursor):
-            if key in (None, approval.session_key):
-                found.append(approval)
-            if len(found) == wanted:
-                break
-    return ApprovalPage(*paged(found, query.limit, lambda approval: approval.id))
-
-
-async def get_approval(visit: Visit, id: str) -> Approval:
-    """Get an approval."""
-    if (approval := await visit.host.approvals.get(id)) is None:
-        raise NotFoundError(f"there is no approval {id!r}", code="unknown_approval")
-    return approval
-
-
-async def resolve_approval(visit: Visit, id: str, body: ResolveRequest) -> Approval:
-    """Grant or refuse an approval.
-
-    The first answer stands. A later one gets 409, with the code `approval_closed`.
-    """
-    by = name_on_record(visit.identity, body.by)
-    return await visit.host.approvals.resolve(id, allow=body.allow, by=by, reason=body.reason)
-
-
 async def list_sessions(visit: Visit, query: SessionsQuery) -> SessionPage:
     """List sessions with their slots, in key order."""
     found = await visit.host.sessions.list(
@@ -132,9 +80,6 @@ async def run_action(visit: Visit, body: ActionRequest) -> ActionResponse:
 
 ENDPOINTS = (
     Endpoint("GET", "/v1/identity", get_identity),
-    Endpoint("GET", "/v1/approvals", list_approvals),
-    Endpoint("GET", "/v1/approvals/{id}", get_approval),
-    Endpoint("POST", "/v1/approvals/{id}/resolve", resolve_approval),
     Endpoint("GET", "/v1/sessions", list_sessions),
     Endpoint("GET", "/v1/session", get_session),
     Endpoint("GET", "/v1/actions", list_actions),

@@ -13,6 +13,7 @@ from plugward.host import Host
 from plugward.sdk import ConfigError
 from plugward.server._app import MAX_BODY, assemble, running
 from plugward.server._auth import Authenticator
+from plugward.server._endpoint import Waits
 
 _GRACE = 20  # seconds for requests in flight; the drain must still fit into a supervisor's 30
 
@@ -34,11 +35,17 @@ async def serve(
     """
     import uvicorn
 
-    app = assemble(host, authenticate, max_body, stopping=lambda: server.should_exit)
+    app = assemble(host, authenticate, max_body, waits := Waits())
     options = uvicorn.Config(
         app, lifespan="off", ws="none", log_config=None, timeout_graceful_shutdown=_GRACE
     )
-    server: uvicorn.Server = uvicorn.Server(options)
+
+    class Server(uvicorn.Server):
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            waits.end()
+            await super().shutdown(sockets)
+
+    server = Server(options)
 
     def stop(*_: object) -> None:
         server.should_exit = True

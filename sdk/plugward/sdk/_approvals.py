@@ -25,6 +25,13 @@ class Question(Struct, frozen=True):
     def has_terms(self) -> bool:
         return bool(self.approvers) or self.quorum > 1 or self.not_requester
 
+    @property
+    def terms(self) -> str:
+        """In words."""
+        count = f"{self.quorum} different people, each " * (self.quorum > 1)
+        who = " or ".join(self.approvers) or "anyone"
+        return f"{count}{who}{' but the requester' * self.not_requester}"
+
 
 class ApprovalInfo(Struct, frozen=True, kw_only=True):
     """What is on record of an approval. Its params and texts are redacted and cut."""

@@ -51,7 +51,7 @@ def hold(approval: Approval, asks: Sequence[Question]) -> bool:
 
 def check_vote(approval: Approval, vote: Vote) -> None:
     if not any(is_entitled(vote, ask, approval.principal) for ask in approval.asks):
-        needs = "; ".join(map(describe, approval.asks))
+        needs = "; ".join(ask.terms for ask in approval.asks)
         why = "may not answer" if vote.verified else "has a shared token, which cannot meet terms"
         raise UsageError(f"{vote.by} {why}: it needs {needs}", code="not_entitled")
     if vote.edited and (strict := forbids_edits(approval.asks)):
@@ -64,12 +64,6 @@ def check_vote(approval: Approval, vote: Vote) -> None:
 
 def forbids_edits(asks: Iterable[Question]) -> str | None:
     return next((f"{ask.plugin_id}/{ask.policy_id}" for ask in asks if not ask.allow_edit), None)
-
-
-def describe(ask: Question) -> str:
-    who = " or ".join(ask.approvers) or "anyone"
-    count = f"{ask.quorum} different people, each " * (ask.quorum > 1)
-    return f"{count}{who}{' but the requester' * ask.not_requester}"
 
 
 def _voter(vote: Vote) -> object:

@@ -11,7 +11,7 @@ const SETTLING = 700;
 const MOST_CLOSED = 10;
 const ENDINGS = { granted: "allowed", used: "allowed", refused: "denied", void: "withdrawn" };
 
-export function approvalsView({ inbox, identity, signal }) {
+export function approvalsView({ inbox, identity, signal, id: linked }) {
   const cards = new Map();
   const list = h("div.cards");
   const calm = ui.empty("Nothing is waiting", "A call that needs approval appears here by itself.");
@@ -51,9 +51,16 @@ export function approvalsView({ inbox, identity, signal }) {
       noteClosed(id);
     }
     for (const approval of inbox.items ?? []) {
-      if (cards.has(approval.id)) continue;
-      cards.set(approval.id, card(approval, identity, inbox, noteLost));
-      list.append(cards.get(approval.id));
+      const old = cards.get(approval.id);
+      if (old?.dataset.votes === String(approval.votes.length)) continue;
+      const fresh = card(approval, identity, inbox, noteLost);
+      fresh.dataset.votes = approval.votes.length;
+      cards.set(approval.id, fresh);
+      old ? old.replaceWith(fresh) : list.append(fresh);
+    }
+    if (list.isConnected && cards.has(linked)) {
+      cards.get(linked).focus();
+      linked = null;
     }
     if (focusAt >= 0) (list.children[focusAt] ?? list.lastChild ?? list.closest("main")).focus();
   }
@@ -69,6 +76,7 @@ export function approvalsView({ inbox, identity, signal }) {
   }
 
   inbox.addEventListener("change", () => carefully(update), { signal });
+  inbox.addEventListener("link", () => linked && carefully(update), { signal });
   carefully(update);
   const about = "An approval is good for one run, with exactly these params.";
   return [ui.heading("Approvals", about, nameField(identity)), lost, list, calm, more, closed];
@@ -103,7 +111,9 @@ function card(approval, identity, inbox, noteLost) {
       const body = { allow, reason: note.value.trim() || null, by: statedName(identity) };
       failure = null;
       try {
-        await post(`approvals/${approval.id}/resolve`, body);
+        const { revision } = approval;
+        const { status } = await post(`approvals/${approval.id}/resolve`, { ...body, revision });
+        if (status === "pending") return say(`Counted; ${approval.tool} needs more votes`);
       } catch (error) {
         failure = [`Your ${allow ? "Allow" : "Deny"} of ${approval.tool} failed`, error];
         if (!article.isConnected) return noteLost(...failure);
@@ -129,6 +139,7 @@ function card(approval, identity, inbox, noteLost) {
     Session: ui.sessionLink(approval.session_key),
     "Call id": ui.code(approval.call_id),
     Decision: ui.decisionLink(approval.decision_id),
+    Agreed: agreed(approval),
   };
   const article = h(
     "article.approval",
@@ -152,11 +163,23 @@ const question = (ask) =>
     h("strong", ask.title),
     ask.description && h("p", lines(ask.description)),
     h("p.muted", "Asked by ", ui.code(ui.guardName(ask.plugin_id, ask.policy_id))),
+    (ask.quorum > 1 || ask.approvers.length > 0 || ask.not_requester) && h("p.muted", terms(ask)),
   );
 
-const warnings = (approval) =>
+const terms = ({ quorum, approvers, not_requester }) =>
+  `Needs ${quorum} of: ${approvers.join(", ") || "anyone"}${not_requester ? ", not the requester" : ""}`;
+
+const agreed = ({ votes, revision }) =>
+  votes
+    .filter((vote) => vote.revision === revision)
+    .map((vote) => vote.by)
+    .join(", ") || null;
+
+const warnings = (approval) => [
   approval.repeats &&
-  h("p.notice.wary", "This same call was allowed before and never reported. It may have run.");
+    h("p.notice.wary", "This same call was allowed before and never reported. It may have run."),
+  approval.edited_by && h("p.notice.wary", `These params are an edit by ${approval.edited_by}.`),
+];
 
 function closedRow(approval) {
   return h(

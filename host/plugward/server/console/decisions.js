@@ -68,7 +68,10 @@ function filterForm(query) {
 }
 
 export function decisionRow(record) {
-  const why = record.reason ?? (record.approver && `approved by ${record.approver}`);
+  const answered = record.approval_status && record.approval_status !== "pending";
+  const why = answered
+    ? `it waited, and its approval is now ${record.approval_status}`
+    : (record.reason ?? (record.approver && `approved by ${record.approver}`));
   return h(
     "a.row.decision",
     { href: `#/decisions/${record.id}` },

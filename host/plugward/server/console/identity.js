@@ -51,7 +51,7 @@ export function signInView(onSignedIn) {
     h("h1", "Sign in"),
     h(
       "p.muted",
-      "Use the token that ",
+      "Use your own token, the one that ",
       ui.code("plugward serve"),
       " printed, or the value of ",
       ui.code("PLUGWARD_OPERATOR_TOKEN"),

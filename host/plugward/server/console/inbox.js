@@ -43,7 +43,7 @@ export class Inbox extends EventTarget {
 
   #become(found, hasMore) {
     const items = found.filter(({ id }) => !this.#answered.has(id));
-    const ids = (list) => list?.map(({ id }) => id).join();
+    const ids = (list) => list?.map(({ id, votes }) => `${id} ${votes.length}`).join();
     if (ids(items) === ids(this.items) && hasMore === this.hasMore) return;
     Object.assign(this, { items, hasMore });
     this.dispatchEvent(new Event("change"));

@@ -17,6 +17,7 @@ const ROUTES = [
   [/^\/sessions$/, "sessions", sessionsView],
   [/^\/session$/, "sessions", sessionView],
   [/^\/plugins$/, "plugins", pluginsView],
+  [/^\/approvals\/(\w+)$/, "approvals", approvalsView],
   [/^/, "approvals", approvalsView],
 ];
 
