@@ -131,16 +131,16 @@ def parse_object(text: str, what: str) -> dict[str, Any]:
     return value
 
 
-def parse_attrs(words: list[str] | None) -> dict[str, Any]:
+def parse_attrs(words: list[str] | None, option: str = "--attr") -> dict[str, Any]:
     attrs = {}
     for word in words or ():
         name, equals, text = word.partition("=")
         name, is_json = name.removesuffix(":").strip(), name.endswith(":")
         if not (name and equals):
-            raise typer.BadParameter("write it as K=V, such as tenant=acme", param_hint="--attr")
+            raise typer.BadParameter("write it as K=V, such as tenant=acme", param_hint=option)
         if name in attrs:
-            raise typer.BadParameter(f"{name} is given twice", param_hint="--attr")
-        attrs[name] = parse_json(text, "--attr") if is_json else text
+            raise typer.BadParameter(f"{name} is given twice", param_hint=option)
+        attrs[name] = parse_json(text, option) if is_json else text
     return attrs
 
 

@@ -1,6 +1,7 @@
 """Times, as an operator types them."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import typer
@@ -13,8 +14,8 @@ def parse_moment(text: str | None, option: str) -> datetime | None:
     if text is None:
         return None
     try:
-        if age := re.fullmatch(r"(\d+(?:\.\d+)?) *([smhdw])", text.strip()):
-            return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: float(age[1])})
+        if (age := _span(text)) is not None:
+            return datetime.now(UTC) - age
         moment = datetime.fromisoformat(text.strip())
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
@@ -22,3 +23,15 @@ def parse_moment(text: str | None, option: str) -> datetime | None:
             "give an age such as 90m, 12h or 7d, or a time such as 2030-01-31T09:00Z",
             param_hint=option,
         ) from None
+
+
+def parse_seconds(text: str, option: str) -> float:
+    with suppress(OverflowError):
+        if span := _span(text):
+            return span.total_seconds()
+    raise typer.BadParameter("give a length of time such as 90s, 30m or 8h", param_hint=option)
+
+
+def _span(text: str) -> timedelta | None:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([smhdw])", text.strip())
+    return timedelta(**{_UNITS[match[2]]: float(match[1])}) if match else None

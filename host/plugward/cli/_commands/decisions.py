@@ -171,12 +171,15 @@ def _notes(record: DecisionRecord) -> list[str]:
         notes.append(f"fault: {record.reason}")
     elif record.code == "denied":
         notes.append(f"{record.plugin_id}/{record.policy_id}: {record.reason}")
+    elif record.approval_status not in (None, "pending"):
+        notes.append(f"it waited, and its approval is now {record.approval_status}")
     elif record.reason:
         notes.append(record.reason)
     elif record.approver:
-        notes.append(
-            f"approved by {record.approver}" + ("" if record.report else ", outcome unknown")
-        )
+        how = "under a standing grant of" if record.grant_id else "approved by"
+        notes.append(f"{how} {record.approver}" + ("" if record.report else ", outcome unknown"))
+    if record.editor:
+        notes.append(f"edited by {record.editor}")
     if record.report and record.report.status != "ok":
         notes.append("the tool failed" if record.report.status == "error" else "it was not run")
     return notes + [

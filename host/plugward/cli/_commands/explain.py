@@ -6,6 +6,7 @@ from typing import Annotated, NamedTuple
 import typer
 
 from plugward.cli import _output
+from plugward.cli._commands.approvals import describe_vote
 from plugward.cli._common import ConfigOption, JsonOption, StoreOption, host_for, synchronous
 from plugward.host import Approval, DecisionRecord, Step
 from plugward.sdk import NotFoundError
@@ -32,7 +33,7 @@ async def explain(
     """Show how a decision came about: every hook and policy, the approval, and the outcome."""
     async with host_for(config, store, plugins=False) as host:
         record = await host.decisions.get(id)
-        approval_id = record.approval_id if record else id
+        approval_id = record.approval_id or record.grant_id if record else id
         approval = await host.approvals.get(approval_id) if approval_id else None
         if record is None and approval is not None:
             record = await host.decisions.get(approval.used_by or approval.decision_id)
@@ -59,13 +60,13 @@ def _draw(node: _Node, first: str = "", rest: str = "") -> Iterator[str]:
 def _tree(record: DecisionRecord, approval: Approval | None) -> _Node:
     verdict = "deny (fault)" if record.fault else record.outcome
     nodes = [_Node(f"decision {record.id}, at {_output.when(record.at)}"), _call(record)]
-    if record.session_id is not None:
+    if record.session_id is not None and not record.is_answer:
         steps = [_step(step, committed=_committed(record, step)) for step in record.steps]
         title = f"chain of configuration {record.fingerprint}"
         nodes.append(_Node(title, steps or [_Node("no hook or policy matched")]))
     if record.dropped:
         nodes.append(_Node(f"effects were dropped: {record.dropped}"))
-    if record.approval_id:
+    if record.approval_id or record.grant_id:
         nodes.append(_approval(record, approval))
     if record.outcome == "allow":
         nodes.append(_report(record))
@@ -82,6 +83,8 @@ def _call(record: DecisionRecord) -> _Node:
         lines.append(f"attrs: {_output.brief(record.attrs)}")
     if record.original_params is not None:
         lines.append(f"original params: {_output.brief(record.original_params)}")
+    if record.editor:
+        lines.append(f"edited by: {record.editor}")
     marks = [mark for mark in ("redacted", "cut") if getattr(record, mark)]
     marked = f" ({', '.join(marks)})" if marks else ""
     lines.append(f"params{marked}: {_output.brief(record.params)}")
@@ -121,10 +124,14 @@ def _step(step: Step, *, committed: bool | None) -> _Node:
 def _approval(record: DecisionRecord, approval: Approval | None) -> _Node:
     if approval is None:
         answered = f", answered by {record.approver}" if record.approver else ""
-        return _Node(f"approval {record.approval_id}: pruned{answered}")
+        return _Node(f"approval {record.approval_id or record.grant_id}: pruned{answered}")
     lines = [f"requested {_output.when(approval.requested_at)}, in decision {approval.decision_id}"]
     if approval.repeats:
         lines.append(f"repeats approval {approval.repeats}, outcome unknown")
+    if len(approval.votes) > 1 or approval.status == "pending":
+        lines += (f"vote: {describe_vote(vote, approval)}" for vote in approval.votes)
+    if approval.grant:
+        lines.append(f"standing grant: {approval.grant.covers}")
     if approval.resolved_at:
         answer = "refused" if approval.status == "refused" else "granted"
         why = f": {approval.reason}" if approval.reason else ""

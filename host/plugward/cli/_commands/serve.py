@@ -29,6 +29,38 @@ async def serve(
     max_body: Annotated[
         int, typer.Option(min=1, metavar="BYTES", help="The limit on a request's body.")
     ] = 16 * 2**20,
+    jwt_issuer: Annotated[
+        str | None,
+        typer.Option(
+            envvar="PLUGWARD_JWT_ISSUER", metavar="URL", help="Take JWTs from this provider."
+        ),
+    ] = None,
+    jwt_audience: Annotated[
+        str | None,
+        typer.Option(envvar="PLUGWARD_JWT_AUDIENCE", metavar="NAME", help="For whom they must be."),
+    ] = None,
+    jwt_keys: Annotated[
+        str | None,
+        typer.Option(envvar="PLUGWARD_JWT_KEYS", metavar="URL", help="The provider's JWKS."),
+    ] = None,
+    jwt_name_claim: Annotated[
+        str, typer.Option(envvar="PLUGWARD_JWT_NAME_CLAIM", metavar="CLAIM", help="Has the name.")
+    ] = "sub",
+    jwt_roles_claim: Annotated[
+        str, typer.Option(envvar="PLUGWARD_JWT_ROLES_CLAIM", metavar="CLAIM", help="Has the roles.")
+    ] = "roles",
+    jwt_required_role: Annotated[
+        str | None,
+        typer.Option(
+            envvar="PLUGWARD_JWT_REQUIRED_ROLE", metavar="ROLE", help="Only these get in."
+        ),
+    ] = None,
+    jwt_admin_role: Annotated[
+        str | None,
+        typer.Option(
+            envvar="PLUGWARD_JWT_ADMIN_ROLE", metavar="ROLE", help="These may do everything."
+        ),
+    ] = None,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -37,13 +69,26 @@ async def serve(
 
     PLUGWARD_AGENT_TOKEN may check and report, PLUGWARD_EMBEDDER_TOKEN may also say who the owner
     is, and PLUGWARD_OPERATOR_TOKEN may do everything. If none is set, an agent's and an
-    operator's are made for this run and printed.
+    operator's are made for this run and printed. People sign in with a token from
+    `plugward operators add`, or with a JWT.
     """
     from plugward import server
 
     given = server.Tokens.from_env()
     tokens = given or server.Tokens.random()
     host = host_for(config, store, create=True, background=True)
+    ways: list[server.Authenticator] = [tokens, server.PersonalTokens(host)]
+    if jwt_issuer or jwt_audience or jwt_keys:
+        provider = server.Jwt(
+            issuer=jwt_issuer or "",
+            audience=jwt_audience or "",
+            jwks_url=jwt_keys or "",
+            name_claim=jwt_name_claim,
+            roles_claim=jwt_roles_claim,
+            required_role=jwt_required_role,
+            admin_role=jwt_admin_role,
+        )
+        ways.append(provider)
 
     def ready(url: str) -> None:
         for warning in _warnings(host, tokens, bind):
@@ -51,7 +96,12 @@ async def serve(
         _announce(url, None if given else tokens, as_json)
 
     await server.serve(
-        host, port=port, bind=bind, authenticate=tokens, max_body=max_body, on_ready=ready
+        host,
+        port=port,
+        bind=bind,
+        authenticate=server.any_of(*ways),
+        max_body=max_body,
+        on_ready=ready,
     )
 
 

@@ -1,7 +1,8 @@
-"""`plugward approvals`."""
+"""`approvals list` and `show`."""
 
 import json
 from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from enum import StrEnum
 from typing import Annotated
 
@@ -13,17 +14,12 @@ from plugward.cli._common import (
     JsonOption,
     StoreOption,
     host_for,
-    new_app,
-    operator_name,
     synchronous,
 )
-from plugward.host import Approval, Host
-from plugward.sdk import NotFoundError
+from plugward.host import Approval, Host, Remember, Vote
+from plugward.sdk import NotFoundError, UsageError
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="The approval's id.")]
-By = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Who answers. Default: your user name.")
-]
 
 _PAGE = 256
 _BRIEF = 60
@@ -37,20 +33,6 @@ class Status(StrEnum):
     unknown = "unknown"
     expired = "expired"
     void = "void"
-
-
-class Outcome(StrEnum):
-    ok = "ok"
-    error = "error"
-    not_run = "not_run"
-
-
-def register(app: typer.Typer) -> None:
-    group = new_app("Answer the calls that wait for a person.")
-    group.command("list")(list_approvals)
-    for command in (show, allow, deny, settle):
-        group.command()(command)
-    app.add_typer(group, name="approvals")
 
 
 @synchronous
@@ -80,7 +62,7 @@ async def list_approvals(
                     continue
                 params = _output.brief(approval.params, _BRIEF)
                 shortened |= params.endswith("…")
-                state = _status(approval), _output.when(approval.expires_at)
+                state = status_of(approval), _output.when(approval.expires_at)
                 call = approval.session_key, approval.tool, params
                 output.add(approval.id, *state, *call, _why(approval))
     if shortened:
@@ -93,82 +75,30 @@ async def show(
 ) -> None:
     """Show an approval. While it is pending, that is the whole call, secrets included."""
     async with host_for(config, store, plugins=False) as host:
-        approval = await _find(host, id)
+        approval, offer = await find(host, id), None
+        with suppress(UsageError):  # it is closed, or offers none
+            offer = await host.approvals.covers(id, Remember())
     if as_json:
         _output.dump(approval)
         return
-    _output.table(["what", "value"], (row for row in _facts(approval) if row[1]))
-    _output.line()
-    _output.line("PARAMS" if approval.status == "pending" else "PARAMS (as kept on record)")
-    # In JSON a line break inside a text is `\n`, so no text can pass for a line of ours.
-    for line in json.dumps(approval.params, indent=2, ensure_ascii=False).split("\n"):
-        _output.line(line)
+    _output.table(
+        ["what", "value"],
+        (row for row in (*_facts(approval), ("--remember covers", offer)) if row[1]),
+    )
+    kept = "" if approval.status == "pending" else " (as kept on record)"
+    for title, params in (
+        ("ORIGINAL PARAMS", approval.original_params),
+        ("PARAMS", approval.params),
+    ):
+        if params is not None:
+            _output.line()
+            _output.line(title + kept)
+            # In JSON a line break inside a text is `\n`, so no text can pass for a line of ours.
+            for line in json.dumps(params, indent=2, ensure_ascii=False).split("\n"):
+                _output.line(line)
 
 
-@synchronous
-async def allow(
-    id: Id,
-    by: By = None,
-    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="For the record.")] = None,
-    config: ConfigOption = None,
-    store: StoreOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Let the call run, once. The agent has to make it again before the approval expires."""
-    await _answer(host_for(config, store, plugins=False), id, True, by, reason, as_json)
-
-
-@synchronous
-async def deny(
-    id: Id,
-    by: By = None,
-    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="The agent sees it.")] = None,
-    config: ConfigOption = None,
-    store: StoreOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Refuse the call."""
-    await _answer(host_for(config, store, plugins=False), id, False, by, reason, as_json)
-
-
-@synchronous
-async def settle(
-    id: Id,
-    outcome: Annotated[Outcome, typer.Argument(help="What came of the call.")],
-    by: By = None,
-    config: ConfigOption = None,
-    store: StoreOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Record what came of a call whose outcome is unknown. The grant stays used."""
-    by = operator_name() if by is None else by
-    async with host_for(config, store, plugins=False) as host:
-        await _find(host, id)
-        approval = await host.approvals.settle(id, outcome=outcome.value, by=by)
-    if as_json:
-        _output.dump(approval)
-    else:
-        _output.line(f"Settled: {approval.tool} in {approval.session_key} is {_status(approval)}.")
-
-
-async def _answer(
-    host: Host, id: str, allow: bool, by: str | None, reason: str | None, as_json: bool
-) -> None:
-    by = operator_name() if by is None else by
-    async with host:
-        await _find(host, id)
-        approval = await host.approvals.resolve(id, allow=allow, by=by, reason=reason)
-    if as_json:
-        _output.dump(approval)
-        return
-    call = f"{approval.tool} in {approval.session_key}"
-    until = _output.when(approval.expires_at)
-    _output.line(f"Granted: {call} may run once, until {until}." if allow else f"Refused: {call}.")
-    if allow and approval.repeats:
-        _output.note(f"warning: {_repeats(approval)}")
-
-
-async def _find(host: Host, id: str) -> Approval:
+async def find(host: Host, id: str) -> Approval:
     if (approval := await host.approvals.get(id)) is not None:
         return approval
     # The two kinds of id look alike, and are often shown side by side.
@@ -197,10 +127,18 @@ async def _select(
             yield approval
 
 
-def _status(approval: Approval) -> str:
+def status_of(approval: Approval) -> str:
     if approval.outcome is None:
         return approval.status
     return f"used, outcome {approval.outcome.replace('_', ' ')}"
+
+
+def describe_vote(vote: Vote, approval: Approval) -> str:
+    did = "edited and agreed" if vote.edited else "agreed" if vote.allow else "refused"
+    notes = [*vote.roles, *["unverified"] * (not vote.verified)]
+    who = f"{vote.by} ({', '.join(notes)})" if notes else vote.by
+    void = ", voided by an edit" * (vote.revision != approval.revision)
+    return f"{who} {did} {_output.when(vote.at)}{void}{f': {vote.reason}' if vote.reason else ''}"
 
 
 def _why(approval: Approval) -> str:
@@ -208,14 +146,14 @@ def _why(approval: Approval) -> str:
     return f"REPEATS {approval.repeats}, outcome unknown; {titles}" if approval.repeats else titles
 
 
-def _repeats(approval: Approval) -> str:
+def repeats(approval: Approval) -> str:
     return f"this call may already have run: approval {approval.repeats} was used, outcome unknown"
 
 
 def _facts(approval: Approval) -> Iterator[tuple[str, str | None]]:
     yield "id", approval.id
-    yield "status", _status(approval)
-    yield "repeats", approval.repeats and _repeats(approval)
+    yield "status", status_of(approval)
+    yield "repeats", approval.repeats and repeats(approval)
     yield "session", approval.session_key
     yield "principal", approval.principal
     yield "attrs", _output.brief(approval.attrs) if approval.attrs else None
@@ -224,6 +162,13 @@ def _facts(approval: Approval) -> Iterator[tuple[str, str | None]]:
     for ask in approval.asks:
         yield "asked by", f"{ask.plugin_id}/{ask.policy_id}: {ask.title}"
         yield "", ask.description
+        yield "needs", ask.terms if ask.has_terms else None
+    for vote in approval.votes:
+        yield "vote", describe_vote(vote, approval)
+    yield "revision", f"{approval.revision}, by {approval.edited_by}" if approval.revision else None
+    if approval.grant:
+        yield "standing grant", approval.grant.covers
+        yield "revoked by", approval.grant.revoked_by
     yield "requested", f"{_output.when(approval.requested_at)}, in decision {approval.decision_id}"
     yield "expires", _output.when(approval.expires_at)
     if approval.resolved_at:

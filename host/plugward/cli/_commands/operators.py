@@ -1,0 +1,83 @@
+"""`plugward operators`."""
+
+from typing import Annotated
+
+import typer
+
+from plugward.cli import _output
+from plugward.cli._common import (
+    ConfigOption,
+    JsonOption,
+    StoreOption,
+    host_for,
+    new_app,
+    synchronous,
+)
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="As `approvers` and principals have it.")]
+
+
+def register(app: typer.Typer) -> None:
+    group = new_app("Give each person who answers approvals a token of their own.")
+    group.command()(add)
+    group.command("list")(list_operators)
+    group.command()(remove)
+    app.add_typer(group, name="operators")
+
+
+@synchronous
+async def add(
+    name: Name,
+    roles: Annotated[
+        list[str] | None, typer.Option("--role", metavar="NAME", help="Once for each role.")
+    ] = None,
+    admin: Annotated[
+        bool, typer.Option("--admin", help="They may also reload and run actions.")
+    ] = False,
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Add a person, and print their token. It cannot be shown again."""
+    async with host_for(config, store, plugins=False, create=True) as host:
+        token = await host.operators.add(name, roles=roles or (), admin=admin)
+    if as_json:
+        _output.dump({"name": name.strip(), "token": token})
+    else:
+        _output.note(f"This is the token of {name}. It cannot be shown again.")
+        _output.line(token)
+
+
+@synchronous
+async def list_operators(
+    config: ConfigOption = None, store: StoreOption = None, as_json: JsonOption = False
+) -> None:
+    """List the people who have a token."""
+    async with host_for(config, store, plugins=False) as host:
+        people = await host.operators.list()
+    if as_json:
+        _output.dump(people)
+        return
+    rows = (
+        (
+            p.name,
+            ", ".join(p.roles),
+            "everything" if p.admin else "answer",
+            _output.when(p.added_at),
+        )
+        for p in people
+    )
+    _output.table(["name", "roles", "may", "added"], rows, empty="No operators.")
+
+
+@synchronous
+async def remove(
+    name: Name, config: ConfigOption = None, store: StoreOption = None, as_json: JsonOption = False
+) -> None:
+    """End a person's token, on every server at once. Their votes and standing grants stay."""
+    async with host_for(config, store, plugins=False) as host:
+        await host.operators.remove(name)
+    if as_json:
+        _output.dump({"name": name})
+    else:
+        _output.line(f"Removed: {name}.")
