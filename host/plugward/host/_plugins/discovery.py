@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 ENTRY_POINT_GROUP = "plugward"
 
 # A fixed list, because any package could add a module to the `plugward.plugins` namespace.
-BUNDLED = ("budget", "channels", "memory", "rules", "taint", "workflow")
+BUNDLED = ("budget", "channels", "memory", "notify", "rules", "taint", "workflow")
 
 
 @dataclass(frozen=True)
