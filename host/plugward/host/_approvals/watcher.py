@@ -13,6 +13,7 @@ from plugward._concurrency import Task
 from plugward.host._base.clock import Clock
 from plugward.host._model import layout
 from plugward.host._storage.engine import Engine
+from plugward.host._storage.reader import store_error
 from plugward.sdk import StoreError
 
 _TICK = 0.5  # seconds; an expiry sends no signal, and a signal can be lost
@@ -61,13 +62,10 @@ class Watcher:
     async def _watch(self) -> None:
         reader, seen, answered, look_at, tick_at = self._engine.reader, None, None, 0.0, 0.0
 
-        async def signal() -> int:
-            return await reader.ask(lambda store: store.wait_for_signal(seen))
-
         while True:
             try:
                 with anyio.move_on_after(_TICK):
-                    seen = await signal()
+                    seen = await self._signal(seen)
                 mark = (await reader.read([layout.ANSWERED], self._engine.deadline())).get(
                     layout.ANSWERED
                 )
@@ -82,6 +80,13 @@ class Watcher:
                     for waiter in self._waiters:  # each then meets the error itself
                         waiter.woken.set()
                 await anyio.sleep(_TICK)
+
+    async def _signal(self, seen: int | None) -> int:
+        """Not through `reader.ask`, which takes any long wait for a thread that needs its help."""
+        try:
+            return await self._engine.reader.store.wait_for_signal(seen)
+        except Exception as error:
+            raise store_error(error) from error
 
     async def _wake_the_answered(self) -> None:
         waiters = [waiter for waiter in self._waiters if not waiter.woken.is_set()]
