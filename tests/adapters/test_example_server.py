@@ -69,15 +69,17 @@ def test_two_workers_share_each_tenants_budget_and_the_approvals(post, tmp_path)
         paused = say("gus", 1, "refund G1 7 and refund G2 200")
         assert "no such paused run" in post("ann", paused["resume"])["detail"]
         assert post("gus", paused["resume"])["approvals"] == paused["approvals"]
-        assert cli("approvals", "allow", *paused["approvals"], cwd=tmp_path).returncode == 0
+        cli("operators", "add", "mia", "--role", "manager", cwd=tmp_path)
+        allow = "approvals", "allow", *paused["approvals"], "--set", "amount:=105", "--by"
+        assert [cli(*allow, by, cwd=tmp_path).returncode for by in ("gus", "mia")] == [1, 0]
         resumed = list(pool.map(lambda _: post("gus", paused["resume"]), range(4)))
-    assert refunded("globex") == ["7", "200"]
-    assert sum("Refunded 200" in answer["reply"] for answer in resumed) == 1
+    assert refunded("globex") == ["7", "105"]
+    assert sum("Refunded 105" in answer["reply"] for answer in resumed) == 1
 
     assert "export_orders" in say("ann", 1, "hello")["reply"]
     assert say("gus", 2, "hello")["reply"] == "I can use search, refund."
     assert "paid plan" in say("gus", 2, "export")["reply"]
     status = cli("budget", "status", "--attr", "tenant=globex", cwd=tmp_path).stdout
     assert [line.split()[2:5] for line in status.splitlines() if "refunds" in line] == [
-        ["207", "250", "43"]
+        ["112", "250", "138"]
     ]

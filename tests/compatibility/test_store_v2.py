@@ -5,8 +5,10 @@ from datetime import timedelta
 import msgspec
 import pytest
 
-from plugward.host import Decision, Host, SessionCopy
+from plugward.host import Decision, Host, Remember, SessionCopy
 from plugward.host._model import layout
+from plugward.sdk import Ask
+from plugward.sdk.events import ApprovalResolved
 from tests.compatibility import pins
 from tests.support import Clock, budget, trusted
 from tests.support.postgres import opened
@@ -28,10 +30,22 @@ def notes(api):
             raise OSError
 
 
+@trusted("team")
+def team(api):
+    ran = []
+
+    async def note(payload):
+        ran.append(payload)
+
+    api.job("daily", every="0 0 * * *")(note)
+    api.on(ApprovalResolved, durable=True)(note)
+    api.trusted_tool_policy("ask", description="Ask", tools="send")(lambda *_: Ask("Send?"))
+    api.expose((api.job("note")(note), ran))
+
+
 def host_on(location, clock):
-    return Host(
-        location, plugins=[budget(2, refund_on=["error"]), notes], clock=clock, background=False
-    )
+    plugins = [budget(2, tools="pay", name="calls", refund_on=["error"]), notes, team]
+    return Host(location, plugins=plugins, clock=clock, background=False)
 
 
 async def write_history(location):
@@ -60,6 +74,12 @@ async def write_history(location):
         await host.erase(session_key="in")
         await host.check("other", "pay", {}, principal="stuck")
         await host.erase(principal="stuck")
+        await host.jobs.run_due()
+        await host.facade("team")[0].enqueue("queued", key="k")
+        await host.operators.add("mia", roles=["manager"])
+        id = (await host.check("team", "send", {"to": "all"})).approval_id
+        answer = {"params": {"to": "bob"}, "remember": Remember(calls=1)}
+        await host.approvals.resolve(id, allow=True, by="mia", **answer)
         await host.store.index_log()
 
 
@@ -131,3 +151,16 @@ async def test_a_pinned_memo_refunds_and_a_pruned_tenant_is_found(host):
     await host.report(Decision.from_json(msgspec.to_builtins(record)), error="declined")
     assert [bool(await host.check("root", "pay", {})) for _ in range(2)] == [True, False]
     assert (await host.erase(attrs={"tenant": "acme"})).sessions == 2
+
+
+async def test_its_edit_grant_operator_and_jobs_still_work(host, clock):
+    assert (await host.check("team", "send", {"to": "all"})).params == {"to": "bob"}
+    assert [bool(await host.check("team", "send", {"to": "bob"})) for _ in range(2)] == [
+        True,
+        False,
+    ]
+    assert (await host.operators.get("mia")).roles == ("manager",)
+    clock.advance(86_400)
+    await host.jobs.run_due()
+    kinds = sorted(type(payload).__name__ for payload in host.facade("team")[1])
+    assert kinds == ["ApprovalResolved", "datetime", "str"]

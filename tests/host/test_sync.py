@@ -98,12 +98,14 @@ def test_ctrl_c_in_a_tool_is_reported_as_a_cancellation():
         assert host.decisions.get(decision.id).report.status == "cancelled"
 
 
-def test_a_signal_that_ends_the_wait_cancels_the_check_and_charges_nothing():
+def test_a_signal_that_ends_the_wait_cancels_the_check_and_charges_nothing(request):
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)  # SIGINT may be ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGUSR1, before))
     cancelled = threading.Event()
 
     async def slow(call, ctx):
         try:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
             await anyio.sleep_forever()
         finally:
             cancelled.set()
