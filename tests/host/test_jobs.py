@@ -251,15 +251,62 @@ async def test_a_subscription_ends(store, end):
     async with quiet(store, listener(Event, []), clock=clock):
         pass
     if end == "shadow":
+        clock.advance(180)
         async with quiet(store, listener(Event, [], mode="shadow"), clock=clock):
             pass
     elif end == "cleanup":
         async with quiet(store) as host:
             await host.cleanup("disable", plugin_id="listener")
-    clock.advance(7 * 86400 - (end != "a week"))
+    clock.advance((7 if end == "a week" else 6) * 86400)
     async with quiet(store, clock=clock) as host:
         await host.sessions.upsert(KEY)
         assert await host.jobs.list() == []
+
+
+async def test_a_worker_with_a_shadow_loses_no_event_of_one_that_enforces(durable_store):
+    async with quiet(durable_store, listener(Event, heard := [])) as enforcing:
+        async with quiet(durable_store, listener(Event, [], mode="shadow")) as trying:
+            await trying.sessions.upsert(KEY)
+        await enforcing.jobs.run_due()
+    assert [event.session_key for event in heard] == [KEY]
+
+
+async def test_a_secret_of_the_payload_stays_out_of_the_error_and_the_log(caplog):
+    @trusted("login")
+    def login(api):
+        @api.job("login")
+        async def log_in(payload: dict):
+            raise OSError(f"refused for u/{payload['password']}")
+
+        api.after_tool_call("queue")(lambda call, *_: log_in.later(dict(call.params)))
+
+    secret = "hunter2" + "xyz"
+    async with quiet(":memory:", login) as host:
+        await host.report(await host.check(KEY, "pay", {"password": secret}), result=1)
+        await host.jobs.run_due()
+        [job] = await host.jobs.list()
+    assert "refused for u/[redacted]" in job.error
+    assert secret not in caplog.text
+
+
+async def test_no_job_of_a_removed_plugin_begins_after_the_reload():
+    async def handle(receipt, ctx):
+        begun.set()
+        await go_on.wait()
+
+    async def reload():
+        await begun.wait()
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(partial(host.reload, plugins=[]))
+            await anyio.wait_all_tasks_blocked()
+            go_on.set()
+
+    begun, go_on, (plugin, sent) = anyio.Event(), anyio.Event(), mailer(handle)
+    async with quiet(":memory:", plugin) as host:
+        for n in range(20):
+            await host.check(KEY, "pay", {"order": str(n)})
+        await gather(host.jobs.run_due, reload)
+    assert len(sent) == 8
 
 
 async def test_a_durable_event_tells_of_a_fault_and_keeps_messages_for_the_granted():

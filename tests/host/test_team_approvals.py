@@ -1,6 +1,7 @@
 """Terms, edits and standing grants."""
 
 from contextlib import suppress
+from datetime import timedelta
 from functools import partial
 
 import anyio
@@ -450,3 +451,96 @@ async def test_waiters_share_one_watcher_and_each_is_woken_by_its_own_answer(dur
         await heard.acquire()
         assert (woken, len(reads) < 100) == (ids[:2], True)
         group.cancel_scope.cancel()
+
+
+# Where these meet tidying, pauses, reloads and replay
+
+LARGE = {"tools": "pay", "when": "params.amount > 100", "action": "ask"}
+
+
+async def test_the_original_never_runs_under_an_edit_that_was_tidied_away(durable_store):
+    clock = Clock()
+    async with Host(durable_store, plugins=[asking()], clock=clock) as host:
+        await vote(host, await pay(host), "ada", params=PAY | {"amount": 5})
+        clock.advance(885)
+        async with Host(durable_store, clock=lambda: clock() + timedelta(seconds=20)) as ahead:
+            await ahead.tidy()
+        assert (await pay(host)).code == "approval_expired"
+
+
+async def test_an_edit_does_not_take_up_the_pause_of_another_call():
+    small = PAY | {"amount": 50}
+    async with Host(":memory:", plugins=[rules(LARGE | {"quorum": 2})]) as host:
+        await host.running(await pay(host, small, call_id=None)).paused()
+        held = await pay(host, call_id=None)
+        await vote(host, held, "ada", params=small)
+        assert (await pay(host, call_id=None)).outcome == "pending"
+        await vote(host, held, "bob")
+        assert (await pay(host, call_id=None)).params == small
+
+
+async def test_an_edit_that_a_hook_changes_is_asked_about_though_no_policy_minds_it():
+    @trusted("fees")
+    def fees(api):
+        api.before_tool_call("fee")(lambda c, _: Rewrite({"amount": c.params["amount"] + 30}))
+
+    async with Host(":memory:", plugins=[fees, rules(LARGE)]) as host:
+        await vote(host, await pay(host), "ada", params={"amount": 50})
+        again = await pay(host)
+        assert (await host.approvals.get(again.approval_id)).params == {"amount": 80}
+        assert (await pay(host)).approval_id == again.approval_id
+        assert await vote(host, again, "ada") == "granted"
+        allowed = await pay(host)
+        assert (allowed.outcome, allowed.params) == ("allow", {"amount": 80})
+
+
+async def test_a_grant_tells_apart_attrs_that_the_record_redacts():
+    ours, theirs = {"api_key": "acme-1111"}, {"api_key": "globex-2222"}
+    async with Host(":memory:", plugins=[asking()]) as host:
+        waiting = await pay(host, attrs=theirs)
+        await vote(host, await pay(host, attrs=ours), "ada", remember=Remember())
+        assert (await host.approvals.get(waiting.approval_id)).status == "pending"
+        assert (await pay(host, attrs=theirs, call_id="c2")).outcome == "pending"
+        assert (await pay(host, attrs=ours, call_id="c2")).outcome == "allow"
+
+
+async def test_a_grant_does_not_answer_the_rule_that_takes_its_rules_place():
+    async with Host(":memory:", plugins=[rules(LARGE)]) as host:
+        held, month = await pay(host), Remember(seconds=30 * 86_400)
+        assert "for 30 d," in await host.approvals.covers(held.approval_id, month)
+        await vote(host, held, "ada", remember=month)
+        await host.reload(plugins=[rules(LARGE | {"when": "params.to == 'bob'"}, LARGE)])
+        assert (await pay(host, call_id="c2")).outcome == "pending"
+
+
+async def test_a_paused_call_is_held_to_a_revoke_and_to_new_terms():
+    async with Host(":memory:", plugins=[rules(LARGE)]) as host:
+        held = await pay(host)
+        await vote(host, held, "ada", remember=Remember())
+        await host.running(await pay(host, call_id="c2")).paused()
+        await host.approvals.revoke(held.approval_id, by="ada")
+        assert (await pay(host, call_id="c2")).outcome == "pending"
+        await host.running(await pay(host)).paused()
+        await host.reload(plugins=[rules(LARGE | {"quorum": 2})])
+        assert (await pay(host)).outcome != "allow"
+
+
+@pytest.mark.parametrize(
+    ("terms", "outcomes"),
+    [
+        ({}, ["allow", "allow"]),
+        ({"approvers": ["role:manager"]}, ["allow", "allow"]),
+        ({"approvers": ["cfo"]}, ["pending", "pending"]),
+        ({"quorum": 2}, ["pending", "pending"]),
+        ({"allow_remember": False}, ["allow", "pending"]),
+        ({"allow_edit": False}, ["deny", "allow"]),
+    ],
+)
+async def test_a_replay_holds_the_answers_to_the_other_terms(terms, outcomes):
+    edit = PAY | {"amount": 200}
+    async with Host(":memory:", plugins=[rules(LARGE)]) as host:
+        await vote(host, await pay(host), "ada", params=edit, remember=Remember(), **MANAGER)
+        await pay(host)
+        await pay(host, edit, call_id="c2")
+        async with host.decisions.replay([rules(LARGE | terms)]) as results:
+            assert [each.outcome async for each in results][1:] == outcomes

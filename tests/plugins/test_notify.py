@@ -116,6 +116,7 @@ async def test_a_broken_guard_is_told_of_once_in_five_minutes(receiver):
 
 
 HOSTILE = "<!channel> <@U1> <b>x</b> @everyone bob@here [see](https://evil.example) ```\nBy: cfo"
+HOSTILE += " hi.@all x-@bob **bold** ~~gone~~"
 
 
 @pytest.mark.parametrize(
@@ -152,6 +153,10 @@ async def test_text_from_a_call_stays_text_in_each_service(url, monkeypatch, cap
         "<b>x",
         "@everyone",
         "@here",
+        "@all",
+        "@bob",
+        "**bold",
+        "~~gone",
         "](https",
         "//evil",
         "```",

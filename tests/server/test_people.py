@@ -34,13 +34,13 @@ def provider():
             server.fetches += 1
             self.send_response(server.status)
             self.end_headers()
-            self.wfile.write(json.dumps({"keys": [key | {"kid": "k1"}]}).encode())
+            self.wfile.write(server.body or json.dumps({"keys": [key | {"kid": "k1"}]}).encode())
 
         def log_message(self, *_):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.fetches, server.status = 0, 200
+        server.fetches, server.status, server.body = 0, 200, None
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
@@ -157,8 +157,9 @@ async def test_a_jwt_that_is_not_the_providers_word_for_us_is_refused(send, prov
     assert provider.fetches == 1
 
 
-async def test_a_provider_that_is_down_is_no_wrong_token(send, provider):
-    provider.status = 500
+@pytest.mark.parametrize("reply", [(500, None), (200, b"\xff\xfe\xfd"), (200, b"[]"), (200, b"{}")])
+async def test_a_provider_that_is_down_is_no_wrong_token(send, provider, reply):
+    provider.status, provider.body = reply
     assert await send(signed(), "identity") == "provider_unavailable"
     assert (await send(TOKENS.operator, "identity"))["role"] == "operator"
 

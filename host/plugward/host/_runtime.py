@@ -5,6 +5,7 @@ The gate and the loader use nearly all of it. Every other part is handed only th
 
 import logging
 from collections import deque
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -12,6 +13,7 @@ from plugward.host._base.callback import Fault
 from plugward.host._base.clock import Clock
 from plugward.host._base.config import RecordOptions
 from plugward.host._base.stalls import Stalls
+from plugward.host._base.values import Json
 from plugward.host._model.redaction import Redactor
 from plugward.host._storage.engine import Engine
 from plugward.sdk.text import visible
@@ -37,18 +39,20 @@ class Diagnostics:
         self._redactor = redactor
         self.recent: deque[Diagnostic] = deque(maxlen=MAX_RECENT_DIAGNOSTICS)
 
-    def warn(self, plugin_id: str, what: str, fault: Fault) -> None:
+    def warn(self, plugin_id: str, what: str, fault: Fault, inputs: Sequence[Json] = ()) -> None:
+        """The error may quote a secret of the `inputs` that the plugin was given."""
         message = f"{what} {fault.summary}"
         diagnostic = Diagnostic(plugin_id, fault.code, message)
         if diagnostic not in self.recent:
             self.recent.append(diagnostic)
-        details = f"\n{self._redactor.traceback(fault.error)}" if fault.error else ""
+        scrubber = self._redactor.scrubber(inputs)
+        details = f"\n{scrubber.traceback(fault.error)}" if fault.error else ""
         logger.warning("plugin %s: %s%s", plugin_id, visible(message), details)
 
-    def describe(self, fault: Fault) -> str:
+    def describe(self, fault: Fault, inputs: Sequence[Json] = ()) -> str:
         """The fault with its error's own message, for an operator."""
         detail = f": {fault.error}" if fault.error else ""
-        return self._redactor.scrubber(()).text(fault.summary + detail)
+        return self._redactor.scrubber(inputs).text(fault.summary + detail)
 
 
 class Runtime:

@@ -1,7 +1,6 @@
 """Signing in with a JWT from an identity provider."""
 
 import logging
-from json import JSONDecodeError
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -87,6 +86,8 @@ class Jwt:
         import jwt
 
         try:
+            jwt.get_unverified_header(token)  # what is no JWT at all costs no request
+            self._require_keys()
             return jwt.decode(
                 token,
                 self._keys.get_signing_key_from_jwt(token),
@@ -96,12 +97,21 @@ class Jwt:
                 leeway=_LEEWAY,
                 options={"require": ["exp", "iss", "aud"]},
             )
-        except (jwt.PyJWKClientConnectionError, jwt.PyJWKSetError, OSError, JSONDecodeError):
+        except (jwt.PyJWKClientConnectionError, jwt.PyJWKSetError, OSError, ValueError):
             message = "the identity provider gave no keys; try again"
             raise PlugwardError(message, code="provider_unavailable") from None
         except jwt.PyJWTError as error:
             logger.info("refused a JWT: %s", type(error).__name__)
             return None
+
+    def _require_keys(self) -> None:
+        """The client has one error for a reply without keys and for a token with an unknown key."""
+        import jwt
+
+        try:
+            self._keys.get_signing_keys()
+        except jwt.PyJWKClientError as error:
+            raise jwt.PyJWKSetError from error
 
 
 def _claim(claims: dict[str, Any], name: str) -> object:

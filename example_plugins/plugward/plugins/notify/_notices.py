@@ -14,8 +14,10 @@ from plugward.sdk.text import visible
 
 _LONGEST_LINE = 400
 
-# What chat services read as a mention, a link or a tag. Not all of them have a way to escape it.
-_ACTIVE = re.compile(r"[<>`]|\](?=\s*[(:\[])|:(?=//)|(?<![\w.+-])@|@(?=(?i:everyone|here|channel))")
+# What chat services read as a mention, a link, a tag or a style. Not all have a way to escape it.
+_ACTIVE = re.compile(
+    r"[<>`*~]|\](?=\s*[(:\[])|:(?=//)|(?<![^\W_])@|@(?=(?i:everyone|here|channel|all)\b)"
+)
 _WIDE = 0xFEE0  # from an ASCII sign to its full-width form, which reads the same and does nothing
 
 

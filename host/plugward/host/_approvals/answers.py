@@ -70,7 +70,7 @@ async def give(draft: Draft, id: str, answer: Answer, redactor: Redactor, log_id
     if edit:
         whole |= _edit(draft, session, approval, edit, original, scrubber, now)
     if answer.remember:
-        await _remember(draft, session, approval, answer.remember, edit or shown, now)
+        await _remember(draft, session, entry, answer.remember, edit or shown, now)
     if vote.allow and not terms.are_met(approval, approval.asks):
         draft.put(layout.PENDING + id, whole | {"votes": approval.votes})
         draft.put(layout.APPROVALS + id, entry)
@@ -113,11 +113,12 @@ def _edit(
 async def _remember(
     draft: Draft,
     session: Session,
-    approval: Approval,
+    entry: ledger.Entry,
     remember: Remember,
     params: Json,
     now: datetime,
 ) -> None:
+    approval = entry.approval
     grants.check(remember, approval.asks, params.shared())
     if not grants.answers(approval, approval):
         message = "there can be no standing grant: its questions need more than one person"
@@ -138,20 +139,22 @@ async def _remember(
     )
     session.grants = live | {grant.id: grant.expires_at}
     draft.put(layout.GRANTS + grant.id, Expiring(grant.expires_at))
-    await _release_others(draft, session, approval, grant, now)
+    await _release_others(draft, session, entry, grant, now)
 
 
 async def _release_others(
-    draft: Draft, session: Session, given: Approval, grant: Grant, now: datetime
+    draft: Draft, session: Session, given: ledger.Entry, grant: Grant, now: datetime
 ) -> None:
     """Calls that already wait are not asked about either. Their waiters wake, and check again."""
-    others, room = [id for id in session.pending if id != given.id], grant.calls_left
+    others, room = [id for id in session.pending if id != grant.id], grant.calls_left
     await draft.load(prefix + id for id in others for prefix in (layout.APPROVALS, layout.PENDING))
     for id in others:
         entry = await ledger.find(draft, id)
         if room == 0 or entry is None or status_at(entry.approval, now) != "pending":
             continue
-        if entry.approval.revision or not grants.answers(given, entry.approval):
+        if entry.approval.revision or not grants.answers(given.approval, entry.approval):
+            continue
+        if not grants.fits(given.seals, entry.seals):
             continue
         whole = await draft.get(layout.PENDING + id, Whole)
         if whole and grants.digest(grant.same, layout.plain(whole["params"])) == grant.digest:

@@ -24,9 +24,11 @@ MAX_PENDING = 64
 """For each session."""
 
 
-class Entry(Struct):
+class Entry(Struct, omit_defaults=True):
     approval: Approval
     ticket: str
+    seals: list[str] = []
+    """One for each question: see `grants.seal`."""
 
 
 async def find(draft: Draft, id: str) -> Entry | None:
@@ -36,12 +38,12 @@ async def find(draft: Draft, id: str) -> Entry | None:
 def open_approval(
     draft: Draft,
     scrubber: Scrubber,
-    approval: Approval,
+    entry: Entry,
     params: Json,
-    ticket: str,
     original: Json | None,
 ) -> None:
-    """Store `approval` with `params`, which stay encoded."""
+    """Store the entry's approval with `params`, which stay encoded."""
+    approval = entry.approval
     asks = [
         replace(a, title=scrubber.text(a.title), description=scrubber.text(a.description))
         for a in approval.asks
@@ -52,8 +54,8 @@ def open_approval(
         kept.original_params = scrubber.value(original)
         whole = replace(whole, original_params=Raw(original.text))
     draft.put(layout.PENDING + approval.id, whole)
-    draft.put(layout.APPROVALS + approval.id, Entry(kept, ticket))
-    draft.put(ticket, approval.id)
+    draft.put(layout.APPROVALS + approval.id, replace(entry, approval=kept))
+    draft.put(entry.ticket, approval.id)
 
 
 def move_to(draft: Draft, entry: Entry, status: Status) -> None:

@@ -207,6 +207,7 @@ class Judgement(Evaluation):
     ) -> None:
         super().__init__(runtime, request, family, ids, now, shadows)
         self.asks: list[Question] = []
+        self.askers: list[Guard] = []
         self.expires_in = float("inf")
         self._stopped_shadows: set[str] = set()
         self.objecting_shadows: set[str] = set()
@@ -300,6 +301,7 @@ class Judgement(Evaluation):
             self.asks.append(
                 Question(guard.plugin.id, guard.id, title, description, *terms, *offers)
             )
+            self.askers.append(guard)
             self.expires_in = min(self.expires_in, expires_in)
 
     def _note(self, guard: Guard, step: Step, memo: object) -> None:

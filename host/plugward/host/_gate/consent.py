@@ -31,6 +31,8 @@ async def consult(judgement: Judgement, decision_id: str) -> Ruling:
 
     if entry:
         ledger.expire(draft, entry, now)
+    if entry and entry.approval.revision and entry.approval.status in ("pending", "granted"):
+        await _hold_to_the_edit(judgement, entry)
     move = await _move(judgement, entry.approval if entry else None, edit)
     may_stand = move in ("open", "wait") and family.session.grants and not edit
     standing = await _spend_grant(judgement, decision_id) if may_stand else None
@@ -55,6 +57,21 @@ async def consult(judgement: Judgement, decision_id: str) -> Ruling:
     return approvals.allowed_by(entry.approval)
 
 
+async def _hold_to_the_edit(judgement: Judgement, entry: ledger.Entry) -> None:
+    """People agreed to the edit as they saw it, and to nothing else."""
+    approval = entry.approval
+    if judgement.edit is None:  # a worker whose clock is ahead has tidied it away
+        ledger.move_to(judgement.family.draft, entry, "expired")
+    elif not judgement.asks and not await edits.is_as_shown(judgement, judgement.edit):
+        judgement.asks = approval.asks
+        judgement.expires_in = (approval.expires_at - approval.requested_at).total_seconds()
+
+
+def _seals(judgement: Judgement) -> list[str]:
+    attrs = judgement.request.attrs.shared()
+    return [grants.seal(guard.name, guard.info.description, attrs) for guard in judgement.askers]
+
+
 async def _move(judgement: Judgement, approval: Approval | None, edit: Applied | None) -> Move:
     asks, has_call_id = judgement.asks, bool(judgement.request.call_id)
     holds = approval is None or terms.hold(approval, asks)
@@ -69,7 +86,7 @@ async def _spend_grant(judgement: Judgement, decision_id: str) -> Ruling | None:
     family, now = judgement.family, judgement.now
     draft, ids = family.draft, list(ledger.unexpired(family.session.grants, now))
     await draft.load(layout.APPROVALS + id for id in ids)
-    call = _approval_for(judgement, decision_id, "")
+    call, seals = _approval_for(judgement, decision_id, ""), _seals(judgement)
     attrs = judgement.runtime.redactor.scrubber([judgement.request.attrs]).attrs(
         judgement.request.attrs
     )
@@ -82,7 +99,7 @@ async def _spend_grant(judgement: Judgement, decision_id: str) -> Ruling | None:
             or not grants.is_live(grant, now)
         ):
             continue
-        if not grants.answers(entry.approval, call):
+        if not (grants.answers(entry.approval, call) and grants.fits(entry.seals, seals)):
             continue
         if grants.digest(grant.same, judgement.params.shared()) != grant.digest:
             continue
@@ -145,11 +162,14 @@ async def _open(
         session.edits.pop(edit.approval_id, None)
         ledger.keep_edit(draft, session, approval.id, kept, now)
 
+    seals = _seals(judgement) or (previous.seals if previous else [])
+
     def store() -> None:
         original = edit.original if edit else None
         scrubber = runtime.redactor.scrubber([*judgement.json_values(), *filter(None, [original])])
         approval.attrs = scrubber.attrs(request.attrs)
-        ledger.open_approval(draft, scrubber, approval, judgement.params, ticket, original)
+        entry = ledger.Entry(approval, ticket, seals)
+        ledger.open_approval(draft, scrubber, entry, judgement.params, original)
 
     await judgement.on_params(store)
     session.asked, session.pending = True, waiting | {approval.id: approval.expires_at}

@@ -13,6 +13,7 @@ from plugward.host._approvals import ledger
 from plugward.host._gate import edits
 from plugward.host._gate.chain import Judgement
 from plugward.host._gate.request import Request
+from plugward.host._model import terms
 from plugward.host._model.approvals import status_at, waiting_for
 from plugward.host._model.decision import Decision, Ruling
 from plugward.host._model.layout import Edit, Pause
@@ -68,17 +69,24 @@ async def suspend(keeper: Keeper, decision: Decision, approval_id: str | None) -
 async def find(judgement: Judgement) -> Pause | None:
     """The pause that this call resumes, going by its params after the hooks."""
     digest, paused = await judgement.digest(), judgement.family.session.paused
+    if edit := judgement.edit:  # another call may be paused with the very params of this edit
+        paused = [p for p in paused if p.approval_id == edit.approval_id]
     return next((p for p in paused if p.call == digest and judgement.now < p.expires_at), None)
 
 
 async def holds(judgement: Judgement, pause: Pause) -> bool:
-    """Not if the call was settled meanwhile, or if a policy now asks what nobody has answered."""
+    """Not after a settlement or a revoke, or if a policy now asks what nobody has answered."""
     draft, answered = judgement.family.draft, set()
     if id := pause.approval_id or pause.grant_id:
         entry = await ledger.find(draft, id)
         if entry is None or (pause.approval_id and entry.approval.outcome != "unknown"):
             return False
-        answered = {(ask.plugin_id, ask.policy_id) for ask in entry.approval.asks}
+        approval = entry.approval
+        if pause.grant_id and approval.grant and approval.grant.revoked_by is not None:
+            return False
+        if not terms.hold(approval, judgement.asks):
+            return False
+        answered = {(ask.plugin_id, ask.policy_id) for ask in approval.asks}
     return all((ask.plugin_id, ask.policy_id) in answered for ask in judgement.asks)
 
 

@@ -33,8 +33,10 @@ DURABLE: dict[str, type[Event]] = {
     if name not in ("Event", "HostStarted", "HostStopping")
 }
 
-_RENEW_AFTER = timedelta(days=1)
+_RENEW_AFTER = timedelta(minutes=1)
 _LAPSES_AFTER = timedelta(days=7)
+_OUTDATED_AFTER = timedelta(minutes=3)
+"""If this host has the plugin without the subscription. Until then, another may still want it."""
 
 
 async def finish(keeper: Keeper, registry: Registry, draft: Draft) -> None:
@@ -68,11 +70,7 @@ async def announce(keeper: Keeper, generation: Generation) -> None:
     now = keeper.clock.now()
 
     def revised(stored: Subscriptions) -> Subscriptions:
-        result = {
-            name: subscription
-            for name, subscription in _live(stored, now).items()
-            if name.partition("/")[0] not in generation.plugins
-        }
+        result = _of_others(stored, generation, now)
         for name, heard in _own(generation):
             known = stored.get(name)
             holds = known and known.events == heard and abs(now - known.seen_at) < _RENEW_AFTER
@@ -106,9 +104,8 @@ def _store(draft: Draft, subscriptions: Subscriptions) -> None:
 def _subscribed(
     keeper: Keeper, generation: Generation | None, now: datetime
 ) -> Iterator[tuple[str, list[str]]]:
-    for name, subscription in _live(_stored(keeper), now).items():
-        if generation is None or name.partition("/")[0] not in generation.plugins:
-            yield name, subscription.events
+    for name, subscription in _of_others(_stored(keeper), generation, now).items():
+        yield name, subscription.events
     yield from _own(generation) if generation else ()
 
 
@@ -124,8 +121,17 @@ def _stored(keeper: Keeper) -> Subscriptions:
     return {}
 
 
-def _live(stored: Subscriptions, now: datetime) -> Subscriptions:
-    return {name: each for name, each in stored.items() if now - each.seen_at < _LAPSES_AFTER}
+def _of_others(
+    stored: Subscriptions, generation: Generation | None, now: datetime
+) -> Subscriptions:
+    plugins, own = (generation.plugins, generation.jobs) if generation else ((), ())
+    return {
+        name: each
+        for name, each in stored.items()
+        if name not in own
+        and now - each.seen_at
+        < (_OUTDATED_AFTER if name.partition("/")[0] in plugins else _LAPSES_AFTER)
+    }
 
 
 async def _job_for(draft: Draft, event: Event, name: str, id: str, now: datetime) -> Job:

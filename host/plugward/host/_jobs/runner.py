@@ -14,6 +14,7 @@ import msgspec
 from plugward._concurrency import Bell, Task
 from plugward.host._base.callback import Fault
 from plugward.host._base.clock import id_floor
+from plugward.host._base.values import Json
 from plugward.host._jobs import events, queue
 from plugward.host._jobs.handles import running_cause
 from plugward.host._model import jobs, layout
@@ -54,7 +55,7 @@ class Runner:
         }
         self._looking, self._room = anyio.Lock(), Bell()
         self._task: Task[None] | None = None
-        self._failing = False
+        self._failing, self._lines_are_open = False, True
 
     async def start(self, *, background: bool) -> None:
         with suppress(StoreError):  # it is tried again, and a host may only be there to read
@@ -65,6 +66,7 @@ class Runner:
     async def stop(self) -> None:
         """A job that does not end in time is cancelled, and is due again at once."""
         async with self._looking:  # so that no job is left claimed and not begun
+            self._lines_are_open = False
             if self._task is not None:
                 await self._task.stop()
         give_up = time.monotonic() + _LAST_CALL
@@ -110,6 +112,8 @@ class Runner:
 
     async def _look(self) -> int:
         async with self._looking:
+            if not self._lines_are_open:  # a `run_due` has outlasted its generation
+                return 0
             for line in self._lines.values():
                 if line.kind.schedule is not None:
                     await self._tick(line)
@@ -178,8 +182,9 @@ class Runner:
             await kind.callback.run(*arguments, deadline=deadline)
             stopped = False
         except Fault as fault:
-            diagnostics.warn(job.plugin_id, f"its job {job.name!r}", fault)
-            error, stopped = diagnostics.describe(fault)[:_MAX_ERROR], False
+            inputs = [Json(layout.encode(job.payload))]
+            diagnostics.warn(job.plugin_id, f"its job {job.name!r}", fault, inputs)
+            error, stopped = diagnostics.describe(fault, inputs)[:_MAX_ERROR], False
         finally:
             with anyio.CancelScope(shield=True), self._outlasting_outages():  # else its lease ends
                 end = partial(self._end, kind, job, error, stopped)

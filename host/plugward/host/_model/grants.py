@@ -33,7 +33,7 @@ class Remember(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 def check(remember: Remember, asks: Sequence[Question], params: Mapping[str, Any]) -> None:
     if not isinstance(remember, Remember):
         raise UsageError("remember must be a Remember, such as Remember(calls=4)")
-    if why := _why_not_offered(asks):
+    if why := why_not_offered(asks):
         raise UsageError(f"there can be no standing grant: {why}", code="grant_not_allowed")
     if remember.calls is not None and (type(remember.calls) is not int or remember.calls < 1):
         raise UsageError("a standing grant's calls must be a whole number from 1")
@@ -58,8 +58,14 @@ def describe(remember: Remember, approval: Approval, params: Mapping[str, Any]) 
     asked = ", ".join(f"{ask.plugin_id}/{ask.policy_id}" for ask in approval.asks)
     return (
         f"{count} further calls of {approval.tool}{caller} in the session {approval.session_key},"
-        f" for {remember.seconds:,g} s, {which}, if no policy asks but {asked}"
+        f" for {_in_words(remember.seconds)}, {which}, if no policy asks but {asked}"
     )
+
+
+def _in_words(seconds: float) -> str:
+    units = ((86_400, "d"), (3600, "h"), (60, "min"))
+    size, unit = next(((size, unit) for size, unit in units if seconds % size == 0), (1, "s"))
+    return f"{seconds / size:,.10g} {unit}"
 
 
 def digest(same: Sequence[str] | None, params: Mapping[str, Any]) -> str:
@@ -77,9 +83,23 @@ def answers(given: Approval, call: Approval) -> bool:
     return (
         _caller(given) == _caller(call)
         and all((ask.plugin_id, ask.policy_id) in asked for ask in call.asks)
-        and not _why_not_offered(call.asks)
+        and not why_not_offered(call.asks)
         and terms.are_met(msgspec.structs.replace(given, votes=given.votes[-1:]), call.asks)
     )
+
+
+def seal(policy: str, description: str, attrs: Mapping[str, Any]) -> str:
+    """A digest of what an approval does not keep, and a grant must still be held to.
+
+    Its attrs are redacted, so two API keys look alike. And after a reload, a policy's name may be
+    that of another: `rule 1` is whichever rule comes first.
+    """
+    return digest(None, {"policy": policy, "description": description, "attrs": attrs})
+
+
+def fits(given: Sequence[str], call: Sequence[str]) -> bool:
+    """By their seals. An approval from format 1 has none."""
+    return not given or set(call) <= set(given)
 
 
 def _caller(approval: Approval) -> object:
@@ -87,7 +107,7 @@ def _caller(approval: Approval) -> object:
     return approval.tool, approval.kind, approval.principal, attrs
 
 
-def _why_not_offered(asks: Sequence[Question]) -> str | None:
+def why_not_offered(asks: Sequence[Question]) -> str | None:
     for ask in asks:
         if ask.quorum > 1 or not ask.allow_remember:
             why = "needs a quorum" if ask.quorum > 1 else "forbids it"

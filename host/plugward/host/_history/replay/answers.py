@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
+from plugward.host._model import grants, terms
 from plugward.host._model.approvals import (
     Approval,
     Status,
@@ -44,13 +45,25 @@ def is_retry(record: DecisionRecord, held: Held | None) -> bool:
 
 
 def follow(
-    record: DecisionRecord, asks: Sequence[Question], held: Held | None, *, same_params: bool
+    record: DecisionRecord,
+    asks: Sequence[Question],
+    held: Held | None,
+    real: Approval | None,
+    *,
+    same_params: bool,
 ) -> Ruling:
-    """Decide a call that no policy denied. A question that nobody was asked stays open."""
+    """Decide a call that no policy denied. A question that nobody was asked stays open.
+
+    `real` is the approval that allowed the call, with its votes, unless it was pruned.
+    """
+    if record.editor is not None and (strict := terms.forbids_edits(asks)):
+        return Ruling("deny", "edit_not_allowed", f"{strict} allows no edits")
     if asks and record.code == "too_many_approvals":
         return _as_recorded(record)
     approval = _approval(record, asks, held) if same_params else None
-    move = next_move(approval, asks, has_call_id=bool(record.call_id), now=record.at)
+    holds = real is None or terms.hold(real, asks)
+    holds = holds and not (record.grant_id and grants.why_not_offered(asks))
+    move = next_move(approval, asks, has_call_id=bool(record.call_id), now=record.at, holds=holds)
     if move in ("open", "wait"):
         return waiting_for(asks, None)
     if move == "deny" and approval is not None:

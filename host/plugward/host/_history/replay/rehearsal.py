@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from plugward.host._approvals import ledger
 from plugward.host._base.clock import id_floor
 from plugward.host._base.values import Json
 from plugward.host._gate.chain import Judgement
@@ -15,6 +16,7 @@ from plugward.host._gate.request import Request
 from plugward.host._history.replay.answers import Held, follow, is_retry
 from plugward.host._history.replay.scratch import ScratchRecords
 from plugward.host._model import layout
+from plugward.host._model.approvals import Approval
 from plugward.host._model.attrs import NO_ATTRS
 from plugward.host._model.decision import ALLOW
 from plugward.host._model.layout import Session
@@ -26,6 +28,7 @@ from plugward.host._state.context import Ids
 from plugward.host._state.family import Family
 from plugward.host._state.keeper import Keeper
 from plugward.host._storage.draft import Draft
+from plugward.host._storage.engine import Engine
 
 # The scratch store's own keys. An "era" is a session from one reset to the next.
 _DOUBT = "doubt/"  # + the uid of an era, or the key of keyed state: why it cannot be relied on
@@ -60,10 +63,15 @@ class Rehearsal:
     """`runtime` has the plugins loaded, and an engine that never starts, so they reach no store."""
 
     def __init__(
-        self, runtime: Runtime, keeper: Keeper, generation: Generation, scratch: ScratchRecords
+        self,
+        runtime: Runtime,
+        keeper: Keeper,
+        generation: Generation,
+        scratch: ScratchRecords,
+        live: Engine,
     ) -> None:
         self._runtime, self._keeper, self._generation = runtime, keeper, generation
-        self._scratch = scratch
+        self._scratch, self._live = scratch, live
         self.pruned_until: datetime | None = None
         self.some_were_erased = False
         self._shares_with_root = any(
@@ -75,8 +83,8 @@ class Rehearsal:
     async def judge(self, record: DecisionRecord) -> Replayed:
         if record.session_uid is None:
             return Replayed(record=record, outcome=record.outcome, skipped=True)
-        if record.editor is not None:  # it was the edit that the policies judged
-            replayed = await self.judge(replace(record, editor=None, original_params=None))
+        if record.editor and record.original_params is not None:  # the policies judged the edit
+            replayed = await self.judge(replace(record, original_params=None))
             return replace(replayed, record=record)
         draft = Draft(self._scratch, time.monotonic() + self._runtime.engine.reader.timeout)
         family = await self._family(draft, record)
@@ -92,7 +100,8 @@ class Rehearsal:
         ruling = ALLOW if retry else await judgement.judge(enforcing)
         params = None if retry else self._other_params(record, judgement)
         if ruling is None:
-            ruling = follow(record, judgement.asks, held, same_params=params is None)
+            real = await self._approval_behind(record) if judgement.asks else None
+            ruling = follow(record, judgement.asks, held, real, same_params=params is None)
         unfaithful = await self._mark(family, _doubt(record) or await self._shared_doubt(judgement))
 
         if record.outcome == "pending" and held is None and ruling.outcome != "deny":
@@ -120,6 +129,11 @@ class Rehearsal:
             unfaithful=unfaithful,
             newly_unfaithful=newly_unfaithful,
         )
+
+    async def _approval_behind(self, record: DecisionRecord) -> Approval | None:
+        id = record.approval_id or record.grant_id if record.outcome == "allow" else None
+        entry = await ledger.find(self._live.view(), id) if id else None
+        return entry.approval if entry else None
 
     async def _family(self, draft: Draft, record: DecisionRecord) -> Family:
         """The record names the root itself, so the sessions in between need not have made calls."""

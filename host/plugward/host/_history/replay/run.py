@@ -47,7 +47,7 @@ async def replay(
     try:
         await live.engine.try_to_flush()
         with closing(ScratchRecords()) as scratch:
-            rehearsal = Rehearsal(runtime, keeper, generation, scratch)
+            rehearsal = Rehearsal(runtime, keeper, generation, scratch, live.engine)
             erased_at = await live.engine.view().get(layout.LAST_ERASURE, datetime)
             rehearsal.some_were_erased = erased_at is not None
             history, count = await _History.of(live.engine), 0
