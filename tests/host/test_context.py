@@ -136,8 +136,9 @@ async def test_the_owners_words_are_those_since_the_reset_and_a_child_hears_them
         assert heard == ["one", "two"]
         assert len(await host.sessions.messages(KEY, earlier=True)) == 5
         await host.verify()
-        async with host.decisions.replay([listener([])]) as results:
-            assert all("owner" in result.unfaithful for result in [r async for r in results])
+        async with host.decisions.replay([listener(again := [])]) as results:
+            assert not any([result.unfaithful async for result in results])
+        assert again == heard
 
 
 async def test_imported_words_count_and_the_oldest_go_at_the_limit():

@@ -8,7 +8,7 @@ import pytest
 
 from plugward.host import Host, SessionCopy
 from plugward.sdk import Allow, Ask, StoreError, UsageError
-from tests.support import Clock, budget, gather, trusted
+from tests.support import Clock, budget, gather, policy, trusted
 from tests.support.stores import Meddled
 
 pytestmark = pytest.mark.anyio
@@ -375,6 +375,8 @@ async def test_a_replay_knows_that_shared_state_may_rest_on_erased_calls():
         for key in ("erased", "kept"):
             await host.check(key, "pay", {}, principal="ada")
         await host.erase(session_key="erased")
-        async with host.decisions.replay(plugins) as results:
-            [result] = [result async for result in results]
-        assert (result.changed, "calls that were erased" in result.unfaithful) == (True, True)
+        for other, changed in (plugins, False), ([*plugins, policy(lambda *_: None)], True):
+            async with host.decisions.replay(other) as results:
+                [result] = [result async for result in results]
+            assert result.changed == changed
+            assert "calls that were erased" in result.unfaithful

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from plugward.host import Host, LoadError, PluginConfig, RecordOptions
-from plugward.sdk import Allow, Ask, Rewrite, StoreError
+from plugward.sdk import Allow, Ask, Deny, Rewrite, StoreError, plugin
 from plugward.sdk.events import Event
 from tests.support import KEY, Clock, budget, policy, trusted
 from tests.support.stores import Meddled, raising
@@ -65,7 +65,8 @@ async def test_it_shows_which_decisions_would_change_and_writes_nothing(store):
 async def test_the_same_configuration_changes_nothing_in_a_random_history(store):
     dice, clock = random.Random(3), Clock()
     plugins = [
-        budget(4, tools=["pay", "send"], window=2000, per="principal"),
+        budget(4, tools=["pay", "send"], window=2000, per="principal", refund_on=["error"]),
+        meter(),
         asking(when="params.n > 0"),
         TAINT,
         rewriting(source="agent"),
@@ -78,11 +79,15 @@ async def test_the_same_configuration_changes_nothing_in_a_random_history(store)
         for _ in range(200):
             clock.advance(dice.choice([1, 1, 1, 10, 400]))
             if not calls or dice.random() < 0.4:
-                call = dice.choice([*family]), dice.choice(["pay", "send", "fetch"])
+                call = dice.choice([*family]), dice.choice(["pay", "send", "fetch", "read"])
                 ids = {"call_id": dice.choice([None, str(len(calls))])}
                 params = {"n": dice.randrange(3)}
                 calls.append(partial(host.check, *call, params, principal=dice.choice("xy"), **ids))
-            await dice.choice(calls[-3:])()
+            decision = await dice.choice(calls[-3:])()
+            if decision.outcome == "allow" and dice.random() < 0.8:
+                await host.report(decision, result="x", error=dice.choice([None, "down"]))
+            if dice.random() < 0.04:
+                await host.actions.run(dice.choice([*family]), "taint", "clear")
             if dice.random() < 0.4 and (waiting := await host.approvals.pending()):
                 await host.approvals.resolve(waiting[-1].id, allow=dice.random() < 0.7, by="ada")
             if dice.random() < 0.04:
@@ -193,8 +198,6 @@ async def test_hooks_start_from_the_original_params():
     [
         (lambda host: host.check(KEY, "read", {"password": "hunter22"}), "secrets were redacted"),
         (lambda host: host.check(KEY, "read", {"text": "x" * 9000}), "were cut"),
-        (lambda host: host.actions.run(KEY, "taint", "clear"), "a plugin wrote state outside"),
-        (lambda host: host.sessions.unset_extension(KEY, "taint", "source"), "a patch wrote"),
         (lambda host: host.cleanup("reset", plugin_id="taint"), "a cleanup wrote"),
     ],
 )
@@ -230,18 +233,115 @@ async def test_doubt_spreads_only_through_state_that_is_shared():
     )
 
 
-async def test_an_after_hook_with_state_makes_what_follows_unfaithful():
-    @trusted("meter")
-    def meter(api):
-        size = api.session_extension("size", int, description="Size", default=0)
-        api.after_tool_call("add", tools="read")(lambda call, outcome, ctx: size.becomes(1))
+def meter(version="1"):
+    """Denies `pay` once the results have been longer than 5 in all."""
 
-    async with Host(":memory:") as host:
-        for tool in ("pay", "read", "pay"):
-            await host.check(KEY, tool, {})
-        first, second, third = await doubts(host, meter)
-    assert (first, second) == (None, None)
-    assert "the after-hook meter/add" in third
+    @plugin("meter", version=version)
+    def register(api):
+        size = api.session_extension("size", int, description="Size", default=0)
+
+        @api.after_tool_call("add", tools="read")
+        def add(call, outcome, ctx):
+            return size.becomes(ctx.get(size) + len(outcome.result))
+
+        @api.trusted_tool_policy("cap", description="Cap", tools="pay")
+        def cap(call, ctx):
+            return Deny("enough") if ctx.get(size) > 5 else None
+
+    return PluginConfig(register, trusted=True)
+
+
+async def use(host, tool, params=None, key=KEY, **outcome):
+    decision = await host.check(key, tool, params or {})
+    if decision.outcome == "allow":
+        await host.report(decision, **outcome)
+    return decision
+
+
+async def test_the_recorded_effects_of_an_after_hook_are_applied_if_the_plugin_is_the_same(store):
+    async with Host(store, plugins=[meter(), budget(1, tools="pay")]) as host:
+        for tool in ("pay", "pay", "read", "read", "pay"):
+            await use(host, tool, result="abc")
+        assert (
+            await outcomes(host, meter(), budget(2, tools="pay")) == "allow allow! allow allow deny"
+        )
+        assert (
+            await outcomes(host, meter(), budget(3, tools="pay")) == "allow allow! allow allow deny"
+        )
+        assert await doubts(host, meter(), budget(3, tools="pay")) == [None] * 5
+        *before, after, _ = await doubts(host, meter("2"))
+    assert (before, "the after-hook meter/add cannot run" in after) == ([None] * 3, True)
+
+
+async def test_recorded_effects_on_other_state_or_of_a_call_that_never_ran_are_doubted():
+    first = policy(lambda call, ctx: Deny("no") if call.params else None)
+    async with Host(":memory:", plugins=[meter()]) as host:
+        await use(host, "read", {"first": True}, result="abc")
+        await use(host, "read", result="abc")
+        await host.reload(plugins=[meter(), first])
+        await use(host, "pay")
+        assert "rested on other state" in (await doubts(host, meter(), first))[-1]
+        await use(host, "read", {"first": True}, "other")
+        await use(host, "pay", key="other")
+        assert "meter/add cannot run" in (await doubts(host, meter()))[-1]
+
+
+async def test_refunds_are_made_again_under_the_other_limits(store):
+    def limit(calls):
+        return budget(calls, refund_on=["error"])
+
+    async with Host(store, plugins=[limit(2)]) as host:
+        for error in ("down", None, "down", None, None, None):
+            await use(host, "pay", error=error)
+        assert await outcomes(host, limit(3)) == "allow allow allow allow allow! deny"
+        assert await outcomes(host, limit(1)) == "allow allow deny! deny! deny deny"
+        assert await doubts(host, limit(3)) == [None] * 6
+
+
+@pytest.mark.parametrize(
+    "act",
+    [
+        lambda host: host.actions.run("child", "taint", "clear"),
+        lambda host: host.sessions.unset_extension(KEY, "taint", "source"),
+    ],
+    ids=["action", "patch"],
+)
+async def test_what_an_operator_did_is_done_again_and_erased_with_the_session(store, act):
+    async with Host(store, plugins=[TAINT]) as host:
+        await host.check(KEY, "fetch", {})
+        await host.check("child", "send", {}, parent=KEY)
+        await act(host)
+        await host.check(KEY, "send", {})
+        assert await outcomes(host, TAINT, budget(9)) == "allow pending allow"
+        assert await doubts(host, TAINT, budget(9)) == [None] * 3
+        assert len(await host.decisions.list()) == 3
+        await host.erase(session_key=KEY)
+        assert await host.store.read_log(limit=9) == []
+
+
+@pytest.mark.parametrize("way", ["owner_said", "transcripts"])
+async def test_a_policy_reads_the_transcript_as_it_was(way):
+    @trusted("reader", grants=["transcripts"])
+    def reader(api):
+        @api.trusted_tool_policy("please", description="Only when asked")
+        async def please(call, ctx):
+            if way == "owner_said":
+                said = await ctx.owner_said()
+            else:
+                said = [m.text for m in await api.transcripts.messages(call.session_key)]
+            return None if "please" in said else Deny("nobody asked")
+
+    clock = Clock()
+    async with Host(":memory:", plugins=[reader], clock=clock) as host:
+        await host.check(KEY, "pay", {})
+        clock.advance(way == "transcripts")
+        await host.sessions.append_message(KEY, role="user", content="please", owner=True)
+        await host.check(KEY, "pay", {})
+        assert await outcomes(host, reader, budget(9)) == "deny allow"
+        assert await doubts(host, reader, budget(9)) == [None, None]
+        await host.sessions.delete(KEY)
+        assert all("deleted" in doubt for doubt in await doubts(host, reader, budget(9)))
+        assert await outcomes(host, reader) == "deny allow"
 
 
 async def test_sessions_that_lost_their_start_to_a_prune_are_unfaithful(store):

@@ -10,6 +10,7 @@ from msgspec.json import Decoder
 from plugward.host._base.callback import Callback
 from plugward.host._base.config import Mode
 from plugward.host._model.layout import owner_of
+from plugward.host._model.records import Change
 from plugward.host._model.schedules import Schedule
 from plugward.host._runtime import Diagnostic
 from plugward.host._state.declared import Extension, Keyed
@@ -37,6 +38,7 @@ class Guard:
     info: "GuardInfo"
     priority: int = 0
     reads: Callback | None = None
+    replayable: bool = False
 
     def sees(self, name: str, kind: CallKind) -> bool:
         """One that names neither tools nor models sees every tool."""
@@ -123,6 +125,9 @@ class LoadedPlugin:
 
     def __post_init__(self) -> None:
         self.owner = owner_of(self.id, shadow=self.shadow)
+
+    def state_of(self, change: Change) -> Extension | Keyed | None:
+        return (self.extensions if change.key is None else self.keyed).get(change.namespace)
 
 
 class GuardInfo(Struct, frozen=True):
@@ -278,6 +283,6 @@ class Registry:
 
 def _running_order(guard: Guard) -> tuple[int, int]:
     """Hooks by priority, then policies with the bundled ones first. Ties keep the load order."""
-    if guard.kind == "hook":
-        return 0, -guard.priority
-    return 1, guard.kind == "policy" and not guard.plugin.bundled
+    if guard.kind == "policy":
+        return 1, not guard.plugin.bundled
+    return 0, -guard.priority

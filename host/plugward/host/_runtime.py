@@ -36,7 +36,7 @@ class Diagnostics:
     """Takes plugins' faults outside the gate, where there is no decision record to carry them."""
 
     def __init__(self, redactor: Redactor) -> None:
-        self._redactor = redactor
+        self.redactor = redactor
         self.recent: deque[Diagnostic] = deque(maxlen=MAX_RECENT_DIAGNOSTICS)
 
     def warn(self, plugin_id: str, what: str, fault: Fault, inputs: Sequence[Json] = ()) -> None:
@@ -45,14 +45,14 @@ class Diagnostics:
         diagnostic = Diagnostic(plugin_id, fault.code, message)
         if diagnostic not in self.recent:
             self.recent.append(diagnostic)
-        scrubber = self._redactor.scrubber(inputs)
+        scrubber = self.redactor.scrubber(inputs)
         details = f"\n{scrubber.traceback(fault.error)}" if fault.error else ""
         logger.warning("plugin %s: %s%s", plugin_id, visible(message), details)
 
     def describe(self, fault: Fault, inputs: Sequence[Json] = ()) -> str:
         """The fault with its error's own message, for an operator."""
         detail = f": {fault.error}" if fault.error else ""
-        return self._redactor.scrubber(inputs).text(fault.summary + detail)
+        return self.redactor.scrubber(inputs).text(fault.summary + detail)
 
 
 class Runtime:

@@ -9,7 +9,7 @@ from msgspec import UNSET
 from plugward.sdk._api import PluginApi
 from plugward.sdk._approvals import ApprovalInfo, ApprovalStatus, Question
 from plugward.sdk._calls import CallKind, Outcome, ToolCall
-from plugward.sdk._conditions import Condition
+from plugward.sdk._conditions import Condition, Expression
 from plugward.sdk._contexts import (
     ActionContext,
     CleanupContext,
@@ -59,6 +59,7 @@ __all__ = [
     "ConfigError",
     "Deny",
     "Effect",
+    "Expression",
     "HookVerdict",
     "InvalidValueError",
     "JobContext",

@@ -59,6 +59,9 @@ class PluginApi(Protocol[S_co]):
     @property
     def settings(self) -> S_co: ...
 
+    def warn(self, message: str) -> None:
+        """Tell the operator at load of a setting that is valid, and can hardly be meant."""
+
     def now(self) -> datetime:
         """The host's clock, in UTC. A policy uses `ctx.now`."""
 
@@ -179,9 +182,20 @@ class PluginApi(Protocol[S_co]):
         """
 
     def after_tool_call(
-        self, id: str, *, tools: Tools = None, models: Tools = None, reads: Reads | None = None
+        self,
+        id: str,
+        *,
+        tools: Tools = None,
+        models: Tools = None,
+        reads: Reads | None = None,
+        priority: int = 0,
+        replayable: bool = False,
     ) -> Callable[[AfterHook], AfterHook]:
-        """See the outcome of an allowed call. If the hook fails, the result is withheld."""
+        """See the outcome of an allowed call. If the hook fails, the result is withheld.
+
+        Higher priority runs first. A replay applies a hook's recorded effects, unless it is
+        `replayable`: it does nothing but return effects, and reads no result but a model's usage.
+        """
 
     def tool_filter(self, id: str) -> Callable[[Filter], Filter]:
         """Say whether a caller could ever be allowed `call.tool`. The call has no params.

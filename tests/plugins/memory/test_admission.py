@@ -157,6 +157,11 @@ async def test_secrets_reach_neither_the_records_nor_the_workspace(rig):
     assert b"hunter2" not in kept and b"abcdefghij" not in kept
 
 
+async def test_a_secret_in_a_sentence_is_not_remembered(rig):
+    await rig.say("For the deploy, my API key is 9f8e7d6c5b4a from now on")
+    assert top(await rig.apply()) == ["User: For the deploy, my API key is *** from now on"]
+
+
 async def test_a_snippet_is_cut_at_280_utf16_units_between_characters(rig):
     await rig.say("a" + "😀" * 200)
     assert top(await rig.preview()) == ["User: a" + "😀" * 136]

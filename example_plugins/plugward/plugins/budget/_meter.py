@@ -61,7 +61,10 @@ class Meter:
             limit.id, description=limit.description, tools=tools, models=models, reads=reads
         )(self._charge)
         if limit.settles:
-            api.after_tool_call(limit.id, tools=tools, models=models, reads=reads)(self._settle)
+            settles = api.after_tool_call(
+                limit.id, tools=tools, models=models, reads=reads, replayable=True
+            )
+            settles(self._settle)
 
     def used(self, spent: Spent, now: datetime) -> Decimal:
         return total(self._period.counted(entries_of(spent, self.limit.id), now.timestamp()))

@@ -12,14 +12,14 @@ from plugward.sdk.text import decode
 MAX_BYTES = 2**20
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path, what: str = "config file") -> dict[str, Any]:
     try:
         with path.open("rb") as stream:
             data = stream.read(MAX_BYTES + 1)
     except OSError as error:
-        raise ConfigError(f"cannot read the config file {path}: {error.strerror}") from None
+        raise ConfigError(f"cannot read the {what} {path}: {error.strerror}") from None
     if data.startswith(b"SQLite format 3"):
-        raise ConfigError(f"{path} is a store, not a config file")
+        raise ConfigError(f"{path} is a store, not a {what}")
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{path} is over the limit of {MAX_BYTES:,} bytes")
     try:

@@ -65,5 +65,7 @@ def record_with_steps(
         record.state_at = root.updated_at
     record.dropped, record.defaulted = judgement.dropped, judgement.request.defaulted
     fetched = [value for view in judgement.views.values() for value in view.fetched.values()]
+    for view in judgement.views.values():
+        record.heard = view.heard or record.heard
     record.edited = edits.author_behind(family.session, root, fetched)
     return record

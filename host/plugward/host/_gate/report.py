@@ -5,6 +5,7 @@ import logging
 from collections.abc import Set
 from datetime import datetime
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -19,9 +20,9 @@ from plugward.host._gate.request import Request
 from plugward.host._gate.shadows import Shadows, owners_in, transact
 from plugward.host._model import layout
 from plugward.host._model.decision import Decision, Withheld, as_text
-from plugward.host._model.records import Report, Step
+from plugward.host._model.records import Change, Report, Step
 from plugward.host._registry import Generation, Guard
-from plugward.host._state import sessions
+from plugward.host._state import edits, sessions
 from plugward.host._state.context import Ids
 from plugward.host._state.declared import Extension, Keyed
 from plugward.host._state.family import Family
@@ -30,6 +31,11 @@ from plugward.host._storage.log import logged_as
 from plugward.sdk import Effect, Outcome, PlugwardError, Replace
 
 logger = logging.getLogger("plugward")
+
+ALREADY = "the decision was already "
+"""How `Report.dropped` begins if none of its effects were committed."""
+
+_MAX_COUNTS = 16
 
 
 class Vetted(NamedTuple):
@@ -51,7 +57,7 @@ async def report(
     phase, params = generation.chain(request.tool, request.kind).after, request.params
 
     async def work(is_logged: bool | None, shadows: Shadows | None, draft: Draft) -> _Review:
-        draft.author = "an after-hook"
+        draft.author = None
         review = await _Review.of(
             gate, draft, owners_in(phase, shadows), decision, request, outcome, shadows
         )
@@ -170,11 +176,11 @@ class _Review(Evaluation):
         draft, mark = self.family.draft, layout.REPORTS + self.decision.id
         await draft.load((mark, layout.PRUNED))
         if await draft.get(mark, bool):
-            return "the decision was already reported"
+            return ALREADY + "reported"
         if not is_logged and self.decision.id <= (await draft.get(layout.PRUNED, str) or ""):
             if is_logged is None:
                 raise _MayBeGoneError
-            return "the decision was already pruned"
+            return ALREADY + "pruned"
         draft.put(mark, True)
         dropped = None
         for view in views:
@@ -185,7 +191,7 @@ class _Review(Evaluation):
         return dropped
 
     def record(self, dropped: str | None) -> Report:
-        error = self.outcome.error
+        error, root = self.outcome.error, self.family.require_root()
         if error or self.faults or self.has_effects:  # the rest holds no text but our own
             scrubber = self.runtime.redactor.scrubber(self.json_values())
             self.scrub(scrubber)
@@ -197,6 +203,8 @@ class _Review(Evaluation):
             steps=self.steps,
             withheld=self.withheld is not None,
             dropped=dropped or self.dropped,
+            usage=_counts(self.outcome.data) if self.request.kind == "model" else None,
+            wrote=root.uid if self.has_effects and root.updated_at == self.now else None,
         )
 
     def _outdated(self, state: Extension | Keyed) -> bool:
@@ -217,10 +225,25 @@ class _Review(Evaluation):
             if not isinstance(part, Effect | Replace):
                 raise Fault.bad_verdict(part, "None, effects or Replace")
         await self.propose(guard, step, [part for part in parts if isinstance(part, Effect)])
+        if step.effects:
+            step.effects = tuple([await self._with_checksum(guard, c) for c in step.effects])
         for replace in (part for part in parts if isinstance(part, Replace)):
             step.verdict = "replace"
             if not guard.plugin.shadow:
                 self.outcome = _replaced(self.outcome, replace.result)
+
+    async def _with_checksum(self, guard: Guard, change: Change) -> Change:
+        if change.job or (state := guard.plugin.state_of(change)) is None:
+            return change
+        before = await self.views[guard.plugin.id].stored(state, change.key)
+        return msgspec.structs.replace(change, replaces=edits.checksum(before))
+
+
+def _counts(usage: object) -> dict[str, int] | None:
+    """Its numbers alone, should an embedder report the model's whole answer."""
+    pairs = usage.items() if isinstance(usage, dict) else ()
+    counts = ((name, n) for name, n in pairs if type(n) is int and name.endswith("tokens"))
+    return dict(islice(counts, _MAX_COUNTS)) or None
 
 
 def _replaced(outcome: Outcome, result: object) -> Outcome:

@@ -199,7 +199,7 @@ class Decisions:
             item = decoded.get(entry.position) or decode_entry(entry)
             if isinstance(item, Report):
                 reports.setdefault(entry.id, item)
-            else:
+            elif isinstance(item, DecisionRecord):
                 records[entry.id] = item
         for id, record in records.items():
             record.report = reports.get(id)

@@ -156,6 +156,8 @@ class TranscriptHead(Struct):
     """By the host's clock, unlike a message's own timestamp."""
     sifted: int = 0
     """How many messages have been looked at for OwnerWords."""
+    words: str = ""
+    """A digest of OwnerWords, by which a host knows that it has read them before."""
 
 
 class OwnerWords(Struct):

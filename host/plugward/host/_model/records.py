@@ -22,6 +22,10 @@ class Change(Struct, frozen=True, omit_defaults=True):
     unset: bool = False
     job: bool = False
     """Whether it queues a job. `namespace` is then the job's name, and `value` its payload."""
+    partial: bool = False
+    """Whether the record has less than was written, because it was redacted or cut."""
+    replaces: int | None = None
+    """Outside a check: a checksum of the value before, by which a replay knows its own state."""
 
 
 class Step(Struct, omit_defaults=True):
@@ -57,6 +61,28 @@ class Report(Struct, kw_only=True, omit_defaults=True, tag="report", tag_field="
     withheld: bool = False
     dropped: str | None = None
     """Why effects of the after-hooks were not committed, if any were not."""
+    usage: dict[str, int] | None = None
+    """Of a model call."""
+    wrote: str | None = None
+    """The uid of the root session, if the after-hooks changed it."""
+
+
+class Act(Struct, kw_only=True, omit_defaults=True, tag="act", tag_field="entry"):
+    """A change that an operator made to a session's state, by an action or a patch."""
+
+    at: datetime
+    session_key: str
+    session_id: str
+    session_uid: str
+    root_session_id: str | None = None
+    root_uid: str | None = None
+    plugin_id: str
+    plugin_version: str
+    action: str | None = None
+    """`None` for a patch."""
+    change: Change
+    wrote: str | None = None
+    """The uid of the root session, if that is what it changed."""
 
 
 class DecisionRecord(Struct, kw_only=True, omit_defaults=True, tag="decision", tag_field="entry"):
@@ -108,6 +134,8 @@ class DecisionRecord(Struct, kw_only=True, omit_defaults=True, tag="decision", t
     """When the root session was last written, unless that was by this decision."""
     edited: str | None = None
     """What had written, outside a check, the state that this decision stood on."""
+    heard: tuple[int, int] | None = None
+    """If a guard read the owner's words: how many messages the session and its root had."""
     dropped: str | None = None
     """Why effects of shadow plugins were not committed, if the call was judged without them."""
     report: Report | None = None
@@ -118,11 +146,12 @@ class DecisionRecord(Struct, kw_only=True, omit_defaults=True, tag="decision", t
     """Filled in on reading: the cursor for paging."""
 
 
-_ENTRY: Any = DecisionRecord | Report
+Logged = DecisionRecord | Report | Act
+_ENTRY: Any = Logged
 
 
-def decode_entry(entry: LogEntry) -> DecisionRecord | Report:
-    decoded: DecisionRecord | Report = layout.decode(f"decision {entry.id}", entry.body, _ENTRY)
+def decode_entry(entry: LogEntry) -> Logged:
+    decoded: Logged = layout.decode(f"decision {entry.id}", entry.body, _ENTRY)
     if isinstance(decoded, DecisionRecord):
         decoded.position = entry.position
     return decoded

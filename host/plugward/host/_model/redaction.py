@@ -137,7 +137,7 @@ class Scrubber:
         if step.reason:
             step.reason = self.text(step.reason)
         if step.effects:
-            step.effects = tuple(map(self._change, step.effects))
+            step.effects = tuple(map(self.change, step.effects))
         if step.memo is not None:
             step.memo = self.value(Json(step.memo))
 
@@ -149,12 +149,17 @@ class Scrubber:
         secrets = self._redactor.secrets
         return secrets.mask(text) if secrets.may_occur_in(text) else text
 
-    def _change(self, change: Change) -> Change:
+    def change(self, change: Change) -> Change:
+        before, self.redacted, self.cut = (self.redacted, self.cut), False, False
         value = None if change.unset else self.value(Json(change.value))
         if not self._clean and self._redactor.is_secret(change.namespace, value):
             value = REDACTED
+        key = change.key and self.text(change.key)
+        partial = self.redacted or self.cut or value is REDACTED or key != change.key
+        self.redacted, self.cut = self.redacted or before[0], self.cut or before[1]
+        replaces = None if partial or change.unset else change.replaces  # it may be of a secret
         return msgspec.structs.replace(
-            change, value=value, key=change.key and self.text(change.key)
+            change, value=value, key=key, partial=partial, replaces=replaces
         )
 
     def _copy(self, value: Any, longest: int, most: int, *, secret: bool = False) -> Any:

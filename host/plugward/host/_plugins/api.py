@@ -54,6 +54,10 @@ class Api:
     def settings(self) -> Any:
         return self._settings
 
+    def warn(self, message: str) -> None:
+        self._registration.ensure_open()
+        self._registration.diagnostics.append(Diagnostic(self.id, "plugin_warning", str(message)))
+
     def now(self) -> datetime:
         return self._keeper.clock.now()
 
@@ -170,9 +174,18 @@ class Api:
         )
 
     def after_tool_call(
-        self, id: str, *, tools: object = None, models: object = None, reads: Function | None = None
+        self,
+        id: str,
+        *,
+        tools: object = None,
+        models: object = None,
+        reads: Function | None = None,
+        priority: int = 0,
+        replayable: bool = False,
     ) -> Decorator:
-        return self._guard("after", id, tools, models, reads)
+        return self._guard(
+            "after", id, tools, models, reads, priority=priority, replayable=replayable
+        )
 
     def tool_filter(self, id: str) -> Decorator:
         def declare(fn: Function) -> None:
@@ -275,7 +288,7 @@ class Api:
 
     @property
     def transcripts(self) -> GrantedTranscripts:
-        return GrantedTranscripts(self._keeper.engine, self._plugin)
+        return GrantedTranscripts(self._keeper, self._plugin)
 
     @untracked
     async def approval(self, id: str) -> ApprovalInfo | None:
@@ -317,6 +330,7 @@ class Api:
         priority: int = 0,
         timeout: float | None = None,
         blocking: bool = False,
+        replayable: bool = False,
     ) -> Decorator:
         plugin, what = self._plugin, f"the {'after-hook' if kind == 'after' else kind} {id!r}"
         self._registration.declares_guard = True
@@ -352,6 +366,7 @@ class Api:
             matchers = signatures.matcher(for_tools, what), signatures.matcher(for_models, what)
             guard = Guard(plugin, kind, name, callback, *matchers, info, priority)
             guard.reads = self._inline(reads, f"`reads` of {what}", "call")
+            guard.replayable = replayable
             plugin.guards.append(guard)
 
         return self._registration.decorator(what, declare)

@@ -22,7 +22,17 @@ if TYPE_CHECKING:
 ENTRY_POINT_GROUP = "plugward"
 
 # A fixed list, because any package could add a module to the `plugward.plugins` namespace.
-BUNDLED = ("budget", "channels", "memory", "notify", "rules", "taint", "workflow")
+BUNDLED = (
+    "budget",
+    "channels",
+    "mask",
+    "memory",
+    "notify",
+    "provenance",
+    "rules",
+    "taint",
+    "workflow",
+)
 
 
 @dataclass(frozen=True)

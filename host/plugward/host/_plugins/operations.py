@@ -13,7 +13,7 @@ from plugward.host._base.shapes import fit
 from plugward.host._gate.request import Normalize
 from plugward.host._model.decision import Decision
 from plugward.host._registry import Generation, LoadedPlugin, Offered, Operation, Registry
-from plugward.host._state import sessions
+from plugward.host._state import acts, sessions
 from plugward.host._state.context import ActionContext, PluginView, ToolContext
 from plugward.host._state.family import Family
 from plugward.host._state.handles import ExtensionHandle, KeyedHandle, rejected
@@ -112,6 +112,7 @@ class Actions:
             values.check_name(by, "the caller's name (`by`)")
         typed = typed_params(action, {} if params is None else params)
         context = ActionContext(await _view(keeper, plugin, session_key), by)
+        token = acts.acting.set(acts.Acting(plugin.version, name))
         try:
             result = await action.callback.call(typed, context)
         except PlugwardError:
@@ -120,6 +121,8 @@ class Actions:
             keeper.diagnostics.warn(plugin_id, f"its action {name!r}", Fault.of(error))
             message = f"the action {plugin_id}/{name} raised {type(error).__name__}; see the log"
             raise PluginError(message) from error
+        finally:
+            acts.acting.reset(token)
         try:
             plain = msgspec.to_builtins(result)
             return values.ANY.decode(values.encode(plain, values.PARAMS, "its result"))

@@ -26,7 +26,7 @@ from plugward.host._sessions.transfer import restore, sources
 from plugward.host._sessions.transfer.copies import SessionCopy
 from plugward.host._sessions.transfer.restore import Restored
 from plugward.host._sessions.transfer.sources import SourceEvent
-from plugward.host._state import sessions
+from plugward.host._state import acts, sessions
 from plugward.host._state.declared import Extension
 from plugward.host._state.family import Family
 from plugward.host._state.keeper import Keeper
@@ -111,10 +111,10 @@ class Sessions:
         refuse_unknown_keys(value, extension.type, f"the state {extension.name}")
         encoded = extension.encode(value)
 
+        act = acts.Acting(self._registry.generation.plugin(plugin_id).version, None)
+
         async def work(draft: Draft) -> None:
-            draft.author = "a patch"
-            family = await Family.load(self._keeper, draft, key, ())
-            family.put(extension, encoded, self._clock.now())
+            acts.put(act, await Family.load(self._keeper, draft, key, ()), extension, encoded)
 
         await self._engine.write(work, (sessions.store_key(key),))
 

@@ -13,6 +13,7 @@ from plugward.host._model.layout import Session, TranscriptHead
 from plugward.host._registry import LoadedPlugin
 from plugward.host._state import owner_words, sessions
 from plugward.host._state.context import require_grant
+from plugward.host._state.keeper import Keeper
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.engine import Engine
 from plugward.sdk import InvalidValueError, Message, SessionInfo, UsageError
@@ -98,8 +99,8 @@ async def read(
 class GrantedTranscripts:
     """`api.transcripts`."""
 
-    def __init__(self, engine: Engine, plugin: LoadedPlugin) -> None:
-        self._engine, self._plugin = engine, plugin
+    def __init__(self, keeper: Keeper, plugin: LoadedPlugin) -> None:
+        self._keeper, self._plugin = keeper, plugin
 
     async def session(self, key: str) -> SessionInfo | None:
         session = await sessions.find(self._allowed().view(), check_name(key, "the session key"))
@@ -112,11 +113,13 @@ class GrantedTranscripts:
         return [_info(key, session) for key, session in page]
 
     async def messages(self, key: str, *, after: int = 0, limit: int = 100) -> list[Message]:
-        return await read(self._allowed(), key, after=after, limit=check_page(limit), earlier=True)
+        limit, past = check_page(limit), self._keeper.past
+        page = await read(self._allowed(), key, after=after, limit=limit, earlier=True)
+        return page if past is None else past.earlier(page)
 
     def _allowed(self) -> Engine:
         require_grant(self._plugin)
-        return self._engine
+        return self._keeper.past.note_read() if self._keeper.past else self._keeper.engine
 
 
 def _info(key: str, session: Session) -> SessionInfo:

@@ -77,7 +77,18 @@ def _keyed(handle: object, keeper: Keeper, owner: str) -> Keyed:
 class PluginView:
     """The host's side. Plugin code gets a `Context`, which only reads."""
 
-    __slots__ = ("changes", "error", "family", "fetched", "jobs", "loaded", "memo", "now", "plugin")
+    __slots__ = (
+        "changes",
+        "error",
+        "family",
+        "fetched",
+        "heard",
+        "jobs",
+        "loaded",
+        "memo",
+        "now",
+        "plugin",
+    )
 
     def __init__(self, plugin: Owner, family: Family, now: datetime) -> None:
         self.plugin, self.family, self.now = plugin, family, now
@@ -90,6 +101,7 @@ class PluginView:
         self.loaded: Mapping[Target, Value | None] = {}
         """The keys that the running guard named in its `reads`."""
         self.memo: Any = None
+        self.heard: tuple[int, int] | None = None
 
     @property
     def has_effects(self) -> bool:
@@ -130,10 +142,20 @@ class PluginView:
     async def owner_said(self) -> list[str]:
         require_grant(self.plugin)
         family = self.family
-        texts = await owner_words.read(family.draft, family.session)
-        if family.root is None or family.root is family.session:
-            return texts
-        return await owner_words.read(family.draft, family.root) + texts
+        if family.keeper.past is not None:
+            return await family.keeper.past.owner_said()
+        texts, count = await owner_words.read(family.draft, family.session)
+        roots, in_root = list[str](), 0
+        if family.root is not None and family.root is not family.session:
+            roots, in_root = await owner_words.read(family.draft, family.root)
+        self.heard = count, in_root
+        return roots + texts
+
+    async def stored(self, state: Extension | Keyed, key: str | None) -> Value | None:
+        """Without what this evaluation has proposed."""
+        if isinstance(state, Extension):
+            return self.family.stored(state)
+        return await self._keys(state).get(key or "")
 
     async def propose(self, effects: Iterable[Effect]) -> dict[Target, Value | None]:
         """Validate effects now, so that a bad one is blamed on the policy that made it."""

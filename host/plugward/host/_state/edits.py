@@ -1,9 +1,11 @@
-"""Remembering that state was written by something other than a check.
+"""Remembering that state was written by something that the log does not hold.
 
-The log holds only what checks did, so a replay cannot rebuild such state. Each decision that rests
-on it says so in its record. Work names itself once, in `Draft.author`, and the rest happens here.
+The log holds what checks, after-hooks and operators did, and a replay can rebuild no other state.
+Each decision that rests on such state says so in its record. Work names itself once, in
+`Draft.author`, and the rest happens here.
 """
 
+import zlib
 from collections.abc import Iterable
 
 from plugward.host._model.layout import KeyedEntry, Session, Value
@@ -33,3 +35,7 @@ def author_behind(session: Session, root: Session, read: Iterable[Value | None])
     if author := session.edited or root.edited:
         return author
     return "a plugin" if any(value and value.edited for value in read) else None
+
+
+def checksum(value: Value | None) -> int | None:
+    return None if value is None else zlib.crc32(value.json)

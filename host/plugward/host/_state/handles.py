@@ -9,7 +9,7 @@ from msgspec import UNSET
 
 from plugward.host._base.paging import flatten
 from plugward.host._base.values import check_name
-from plugward.host._state import sessions
+from plugward.host._state import acts, sessions
 from plugward.host._state.declared import Extension, Keyed
 from plugward.host._state.family import Family
 from plugward.host._state.keeper import Keeper
@@ -62,9 +62,15 @@ class ExtensionHandle:
     async def set(self, key: str, value: Any) -> None:
         keeper, extension = self._keeper, self._extension()
         encoded = extension.encode(value)  # now, so that a later change to `value` cannot slip in
+        act = acts.acting.get()
 
         async def work(draft: Draft) -> None:
-            (await Family.load(keeper, draft, key, ())).put(extension, encoded, keeper.clock.now())
+            acts.put(
+                act,
+                await Family.load(keeper, draft, key, (extension.owner,) if act else ()),
+                extension,
+                encoded,
+            )
 
         await keeper.engine.write(work, (sessions.store_key(key),))
 
@@ -74,12 +80,12 @@ class ExtensionHandle:
 
     @untracked
     def update(self, key: str, fn: Callable[[Any], Any]) -> Coroutine[Any, Any, Any]:
-        keeper, extension = self._keeper, self._extension()
+        keeper, extension, act = self._keeper, self._extension(), acts.acting.get()
 
         async def work(draft: Draft) -> Any:
             family = await Family.load(keeper, draft, key, (extension.owner,))
             value, copy = extension.round_trip(fn(extension.value_of(family.stored(extension))))
-            family.put(extension, value, keeper.clock.now())
+            acts.put(act, family, extension, value)
             return copy
 
         return keeper.engine.write(work, (sessions.store_key(key),))
@@ -115,10 +121,10 @@ class KeyedHandle:
 
     @untracked
     async def set(self, key: str, value: Any) -> None:
-        encoded = self._declared.encode(value)
+        encoded, act = self._declared.encode(value), acts.acting.get()
 
         async def work(draft: Draft) -> None:
-            await (await open_keys(self, draft, to_write=True)).put(key, encoded)
+            await acts.put_key(act, await open_keys(self, draft, to_write=True), key, encoded)
 
         await self._keeper.engine.write(work, self._first_read(key))
 
@@ -128,12 +134,12 @@ class KeyedHandle:
 
     @untracked
     def update(self, key: str, fn: Callable[[Any], Any]) -> Coroutine[Any, Any, Any]:
-        state = self._declared
+        state, act = self._declared, acts.acting.get()
 
         async def work(draft: Draft) -> Any:
             keys = await open_keys(self, draft, to_write=True)
             value, copy = state.round_trip(fn(state.value_of(await keys.get(key))))
-            await keys.put(key, value)
+            await acts.put_key(act, keys, key, value)
             return copy
 
         return self._keeper.engine.write(work, self._first_read(key))

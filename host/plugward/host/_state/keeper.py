@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from plugward.host._base.callback import Fault
 from plugward.host._base.clock import Clock
@@ -11,11 +12,22 @@ from plugward.host._runtime import Diagnostics
 from plugward.host._state import slots
 from plugward.host._state.declared import Extension
 from plugward.host._storage.engine import Engine
+from plugward.sdk import Message
+
+
+class Past(Protocol):
+    """The live store's transcripts, as they were at the call that a replay is judging."""
+
+    def note_read(self) -> Engine: ...
+
+    async def owner_said(self) -> list[str]: ...
+
+    def earlier(self, messages: list[Message]) -> list[Message]: ...
 
 
 @dataclass(eq=False)
 class Keeper:
-    """One for each host. The last two fields follow the loaded plugins through reloads."""
+    """One for each host. `slots` and `not_inherited` follow the loaded plugins through reloads."""
 
     engine: Engine
     clock: Clock
@@ -24,6 +36,7 @@ class Keeper:
     """For each slot, the name of the extension that fills it."""
     not_inherited: Set[str] = frozenset()
     """The names of the extensions of which each session has its own value."""
+    past: Past | None = None
 
     def shared_state(self, session: Session) -> list[tuple[str, str]]:
         """The owner and namespace of each value that a parent's would take the place of.

@@ -16,18 +16,18 @@ from plugward.host._storage.reader import Reader
 class Keys:
     """One namespace at one moment. `family` matters only for `scope="session"`."""
 
-    __slots__ = ("_draft", "_family", "_now", "state")
+    __slots__ = ("_draft", "_now", "family", "state")
 
     def __init__(self, draft: Draft, state: Keyed, now: datetime, family: Family | None) -> None:
         self._draft, self.state, self._now = draft, state, now
-        self._family = family if state.scope == "session" else None
+        self.family = family if state.scope == "session" else None
 
     def store_key(self, key: str, *, blank: bool = False) -> str | None:
         """`None` if the session has no such keys yet, or does not exist."""
         state, key = self.state, self.state.check_key(key, blank=blank)
         if state.scope == "global":
             return f"{state.marker}/{key}"
-        token = self._family and self._family.require_root().scopes.get(state.owner)
+        token = self.family and self.family.require_root().scopes.get(state.owner)
         return f"{layout.scoped_root(token)}{_name(state)}{key}" if token else None
 
     async def get(self, key: str) -> KeyedEntry | None:
@@ -37,8 +37,8 @@ class Keys:
 
     async def put(self, key: str, value: Value | None) -> None:
         draft, state = self._draft, self.state
-        if self._family is not None and (value is not None or self.store_key(key)):
-            self._family.note_scoped_write(state.owner, self._now)
+        if self.family is not None and (value is not None or self.store_key(key)):
+            self.family.note_scoped_write(state.owner, self._now)
         if (store_key := self.store_key(key)) is None:
             return
         previous = await draft.get(store_key, KeyedEntry)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from msgspec import UNSET
 
-from plugward.host._state import sessions
+from plugward.host._state import acts, sessions
 from plugward.host._state.declared import Keyed
 from plugward.host._state.family import Family
 from plugward.host._state.handles import KeyedHandle, declaration, open_keys, tracked
@@ -23,8 +23,10 @@ MAX_RECORDS = 20_000
 async def run_transaction(
     keeper: Keeper, owner: str, work: Callable[[Transaction], Awaitable[T]]
 ) -> T:
+    act = acts.acting.get()
+
     async def attempt(draft: Draft) -> T:
-        transaction = _Transaction(keeper, owner, draft)
+        transaction = _Transaction(keeper, owner, draft, act)
         token = tracked.set(True)
         try:
             if not inspect.isawaitable(running := work(transaction)):
@@ -38,9 +40,9 @@ async def run_transaction(
 
 
 class _Transaction:
-    def __init__(self, keeper: Keeper, owner: str, draft: Draft) -> None:
+    def __init__(self, keeper: Keeper, owner: str, draft: Draft, act: acts.Acting | None) -> None:
         self._keeper, self._owner, self._draft = keeper, owner, draft
-        self.ended = False
+        self._act, self.ended = act, False
 
     async def get(self, handle: object, key: str) -> Any:
         state = declaration(handle, self._keeper, self._owner)
@@ -56,12 +58,13 @@ class _Transaction:
         # A session is loaded twice: the first may wait, while a concurrent `set` writes to it.
         if isinstance(state, Keyed):
             await self._keys(handle, to_write=True)
-            await (await self._keys(handle, to_write=True)).put(key, encoded)
+            await acts.put_key(self._act, await self._keys(handle, to_write=True), key, encoded)
             return
         sessions.store_key(key)
-        await Family.load(self._keeper, self._open(), key, ())
-        family = await Family.load(self._keeper, self._open(), key, ())
-        family.put(state, encoded, self._keeper.clock.now())
+        owners = (self._owner,) if self._act else ()
+        await Family.load(self._keeper, self._open(), key, owners)
+        family = await Family.load(self._keeper, self._open(), key, owners)
+        acts.put(self._act, family, state, encoded)
 
     async def unset(self, handle: object, key: str) -> None:
         await self.set(handle, key, UNSET)

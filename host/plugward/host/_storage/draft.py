@@ -75,7 +75,7 @@ class Draft:
         """Whether `log` must be committed before the work returns, even with no writes."""
         self.tolerance: Tolerance | None = None
         self.author: str | None = "a plugin"
-        """Who changes plugin state through this draft, or `None` for a check."""
+        """Who changes plugin state through this draft, or `None` if the log says so."""
         self.signal = False
         self.trim_log = 0
 

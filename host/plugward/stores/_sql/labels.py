@@ -49,7 +49,11 @@ class _Report(Struct, tag="report", tag_field="entry", gc=False):
     pass
 
 
-_decode = msgspec.json.Decoder(_Decision | _Report).decode
+class _Act(Struct, tag="act", tag_field="entry", gc=False):
+    pass
+
+
+_decode = msgspec.json.Decoder(_Decision | _Report | _Act).decode
 
 
 def hashed(name: str | None) -> int | None:

@@ -107,7 +107,7 @@ class Census:
         async for entries in log.Search(reader):
             calls = {}
             for entry in entries:
-                if (call := outline_of(entry)).session_uid is not None:
+                if (call := outline_of(entry)).is_decision and call.session_uid is not None:
                     theirs = self.whom.made(call.principal, call.attrs)
                     calls[call.session_uid, call.session_key, call.parent, theirs] = entry.id
             for (uid, key, parent, theirs), id in calls.items():

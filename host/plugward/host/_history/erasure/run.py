@@ -186,20 +186,20 @@ class _Erasure:
         reader, ids = self._engine.reader, set[str]()
         trimmed = await self._engine.view().get(layout.TRIMMED, datetime)
         async for page in log.Search(reader):
-            decisions, old_reports = set(), set()
+            decisions, acts, old_reports = set[str](), set[str](), set[str]()
             for entry in page:
                 call = outline_of(entry)
-                if not call.is_decision:
+                if call.entry == "report":
                     if trimmed and entry.id < id_floor(trimmed + timedelta(milliseconds=1)):
                         old_reports.add(entry.id)
                 elif self._census.covers(call, call.session_uid):
-                    decisions.add(entry.id)
+                    (decisions if call.is_decision else acts).add(entry.id)
             if not isinstance(reader.store, ErasableStore):
-                if decisions:
+                if decisions or acts:
                     return self._fail(_CANNOT_REMOVE)
                 continue
             self._result.decisions += len(decisions - ids)
-            ids |= decisions | await self._without_decision(old_reports)
+            ids |= decisions | acts | await self._without_decision(old_reports)
             if len(ids) >= PAGE:
                 await self._remove_entries(ids)
                 ids = set()

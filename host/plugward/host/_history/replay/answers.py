@@ -59,7 +59,7 @@ def follow(
     if record.editor is not None and (strict := terms.forbids_edits(asks)):
         return Ruling("deny", "edit_not_allowed", f"{strict} allows no edits")
     if asks and record.code == "too_many_approvals":
-        return _as_recorded(record)
+        return as_recorded(record)
     approval = _approval(record, asks, held) if same_params else None
     holds = real is None or terms.hold(real, asks)
     holds = holds and not (record.grant_id and grants.why_not_offered(asks))
@@ -67,7 +67,7 @@ def follow(
     if move in ("open", "wait"):
         return waiting_for(asks, None)
     if move == "deny" and approval is not None:
-        return _as_recorded(record) if record.outcome == "deny" else denied_by(approval)
+        return as_recorded(record) if record.outcome == "deny" else denied_by(approval)
     return ALLOW
 
 
@@ -102,5 +102,6 @@ def _approval(
     )
 
 
-def _as_recorded(record: DecisionRecord) -> Ruling:
-    return Ruling(record.outcome, record.code, record.reason, record.plugin_id, record.policy_id)
+def as_recorded(record: DecisionRecord) -> Ruling:
+    said = record.code, record.reason, record.plugin_id, record.policy_id
+    return Ruling(record.outcome, *said, fault=record.fault)

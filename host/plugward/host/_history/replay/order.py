@@ -8,40 +8,53 @@ import heapq
 from collections import deque
 from datetime import datetime
 
-from plugward.host._model.records import DecisionRecord
+from plugward.host._model.records import DecisionRecord, Logged
 
 WINDOW = 4096
 """A record is moved up by at most this many places."""
 
 
+Entry = tuple[str, Logged]
+"""With its id."""
+
+
 class Window:
     def __init__(self) -> None:
-        self._heap: list[tuple[int, bool, int, DecisionRecord]] = []
-        self._writes: dict[str | None, deque[tuple[int, datetime]]] = {}
+        self._heap: list[tuple[int, bool, int, Entry]] = []
+        self._writes: dict[str, deque[tuple[int, datetime]]] = {}
         """For each root session, the position and time of its writes that are in the window."""
 
     @property
     def full(self) -> bool:
         return len(self._heap) >= WINDOW
 
-    def push(self, record: DecisionRecord) -> None:
-        root, place = record.root_uid or record.session_uid, record.position
-        if record.state_at is None:
-            self._writes.setdefault(root, deque()).append((place, record.at))
-        else:
-            for position, written_at in reversed(self._writes.get(root, ())):
-                if written_at <= record.state_at:
+    def push(self, position: int, id: str, logged: Logged) -> None:
+        place = position
+        if root := _root_written_by(logged):
+            self._writes.setdefault(root, deque()).append((position, logged.at))
+        elif isinstance(logged, DecisionRecord) and logged.state_at is not None:
+            for earlier, written_at in reversed(self._writes.get(_root_of(logged), ())):
+                if written_at <= logged.state_at:
                     break
-                place = position
-        heapq.heappush(self._heap, (place, place == record.position, record.position, record))
+                place = earlier
+        heapq.heappush(self._heap, (place, place == position, position, (id, logged)))
 
-    def pop(self) -> DecisionRecord | None:
+    def pop(self) -> Entry | None:
         if not self._heap:
             return None
-        record = heapq.heappop(self._heap)[-1]
-        if record.state_at is None:
-            root = record.root_uid or record.session_uid
+        entry = heapq.heappop(self._heap)[-1]
+        if root := _root_written_by(entry[1]):
             self._writes[root].popleft()
             if not self._writes[root]:
                 del self._writes[root]
-        return record
+        return entry
+
+
+def _root_written_by(logged: Logged) -> str | None:
+    if isinstance(logged, DecisionRecord):
+        return _root_of(logged) if logged.state_at is None else None
+    return logged.wrote
+
+
+def _root_of(record: DecisionRecord) -> str:
+    return record.root_uid or record.session_uid or ""

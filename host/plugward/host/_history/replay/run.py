@@ -13,7 +13,8 @@ from msgspec import structs
 from plugward.host._base.clock import Clock
 from plugward.host._base.config import Config
 from plugward.host._base.paging import Pager
-from plugward.host._history.replay.order import Window
+from plugward.host._history.replay.order import Entry, Window
+from plugward.host._history.replay.past import PastTranscripts
 from plugward.host._history.replay.rehearsal import Rehearsal, Replayed
 from plugward.host._history.replay.scratch import ScratchRecords
 from plugward.host._model import layout
@@ -42,24 +43,26 @@ async def replay(
 ) -> AsyncIterator[AsyncIterator[Replayed]]:
     runtime, selection = _stand_in(live, against)
     keeper = Keeper(runtime.engine, runtime.clock, runtime.diagnostics)
+    keeper.past = past = PastTranscripts(live.engine)
     generation = loader.load(runtime, keeper, selection, hookspecs)
     Registry(keeper).switch_to(generation)
     try:
         await live.engine.try_to_flush()
         with closing(ScratchRecords()) as scratch:
-            rehearsal = Rehearsal(runtime, keeper, generation, scratch, live.engine)
+            rehearsal = Rehearsal(runtime, keeper, generation, scratch, past)
             erased_at = await live.engine.view().get(layout.LAST_ERASURE, datetime)
-            rehearsal.some_were_erased = erased_at is not None
+            rehearsal.eras.some_were_erased = erased_at is not None
             history, count = await _History.of(live.engine), 0
 
             async def fetch() -> Replayed | None:
                 nonlocal count
-                if (count := count + 1) % _STRETCH == 0:
-                    await anyio.lowlevel.checkpoint()  # a synchronous chain never yields
-                if (record := await history.next()) is None:
-                    return None
-                runtime.clock.now, rehearsal.pruned_until = lambda: record.at, history.pruned_until
-                return await rehearsal.judge(record)
+                while entry := await history.next():
+                    if (count := count + 1) % _STRETCH == 0:
+                        await anyio.lowlevel.checkpoint()  # a synchronous chain never yields
+                    rehearsal.eras.pruned_until = history.pruned_until
+                    if replayed := await rehearsal.take(*entry):
+                        return replayed
+                return None
 
             yield Pager(fetch)
     finally:
@@ -108,12 +111,14 @@ class _History:
         last = await engine.reader.ask(lambda s: s.read_log(limit=1, newest_first=True))
         return cls(engine, last[0].position if last else 0)
 
-    async def next(self) -> DecisionRecord | None:
+    async def next(self) -> Entry | None:
         while not self._window.full and (self._page or await self._turn_page()):
-            record = decode_entry(self._page.popleft())
-            if isinstance(record, DecisionRecord) and not record.is_answer:
-                self._latest = max(self._latest or record.at, record.at)
-                self._window.push(record)
+            logged = decode_entry(entry := self._page.popleft())
+            if isinstance(logged, DecisionRecord):
+                if logged.is_answer:
+                    continue
+                self._latest = max(self._latest or logged.at, logged.at)
+            self._window.push(entry.position, entry.id, logged)
         return self._window.pop()
 
     async def _turn_page(self) -> bool:
