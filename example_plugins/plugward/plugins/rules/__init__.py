@@ -8,14 +8,15 @@ rules = [
 ]
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from plugward.plugins.rules._facts import Fact, Facts
 from plugward.sdk import (
     Allow,
     Ask,
@@ -54,11 +55,12 @@ class Rule(Struct, frozen=True, kw_only=True):
 class Settings(Struct):
     rules: list[Rule] = []
     default: Action = "allow"
+    remember: list[Fact] = []
 
 
 class _Compiled:
-    def __init__(self, name: str, rule: Rule) -> None:
-        self.name, self.rule = name, rule
+    def __init__(self, name: str, rule: Rule, facts: Facts) -> None:
+        self.name, self.rule, self._facts = name, rule, facts
         try:
             self.tools = ToolPatterns(rule.tools)
             asked = self._ask("")
@@ -70,20 +72,35 @@ class _Compiled:
             message = f'{name} has the terms of an approval, so its action must be "ask"'
             raise ConfigError(message, code="invalid_settings")
         self.answer = rule.action, set(rule.approvers), rule.quorum, rule.not_requester
-        self._condition = None if rule.when is None else Condition(rule.when, name)
+        self._condition = None if rule.when is None else Condition(rule.when, name, ["facts"])
+        self._reads = facts.named_in(self._condition, name) if self._condition else []
 
-    def holds(self, call: ToolCall, now: datetime) -> bool:
-        return self._condition is None or self._condition.holds(call, now)
+    @property
+    def doubts(self) -> Iterator[str]:
+        """Why it may never match. That stops no start, since the rest may guard as it should."""
+        if self._condition is None:
+            return
+        yield from self._condition.doubts
+        named = re.match(
+            r"""\s*tool\s*==\s*['"]([^'"]+)['"]\s*(?:&&[^|?]*)?$""", self.rule.when or ""
+        )
+        if named and not self.tools.matches(named[1]):
+            yield f"{self.name} can never match: {named[1]!r} is not among its `tools`"
 
-    def holds_for_the_caller(self, call: ToolCall, now: datetime) -> bool | None:
+    def holds(self, call: ToolCall, ctx: PolicyContext) -> bool:
+        if self._condition is None:
+            return True
+        return self._condition.holds(call, ctx.now, facts=self._facts.read(self._reads, ctx))
+
+    def holds_for_the_caller(self, call: ToolCall, ctx: PolicyContext) -> bool | None:
         """`None` if that depends on the call, or cannot be told."""
         if self._condition is None or self._condition.is_about_the_caller:
             with suppress(PluginError):
-                return self.holds(call, now)
+                return self.holds(call, ctx)
         return None
 
-    def matches(self, call: ToolCall, now: datetime) -> bool:
-        return self.tools.matches(call.tool) and self.holds(call, now)
+    def matches(self, call: ToolCall, ctx: PolicyContext) -> bool:
+        return self.tools.matches(call.tool) and self.holds(call, ctx)
 
     def hides(self, pattern: str) -> bool:
         """Whether this rule takes every call that `pattern` names. It may miss, but never errs."""
@@ -119,20 +136,23 @@ class _Compiled:
 
 @plugin("rules", settings=Settings, version="1")
 def rules(api: PluginApi[Settings]) -> None:
-    listed: list[_Compiled] = []
+    listed, facts = list[_Compiled](), Facts(api, api.settings.remember)
     for number, rule in enumerate(api.settings.rules, 1):
-        compiled = _Compiled(rule.name or f"rule {number}", rule)
+        compiled = _Compiled(rule.name or f"rule {number}", rule, facts)
+        for doubt in compiled.doubts:
+            api.warn(doubt)
         _refuse_if_hidden(compiled, listed)
         _enforce(api, compiled, tuple(listed))
         listed.append(compiled)
     if (action := api.settings.default) != "allow":
         fallback = Rule(action=action, reason="no rule allows this call")
-        _enforce(api, _Compiled("default", fallback), listed)
+        _enforce(api, _Compiled("default", fallback, facts), listed)
+    facts.register_forgetting(api)
 
     @api.tool_filter("denied")
     def could_pass(call: ToolCall, ctx: PolicyContext) -> bool:
         for this in (this for this in listed if this.tools.matches(call.tool)):
-            holds = this.holds_for_the_caller(call, ctx.now)
+            holds = this.holds_for_the_caller(call, ctx)
             if this.rule.action != "deny" and holds is not False:
                 return True
             if this.rule.action == "deny" and holds:
@@ -145,19 +165,19 @@ def _enforce(api: PluginApi[Settings], this: _Compiled, earlier: Sequence[_Compi
     rule = this.rule
     description = rule.action + (f" when {rule.when}" if rule.when else "")
 
-    def overruled(call: ToolCall, now: datetime) -> bool:
-        return any(other.matches(call, now) for other in earlier)
+    def overruled(call: ToolCall, ctx: PolicyContext) -> bool:
+        return any(other.matches(call, ctx) for other in earlier)
 
     @api.trusted_tool_policy(this.name, description=description, tools=rule.tools)
     def judge(call: ToolCall, ctx: PolicyContext) -> Verdict:
         # Most rules do not hold, and then the earlier ones need not be evaluated again.
         try:
-            holds = this.holds(call, ctx.now)
+            holds = this.holds(call, ctx)
         except PluginError:
-            if overruled(call, ctx.now):
+            if overruled(call, ctx):
                 return None
             raise
-        return this.verdict(call) if holds and not overruled(call, ctx.now) else None
+        return this.verdict(call) if holds and not overruled(call, ctx) else None
 
 
 def _refuse_if_hidden(this: _Compiled, earlier: Sequence[_Compiled]) -> None:
