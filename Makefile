@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo bench faults test lint
+.PHONY: demo bench protection faults test lint
 
 demo: .venv/.demo
 	@rm -f examples/demo/plugward.db*
@@ -11,6 +11,9 @@ demo: .venv/.demo
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+protection: .venv/.protection
+	.venv/protection/bin/python -m benchmarks.protection $(ARGS)
 
 faults: .venv/.dev
 	$(BIN)/python -m tests.faults $(ARGS)
@@ -33,4 +36,10 @@ $(BIN)/pip:
 
 .venv/.dev: pyproject.toml requirements-dev.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --requirement requirements-dev.txt --editable .
+	@touch $@
+
+.venv/.protection: pyproject.toml | $(BIN)/pip
+	$(PYTHON) -m venv .venv/protection
+	.venv/protection/bin/python -m pip install --quiet --upgrade pip
+	.venv/protection/bin/python -m pip install --quiet --group protection --editable .
 	@touch $@
