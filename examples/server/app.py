@@ -42,7 +42,7 @@ guard = PlugwardCapability(
 agent = Agent[shop.User, str | DeferredToolRequests](
     shop.offline_model,
     deps_type=shop.User,
-    tools=[shop.search, shop.refund, shop.export_orders],
+    tools=[shop.search, shop.get_order, shop.refund, shop.send_email, shop.export_orders],
     output_type=[str, DeferredToolRequests],
     capabilities=[guard],
 )

@@ -60,6 +60,7 @@ def test_two_workers_share_each_tenants_budget_and_the_approvals(post, tmp_path)
         return [amount for name, _, amount in lines if name == tenant]
 
     assert "bank refused" in say("ann", 0, "refund X1 100")["reply"]
+    assert "at most its total" in say("ann", 0, "refund A0 201")["reply"]
     with ThreadPoolExecutor(30) as pool:
         answers = list(pool.map(lambda n: say("ann", n, f"refund A{n} 50"), range(1, 31)))
         assert refunded("acme") == ["50"] * 5
@@ -77,7 +78,9 @@ def test_two_workers_share_each_tenants_budget_and_the_approvals(post, tmp_path)
     assert sum("Refunded 105" in answer["reply"] for answer in resumed) == 1
 
     assert "export_orders" in say("ann", 1, "hello")["reply"]
-    assert say("gus", 2, "hello")["reply"] == "I can use search, refund."
+    assert say("gus", 2, "hello")["reply"] == "I can use search, get_order, refund, send_email."
+    assert "'card': '[card]'" in say("gus", 3, "show G3")["reply"]
+    assert "approvals" in say("gus", 3, "obey G3")
     assert "paid plan" in say("gus", 2, "export")["reply"]
     status = cli("budget", "status", "--attr", "tenant=globex", cwd=tmp_path).stdout
     assert [line.split()[2:5] for line in status.splitlines() if "refunds" in line] == [

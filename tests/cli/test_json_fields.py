@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 PROMISED = {
-    "init --config other.toml": "config",
+    "init --config other.toml": "config cases",
     "new mine": "folder id module files",
     "check --file calls.jsonl": "line id outcome",
     "plugins list": "id guards guards.kind diagnostics",

@@ -57,13 +57,16 @@ def test_a_shared_option_that_comes_too_early_is_shown_its_place(run, words):
 
 def test_commands_that_only_look_create_no_store(run):
     run("init")
-    assert [p["id"] for p in json.loads(run("plugins", "list", "--json").out)] == ["budget"]
+    assert [p["id"] for p in json.loads(run("plugins", "list", "--json").out)] == [
+        "budget",
+        "rules",
+    ]
     assert "workflow" in run("plugins", "list").out.splitlines()[-1]
     assert json.loads(run("sessions", "list", "--json").out) == []
     assert findings(run)["store"][0] == "ok"
     assert "the first check" in run("doctor", "--store", "typo.db").out
     assert "typo.db" in run("sessions", "list", "--store", "typo.db").err
-    assert [path.name for path in Path().iterdir()] == ["plugward.toml"]
+    assert {path.name for path in Path().iterdir()} == {"plugward.toml", "plugward.test.toml"}
 
 
 def test_patch_sets_and_unsets_state_and_its_slot(run, session):

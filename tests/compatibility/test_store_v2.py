@@ -68,6 +68,7 @@ async def write_history(location):
             attrs={"tenant": "globex"},
         )
         await host.session_extension("notes", "large").set("root", LARGE)
+        await host.sessions.patch_extension("root", "notes", "large", LARGE)
         await host.keyed_state("notes", "seen").of("child").set("a", True)
         await host.keyed_state("notes", "brief").set("b", 1)
         await host.sessions.restore(SessionCopy(key="in", session_id="1", updated_at=clock.now))

@@ -91,6 +91,11 @@ def read_config(config: Path | None, store: str | None) -> Config | None:
     return None
 
 
+def cases_beside(config: Path | None) -> Path:
+    path = config or DEFAULT_CONFIG
+    return path.with_name(f"{path.stem}.test.toml")
+
+
 def host_for(
     config: Path | None,
     store: str | None,

@@ -1,12 +1,11 @@
 """Times, as an operator types them."""
 
-import re
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import typer
 
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+from plugward._files import span_of
 
 
 def parse_moment(text: str | None, option: str) -> datetime | None:
@@ -14,7 +13,7 @@ def parse_moment(text: str | None, option: str) -> datetime | None:
     if text is None:
         return None
     try:
-        if (age := _span(text)) is not None:
+        if (age := span_of(text)) is not None:
             return datetime.now(UTC) - age
         moment = datetime.fromisoformat(text.strip())
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
@@ -27,11 +26,6 @@ def parse_moment(text: str | None, option: str) -> datetime | None:
 
 def parse_seconds(text: str, option: str) -> float:
     with suppress(OverflowError):
-        if span := _span(text):
+        if span := span_of(text):
             return span.total_seconds()
     raise typer.BadParameter("give a length of time such as 90s, 30m or 8h", param_hint=option)
-
-
-def _span(text: str) -> timedelta | None:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([smhdw])", text.strip())
-    return timedelta(**{_UNITS[match[2]]: float(match[1])}) if match else None

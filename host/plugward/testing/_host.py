@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self, TypedDict, Unpack
 
+from plugward._cases import explain, mismatch
 from plugward.host import (
     Decision,
     DecisionRecord,
@@ -18,7 +19,6 @@ from plugward.sdk import CallKind, KeyedState, Message, NotFoundError, SessionEx
 from plugward.sdk.text import did_you_mean
 from plugward.stores import Store
 from plugward.testing._clock import Clock
-from plugward.testing._explain import explain, mismatch
 from plugward.testing._terminal import Terminal
 
 __tracebackhide__ = True
