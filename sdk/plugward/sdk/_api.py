@@ -3,6 +3,7 @@
 import builtins
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar, overload
 
 from plugward.sdk._approvals import ApprovalInfo
@@ -58,6 +59,10 @@ class PluginApi(Protocol[S_co]):
 
     @property
     def settings(self) -> S_co: ...
+
+    @property
+    def host_files(self) -> Sequence[Path]:
+        """The host's config, its store if that is a file, and its plugins' `source` files."""
 
     def warn(self, message: str) -> None:
         """Tell the operator at load of a setting that is valid, and can hardly be meant."""

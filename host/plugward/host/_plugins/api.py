@@ -1,7 +1,8 @@
 """The `PluginApi` of one plugin. It declares into a registration that the loader may discard."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -53,6 +54,10 @@ class Api:
     @property
     def settings(self) -> Any:
         return self._settings
+
+    @property
+    def host_files(self) -> Sequence[Path]:
+        return self._registration.host_files
 
     def warn(self, message: str) -> None:
         self._registration.ensure_open()

@@ -26,6 +26,7 @@ from plugward.host._runtime import Diagnostic, Runtime
 from plugward.host._state.keeper import Keeper
 from plugward.sdk import ConfigError, InvalidValueError, PluginError, PlugwardError
 from plugward.sdk.text import did_you_mean
+from plugward.stores import SqliteStore
 
 
 class LoadError(PlugwardError):
@@ -140,6 +141,7 @@ class _Loader:
             grants=frozenset(config.grants),
         )
         registration = Registration(plugin, self.validator, self.plugins)
+        registration.host_files = self._host_files()
         settings = self._settings(found, config.settings)
         api = Api(self.keeper, registration, settings, self.runtime.policy_timeout)
         try:
@@ -156,6 +158,13 @@ class _Loader:
             raise PluginError(f"{registration.unapplied[0]} has no function; use it as a decorator")
         self.plugins.append(plugin)
         self.diagnostics += registration.diagnostics
+
+    def _host_files(self) -> tuple[Path, ...]:
+        store = self.runtime.engine.reader.store
+        files = [self.selection.file, store.path if isinstance(store, SqliteStore) else None]
+        for config in self.configs.values():
+            files.append(Path(source) if (source := config.source) else None)
+        return tuple(file.resolve() for file in files if file)
 
     def _call_register(self, found: Found, api: Api, plugin: LoadedPlugin) -> None:
         implementations = self.validator.implementations(found.target)

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from plugward.host._plugins.hookspecs import Validator
@@ -25,6 +26,7 @@ class Registration:
         """Kept even if `register` catches it, or a guard could go missing in silence."""
         self.unapplied: list[str] = []
         self.declares_guard = False
+        self.host_files: tuple[Path, ...] = ()
         self.closed = False
 
     def ensure_open(self) -> None:
