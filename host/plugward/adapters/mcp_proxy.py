@@ -8,10 +8,11 @@ import json
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from typing import Any, BinaryIO
+from urllib.parse import urlsplit
 
 import anyio
 from anyio.streams.buffered import BufferedByteReceiveStream
@@ -20,6 +21,7 @@ from plugward._concurrency import WorkerThread
 from plugward.adapters._checker import DEFAULT_WAIT, Caller, Checker, logger
 from plugward.adapters._frameworks import needs_extra
 from plugward.adapters._mcp_calls import McpCalls
+from plugward.adapters._mcp_http import Remote, remote
 from plugward.adapters._mcp_relay import Relay
 from plugward.host import Host
 from plugward.sdk import PlugwardError
@@ -46,15 +48,17 @@ _LAST_GRACE = 1.0  # and after SIGTERM. A client that has sent us one will soon 
 
 async def proxy(
     host: Host,
-    command: Sequence[str],
+    command: Sequence[str] | str,
     caller: Caller,
     *,
     wait: float = DEFAULT_WAIT,
     offer_tools: bool = False,
     hide_tools: bool = False,
+    headers: Mapping[str, str] | None = None,
 ) -> int:
     """Enter `host`, and serve `command` through it until the client leaves or a signal comes.
 
+    A string is the URL of a server that speaks streamable HTTP, and gets the `headers`.
     Returns the exit status. Any other end is an error.
     """
     checker = Checker[None](host, caller, "", wait=wait, offer_tools=offer_tools)
@@ -66,18 +70,26 @@ async def proxy(
         answers_errors=True,
     )
     stop, problem = _Stop(), None
+    far_end: AbstractAsyncContextManager[_Wire | Remote]
+    if isinstance(command, str):  # the rest of a URL may hold a secret
+        far_end, name = (
+            remote(command, headers or {}, MAX_MESSAGE_BYTES),
+            urlsplit(command).hostname,
+        )
+    else:
+        far_end, name = _server(command), command[0]
     try:
-        async with host, stop.on_signals(), _server(command) as server:
+        async with host, stop.on_signals(), far_end as server:
             if not await Relay(
                 McpCalls(checker, hide_tools), (client, client), (server, server)
             ).run():
-                problem = f"the server {command[0]!r} exited"
+                problem = f"the server {name!r} exited"
             if client.overran or server.overran:
                 problem = f"a message is over the limit of {MAX_MESSAGE_BYTES:,} bytes"
     except* BrokenPipeError:
         pass  # the client has left
     except* OSError as errors:
-        problem = f"cannot run {command[0]!r}: {errors.exceptions[0]}"
+        problem = f"cannot run {name!r}: {errors.exceptions[0]}"
     finally:
         reader.close()
         writer.close()

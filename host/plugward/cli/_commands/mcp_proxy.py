@@ -1,5 +1,7 @@
-"""`plugward mcp-proxy`: guard a stdio MCP server."""
+"""`plugward mcp-proxy`: guard an MCP server."""
 
+import os
+import re
 import shutil
 from typing import Annotated
 
@@ -25,8 +27,18 @@ def register(app: typer.Typer) -> None:
 @synchronous
 async def mcp_proxy(
     command: Annotated[
-        list[str], typer.Argument(metavar="-- COMMAND...", help="What starts the server.")
-    ],
+        list[str] | None, typer.Argument(metavar="-- COMMAND...", help="What starts the server.")
+    ] = None,
+    url: Annotated[
+        str | None,
+        typer.Option("--url", metavar="URL", help="A remote server, in place of a command."),
+    ] = None,
+    header: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="'NAME: TEXT'", help="For --url. ${VARIABLE} comes from the environment."
+        ),
+    ] = None,
     session: Annotated[str, typer.Option(metavar="KEY", help="The session.")] = "mcp-proxy",
     principal: Annotated[str | None, typer.Option(metavar="NAME", help="Who calls.")] = None,
     attr: AttrOption = None,
@@ -42,16 +54,45 @@ async def mcp_proxy(
     config: ConfigOption = None,
     store: StoreOption = None,
 ) -> int:
-    """Stand in for a stdio MCP server: check its tool calls, and pass on everything else."""
+    """Stand in for an MCP server: check its tool calls, and pass on everything else."""
     from plugward.adapters import Caller
     from plugward.adapters.mcp_proxy import proxy
 
     if not session.strip():
         raise typer.BadParameter("is blank", param_hint="--session")
-    if shutil.which(command[0]) is None:
+    if bool(command) == (url is not None) or (header and url is None):
+        raise typer.BadParameter("give either a COMMAND, or --url with any --header")
+    if url is not None and not re.fullmatch(r"https?://[^\s/?#]+(?<![\[:])([/?]\S*)?", url):
+        raise typer.BadParameter("must be an http:// or https:// URL", param_hint="--url")
+    headers = dict(map(_header, header or ()))
+    if command and shutil.which(command[0]) is None:
         raise NotFoundError(f"there is no program {command[0]!r}")
     host = Host.from_config(config or DEFAULT_CONFIG, store=store)
     caller = Caller(session, principal, attrs=parse_attrs(attr))
     return await proxy(
-        host, command, caller, wait=wait, offer_tools=offer_tools, hide_tools=hide_tools
+        host,
+        command or url or "",
+        caller,
+        wait=wait,
+        offer_tools=offer_tools,
+        hide_tools=hide_tools,
+        headers=headers,
     )
+
+
+def _header(written: str) -> tuple[str, str]:
+    """No error quotes a value, which is most likely a secret."""
+
+    def variable(found: re.Match[str]) -> str:
+        if not (value := os.environ.get(found[1], "").strip()):
+            raise typer.BadParameter(f"the variable {found[1]} is not set", param_hint="--header")
+        return value
+
+    name, colon, text = (part.strip() for part in written.partition(":"))
+    if not (colon and re.fullmatch(r"[A-Za-z0-9_-]+", name)):
+        example = "write it as 'Authorization: Bearer ${TOKEN}'"
+        raise typer.BadParameter(example, param_hint="--header")
+    value = re.sub(r"\$\{(\w+)\}", variable, text)
+    if not (value.isascii() and value.isprintable()):
+        raise typer.BadParameter(f"{name} must be one line of ASCII", param_hint="--header")
+    return name, value
