@@ -1,9 +1,13 @@
 """`plugward init`."""
 
+import enum
 import os
 import shlex
 from contextlib import suppress
 from functools import partial
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -12,34 +16,21 @@ from plugward.cli._common import DEFAULT_CONFIG, ConfigOption, JsonOption, Store
 from plugward.sdk import UsageError
 from plugward.stores import is_path
 
-_TEMPLATE = """\
-# A SQLite file, relative to this one, or a postgresql:// URL.
-store = {store}
 
-# A plugin loads only if it is named here. `plugward plugins list` shows what is installed.
-[plugins.budget.settings]
-limits = [{{ tools = ["pay*"], calls = 5 }}]
+class Preset(enum.StrEnum):
+    basic = "basic"
+    coding = "coding"
 
-[plugins.rules.settings]
-rules = [{{ name = "deletion", tools = ["delete*"], action = "ask", reason = "A deletion" }}]
 
-# A plugin of your own. Its policies need your trust.
-# [plugins.quota]
-# source = "plugins/quota.py"
-# trusted = true
-"""
-
-_CASES = """\
-# `plugward test` runs each case on a scratch store. No tool runs.
-[[case]]
-name = "a deletion waits for a person, and then runs once"
-calls = [
-  { tool = "delete_file", params = { path = "notes.txt" }, expect = "ask" },
-  { answer = "allow" },
-  { tool = "delete_file", params = { path = "notes.txt" }, expect = "allow" },
-  { tool = "delete_file", params = { path = "notes.txt" }, expect = "ask" },
-]
-"""
+_NEXT = {
+    Preset.basic: (
+        """check pay '{"amount": 3}' --session demo""",
+        "check delete_file --session demo",
+        "approvals list",
+        "test",
+    ),
+    Preset.coding: ("install claude-code", "test"),
+}
 
 
 def register(app: typer.Typer) -> None:
@@ -47,26 +38,45 @@ def register(app: typer.Typer) -> None:
 
 
 def init(
-    config: ConfigOption = None, store: StoreOption = None, as_json: JsonOption = False
+    preset: Annotated[
+        Preset, typer.Option(help="What to start from. `coding` guards a coding agent.")
+    ] = Preset.basic,
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Write a plugward.toml to start from, and a first test of it."""
-    path, cases = config or DEFAULT_CONFIG, cases_beside(config)
-    mode = 0o666 if store is None or is_path(store) else 0o600  # a URL may hold a password
+    path, cases, store = config or DEFAULT_CONFIG, cases_beside(config), store or "plugward.db"
+    mode = 0o666 if is_path(store) else 0o600  # a URL may hold a password
     try:
         with open(path, "x", encoding="utf-8", opener=partial(os.open, mode=mode)) as file:
-            file.write(_TEMPLATE.format(store=_output.brief(store or "plugward.db")))
+            file.write(_text_of(f"{preset}.toml").replace('"plugward.db"', _output.brief(store)))
         with suppress(FileExistsError), cases.open("x", encoding="utf-8") as file:
-            file.write(_CASES)
+            file.write(_text_of(f"{preset}.test.toml"))
+        if preset is Preset.coding and is_path(store):
+            _keep_out_of_git(path.parent, Path(store).name)
     except FileExistsError:
         raise UsageError(f"{path} already exists, and was left as it is") from None
     except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+        raise UsageError(f"cannot write {error.filename}: {error.strerror}") from None
     if as_json:
         _output.dump({"config": str(path), "cases": str(cases)})
-    else:
+        return
+    _output.line(f"Wrote {path}. Try it:")
+    for words in _NEXT[preset]:
         where = f" --config {shlex.quote(str(config))}" if config else ""
-        _output.line(f"Wrote {path}. Try it:")
-        _output.line(f"""  plugward check pay '{{"amount": 3}}' --session demo{where}""")
-        _output.line(f"  plugward check delete_file --session demo{where}")
-        _output.line(f"  plugward approvals list{where}")
-        _output.line(f"  plugward test{where}")
+        _output.line(f"  plugward {words}{where}")
+
+
+def _text_of(name: str) -> str:
+    return files("plugward.cli").joinpath("_presets", name).read_text(encoding="utf-8")
+
+
+def _keep_out_of_git(folder: Path, name: str) -> None:
+    """The agent's next `git add .` would commit the store, with its record of every command."""
+    if any((top / ".git").exists() for top in (folder.absolute(), *folder.absolute().parents)):
+        with (folder / ".gitignore").open("a+b") as file:
+            file.seek(0)
+            before, line = file.read(), os.fsencode(f"{name}*")
+            if line not in before.splitlines():
+                file.write(b"\n" * (before[-1:] not in b"\n") + line + b"\n")

@@ -76,6 +76,13 @@ class SessionOptions(Struct, frozen=True, kw_only=True):
             raise ConfigError("sessions: idle_days must be above 0 and up to 36,500")
 
 
+class HookOptions(Struct, frozen=True, kw_only=True):
+    """How `plugward hook` answers. In `plugward.toml` this is the `[hook]` table."""
+
+    ask: Literal["inbox", "agent"] = "inbox"
+    """Where a question goes: to the approvals that wait, or to the agent's own prompt."""
+
+
 class _PluginTable(Struct):
     source: str | None = None
     enabled: bool = True
@@ -92,6 +99,7 @@ class _File(Struct):
     check_timeout: _Seconds = 30.0
     records: RecordOptions = RecordOptions()
     sessions: SessionOptions = SessionOptions()
+    hook: HookOptions = HookOptions()
     plugins: dict[str, _PluginTable] = {}
 
 
@@ -109,6 +117,7 @@ class Config:
     records: RecordOptions
     plugins: tuple[PluginConfig, ...]
     sessions: SessionOptions = field(default_factory=SessionOptions)
+    hook: HookOptions = field(default_factory=HookOptions)
     disabled: tuple[str, ...] = ()
     """The ids of the plugins that it switches off."""
     empty: bool = False
@@ -141,6 +150,7 @@ class Config:
             check_timeout=file.check_timeout,
             records=file.records,
             sessions=file.sessions,
+            hook=file.hook,
             plugins=plugins,
             disabled=tuple(id for id, table in file.plugins.items() if not table.enabled),
             empty=not keys,

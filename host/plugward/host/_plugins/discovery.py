@@ -25,6 +25,7 @@ ENTRY_POINT_GROUP = "plugward"
 BUNDLED = (
     "budget",
     "channels",
+    "coding",
     "mask",
     "memory",
     "notify",

@@ -1,0 +1,63 @@
+"""What a path is to us: the project, a secret, a part of the guard, or somewhere else."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator
+
+from plugward.plugins.coding import _settings as lists
+from plugward.plugins.coding._paths import Patterns, absolute, is_within, real
+from plugward.plugins.coding._settings import Settings
+
+
+class Places:
+    def __init__(self, settings: Settings, projects: list[str], own: Iterable[str]) -> None:
+        self.home = real(os.path.expanduser("~"))
+        self._projects = [real(project) for project in projects]
+        self._temporary = [real(f) for f in (temporary_folder(), "/tmp", "/var/tmp", "/dev/shm")]
+        self._devices = Patterns(lists.DEVICES)
+        self._writable = Patterns(
+            self._rooted(each).rstrip("/") + "/" for each in settings.writable
+        )
+        self._secrets = Patterns([*lists.SECRETS, *settings.secrets])
+        state = os.path.join(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "plugward/")
+        exact = [glob.escape(path) + end for path in own for end in ("", "-*")]
+        self._guarded = Patterns(
+            [*lists.OWN_FILES, *lists.HOOK_SETTINGS, state, *exact, *settings.protect]
+        )
+        names = [*lists.OWN_FILES[:2], *lists.HOOK_SETTINGS, state, *own, *settings.protect]
+        self._guarded_files = [absolute(name, top) for top in self._projects for name in names]
+
+    def _rooted(self, pattern: str) -> str:
+        return os.path.normpath(absolute(pattern, glob.escape(self._projects[0])))
+
+    def is_device(self, path: str) -> bool:
+        return self._devices.match(os.path.normpath(path))
+
+    def is_secret(self, path: str) -> bool:
+        words = re.split(r"[._-]", os.path.basename(path).lower())
+        return self._secrets.match(path) and not lists.EXAMPLES.intersection(words)
+
+    def is_guarded(self, path: str) -> bool:
+        return self._guarded.match(path)
+
+    def guarded_below(self, folder: str) -> Iterator[str]:
+        below = (real(path) for path in self._guarded_files if os.path.lexists(path))
+        return (path for path in below if is_within(path, folder) and self.is_guarded(path))
+
+    def holds_home(self, folder: str) -> bool:
+        return is_within(self.home, folder)
+
+    def is_writable(self, path: str) -> bool:
+        if any(is_within(path, top) for top in self._projects) or self._writable.match(path):
+            return True
+        # A home that lies in the temporary folder is still a home.
+        in_home = is_within(path, self.home)
+        return any(
+            is_within(path, top) and path != top and not (in_home and self.holds_home(top))
+            for top in self._temporary
+        )
+
+
+def temporary_folder() -> str:
+    return os.environ.get("TMPDIR") or os.environ.get("TEMP") or "/tmp"
