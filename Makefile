@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo bench protection faults test lint
+.PHONY: demo bench protection agents faults test lint
 
 demo: .venv/.demo
 	@rm -f examples/demo/plugward.db*
@@ -14,6 +14,11 @@ bench: .venv/.dev
 
 protection: .venv/.protection
 	.venv/protection/bin/python -m benchmarks.protection $(ARGS)
+
+# Linux only: the agents run in a network namespace that has nothing but loopback.
+agents: .venv/.dev .venv/.agents
+	PATH="$(CURDIR)/.venv/agents/node_modules/.bin:$$PATH" unshare --map-root-user --net \
+		sh -c 'ip link set lo up && $(BIN)/pytest -q tests/agents/real_agents.py $(ARGS)'
 
 faults: .venv/.dev
 	$(BIN)/python -m tests.faults $(ARGS)
@@ -42,4 +47,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv/protection
 	.venv/protection/bin/python -m pip install --quiet --upgrade pip
 	.venv/protection/bin/python -m pip install --quiet --group protection --editable .
+	@touch $@
+
+.venv/.agents: | $(BIN)/pip
+	npm install --silent --prefix .venv/agents @anthropic-ai/claude-code@2.1.358 \
+		@openai/codex@0.177.3 @google/gemini-cli@0.72.0 @github/copilot@1.0.102
 	@touch $@

@@ -7,6 +7,7 @@ from tests.support import postgres
 
 # Many tests start a process, and each would otherwise compile the whole package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ["PLUGWARD_HOOK_IDLE"] = "0"  # a test that wants the hook's server says so, and ends it
 
 
 @pytest.fixture(params=["asyncio", "trio"])

@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -50,6 +51,12 @@ trusted = true
 [plugins.budget.settings]
 limits = [{ calls = 3 }]
 """
+
+
+@pytest.fixture(autouse=True, params=["direct", "through the server"])
+def way(request):
+    if request.param != "direct":
+        request.getfixturevalue("hook_server")
 
 
 @pytest.fixture
@@ -187,6 +194,7 @@ def test_input_that_never_ends_blocks(project):
     ],
 )
 def test_a_bad_setup_blocks(hook, project, name, text, why):
+    shutil.rmtree(project / name, ignore_errors=True)
     (project / name).unlink() if text is None else (project / name).write_text(text)
     assert_blocked(hook(event()), why)
 

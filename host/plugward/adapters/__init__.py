@@ -1,8 +1,8 @@
 """One line to guard an agent framework's tool calls. Each module needs the extra of its framework.
 
 `pydantic_ai`, `langchain`, `openai_agents`, `adk` and `mcp` only translate. What they have in
-common is in `_checker`, `_running` and `_conversation`. `claude_code` and `mcp_proxy` are behind
-the commands of those names. Importing this package imports no framework.
+common is in `_checker`, `_running` and `_conversation`. `hooks` and `mcp_proxy` are behind
+the commands `hook` and `mcp-proxy`. Importing this package imports no framework.
 """
 
 from plugward.adapters._checker import Caller, Resolver

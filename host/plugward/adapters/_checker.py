@@ -170,13 +170,17 @@ class Checker(Generic[ContextT]):
         arguments: Arguments,
         call_id: str | None = None,
         kind: CallKind = "tool",
+        on_question: Callable[[str], Awaitable[bool]] | None = None,
     ) -> Decision:
         """An allowed decision, for a run that cannot pause: an approval is awaited for a while.
 
         Without a `call_id`, a grant that comes later is found by the model's retry.
+        `on_question` gets each approval's id first, and says whether it has answered it.
         """
         give_up = time.monotonic() + self._wait
         while not (decision := await self._decide(caller, tool, arguments, call_id, kind)):
+            if on_question and decision.approval_id and await on_question(decision.approval_id):
+                continue
             if not await self._answered(decision, give_up - time.monotonic()):
                 raise _still_pending(decision)
         return decision

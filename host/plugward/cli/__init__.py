@@ -3,6 +3,21 @@
 Exit status: 0 done, 1 failed, 2 wrong usage. `check` adds 3 for a denial and 4 for a pending call.
 """
 
-from plugward.cli._main import main
+import sys
+
+TYPE_CHECKING = False  # a hook runs twice for each tool call, and has no time to import `typing`
+if TYPE_CHECKING:
+    from collections.abc import Sequence
 
 __all__ = ["main"]
+
+
+def main(arguments: "Sequence[str] | None" = None) -> None:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if words[:1] == ["hook"]:
+        from plugward.cli._hook import client
+
+        client.run_if_plain(words[1:])
+    from plugward.cli._main import run
+
+    run(words)

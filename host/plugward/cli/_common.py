@@ -2,8 +2,8 @@
 
 import functools
 import getpass
-import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, ParamSpec
 
@@ -11,8 +11,9 @@ import anyio
 import typer
 from typer.core import TyperGroup
 
+from plugward.cli._attrs import attrs_of, json_of
 from plugward.host import Config, Host
-from plugward.sdk import ConfigError
+from plugward.sdk import ConfigError, UsageError
 from plugward.sdk.text import Secrets, visible
 from plugward.stores import is_path, store_at
 
@@ -120,12 +121,17 @@ def host_for(
     return Host(opened, records=file.records if file else None, background=background)
 
 
-def parse_json(text: str, what: str) -> Any:
+@contextmanager
+def _as_bad_parameter(name: str) -> Iterator[None]:
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        example = "quote it for the shell, as in '{\"amount\": 3}'"
-        raise typer.BadParameter(f"not valid JSON ({error}); {example}", param_hint=what) from None
+        yield
+    except UsageError as error:
+        raise typer.BadParameter(str(error), param_hint=name) from None
+
+
+def parse_json(text: str, what: str) -> Any:
+    with _as_bad_parameter(what):
+        return json_of(text)
 
 
 def parse_object(text: str, what: str) -> dict[str, Any]:
@@ -137,16 +143,8 @@ def parse_object(text: str, what: str) -> dict[str, Any]:
 
 
 def parse_attrs(words: list[str] | None, option: str = "--attr") -> dict[str, Any]:
-    attrs = {}
-    for word in words or ():
-        name, equals, text = word.partition("=")
-        name, is_json = name.removesuffix(":").strip(), name.endswith(":")
-        if not (name and equals):
-            raise typer.BadParameter("write it as K=V, such as tenant=acme", param_hint=option)
-        if name in attrs:
-            raise typer.BadParameter(f"{name} is given twice", param_hint=option)
-        attrs[name] = parse_json(text, option) if is_json else text
-    return attrs
+    with _as_bad_parameter(option):
+        return attrs_of(words or ())
 
 
 def operator_name() -> str:

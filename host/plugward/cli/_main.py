@@ -5,7 +5,6 @@ import logging
 import os
 import pkgutil
 import sys
-from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Annotated
 
@@ -16,8 +15,7 @@ from plugward.cli._common import new_app
 from plugward.sdk import PlugwardError
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    words = list(sys.argv[1:] if arguments is None else arguments)
+def run(words: list[str]) -> None:
     _output.prepare_streams()
     logging.basicConfig(level=logging.WARNING, handlers=[_output.BriefLog()])
     try:
