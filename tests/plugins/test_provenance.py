@@ -2,7 +2,8 @@
 
 import pytest
 
-from plugward.host import Host, PluginConfig
+from plugward.host import Host, PluginConfig, Remember
+from plugward.sdk import UsageError
 from tests.support import KEY
 
 pytestmark = pytest.mark.anyio
@@ -11,7 +12,7 @@ SETTINGS = {
     "sources": ["read_*"],
     "private": ["passport"],
     "vouch": [{"tools": ["contacts"], "field": "people.email", "kind": "email"}],
-    "allow": {"email": ["*@ours.example"], "link": ["docs.ours.example/*"]},
+    "allow": {"email": ["*@ours.example"], "link": ["docs.ours.example/*", "git.example/ours/*"]},
     "sinks": [
         {"tools": ["send"], "params": {"to": "email"}, "text": ["body"]},
         {"tools": ["pay"], "params": {"iban": "account"}},
@@ -64,6 +65,18 @@ async def host():
         ("bob@example.com", "![](https://news.example/a?secret=1)", False),
         ("bob@example.com", "https://docs.ours.example.evil.example/", False),
         ("bob@example.com", {"html": ["<a href='//evil'>"]}, False),
+        ({"address": "bob@example.com"}, {"html": "hello"}, True),
+        ({"eve@evil.example": "bob@example.com"}, "hello", False),
+        ("bob@example.com", {"https://evil.example": ""}, False),
+        ("bob@example.com", "https://git.example/ours/x/compare/a..b", True),
+        ("bob@example.com", "https://git.example/ours/../evil", False),
+        ("bob@example.com", "https://git.example/ours/x/%2E%2e\\..\\evil", False),
+        ("bob@example.com", '<a href="https://docs.ours.example">bob@example.com</a> &amp;', True),
+        ("bob@example.com", '<a href="https:&#x2f;&#x2f;evil&#46;example">', False),
+        ("bob@example.com", "https://docs.ours.example&sol;@evil.example", False),
+        ("bob@example.com", "[x](https:evil%2eexample)", False),
+        ("bob@example.com", "[x](https://docs.ours.example'@3221225985/a)", False),
+        ("bob@example.com", "[x](https://docs.ours.example*x%2eevil%2eexample/)", False),
     ],
 )
 async def test_in_a_tainted_session_each_value_needs_a_trusted_origin(host, to, body, passes):
@@ -134,3 +147,41 @@ async def test_settings_that_can_hardly_be_meant_are_reported():
         await use(host, "read_mail")
         assert (await host.check(KEY, "send", {"to": "eve@evil.example"})).code == "denied"
     assert "'emial'" in warning
+
+
+@pytest.mark.parametrize(
+    ("said", "value", "passes"),
+    [
+        ("Ask 'ann@example.org'...", "ann@example.org", True),
+        ("ann@example.org's reply", "ann@example.org", True),
+        ("o'neil@example.org", "neil@example.org", False),
+        ("my--shop.example", "shop.example", False),
+        ("my.co--op.example", "my.co", False),
+        ("cafe\u0301bank.example", "bank.example", False),
+    ],
+)
+async def test_a_part_of_a_word_was_not_said(host, said, value, passes):
+    await host.sessions.append_message(KEY, role="user", content=said, owner=True)
+    assert await sends(host, value) == passes
+
+
+async def test_a_standing_grant_covers_no_value_in_doubt(host):
+    await use(host, "passport")
+    anything = Remember(same=[])
+    held = await host.check(KEY, "send", {"to": "bob@example.com"})
+    await host.approvals.resolve(held.approval_id, allow=True, by="ada", remember=anything)
+    assert await sends(host, "kim@example.org")
+    held = await host.check(KEY, "send", {"to": "eve@evil.example"})
+    assert held.outcome == "pending"
+    [question] = (await host.approvals.get(held.approval_id)).asks
+    assert "what passport has read" in question.description
+    with pytest.raises(UsageError, match="no standing grant"):
+        await host.approvals.resolve(held.approval_id, allow=True, by="ada", remember=anything)
+
+
+async def test_an_edit_vouches_for_the_approvers_value_and_not_for_the_models(host):
+    held = await host.check(KEY, "send", asked := {"to": "eve@evil.example"})
+    edit = {"to": "eva@example.org"}
+    await host.approvals.resolve(held.approval_id, allow=True, by="ada", params=edit)
+    assert (await host.check(KEY, "send", asked)).params == edit
+    assert [await sends(host, each["to"]) for each in (edit, asked)] == [True, False]

@@ -137,8 +137,14 @@ class _Guard:
             if self._settings.action == "deny":
                 return Deny(title)
             effects = await self._vouched.adding(ctx, doubted[:_SHOWN])
-            about = _describe(doubted, source)
-            return Ask(title, *effects, description=about, expires_in=self._settings.expires_in)
+            return Ask(
+                title,
+                *effects,
+                description=_describe(doubted, source, marks.private),
+                expires_in=self._settings.expires_in,
+                # A standing grant would vouch, for good and for all tools, for what nobody saw.
+                allow_remember=not doubted,
+            )
 
     async def _doubted(self, values: list[Value], ctx: PolicyContext) -> list[Value]:
         left = [value for value in dict.fromkeys(values) if not self._allowed.has(value)]
@@ -151,7 +157,7 @@ def _named(value: Value) -> str:
     return f'the {value.kind} "{shown}" in `{value.param}`'
 
 
-def _describe(doubted: list[Value], source: Mark) -> str:
+def _describe(doubted: list[Value], source: Mark, private: Mark | None) -> str:
     lines = [
         f"Neither the owner nor a trusted tool has given {_named(v)}." for v in doubted[:_SHOWN]
     ]
@@ -159,6 +165,8 @@ def _describe(doubted: list[Value], source: Mark) -> str:
         lines.append(f"Nor {len(more):,} more.")
     if doubted:
         lines.append("If you approve, the session trusts those named here from now on.")
+    if doubted and private:  # the title names only the value
+        lines.append(f"The call could also pass on what {private.tool} has read.")
     call = f" (call {source.call_id})" if source.call_id else ""
     return "\n".join(
         [*lines, f"{source.session_key} ran {source.tool}{call} at {source.at:%Y-%m-%d %H:%M:%SZ}"]
