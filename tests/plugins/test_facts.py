@@ -75,6 +75,11 @@ async def test_a_fact_that_nothing_remembers_fails_the_load():
         ("https://evil.example\\@example.com/", "rule_error"),
         ("https://exam\nple.com/", "rule_error"),
         ("file:///etc/passwd", "rule_error"),
+        ("file:x@example.com/../../etc/passwd", "rule_error"),
+        ("https://stra\u00dfe.example/", "rule_error"),
+        ("http://3221225985/", "rule_error"),
+        ("http://192.0.2.0x1/", "rule_error"),
+        ("http://192.0.2.1/", "denied"),
     ],
 )
 async def test_url_host(value, code):
@@ -116,3 +121,74 @@ async def test_a_rule_that_can_never_match_is_reported_at_load(when, warns):
     rule = {"tools": ["bash", "exec"], "when": when, "action": "deny"}
     async with Host(":memory:", plugins=[rules(rule)]) as host:
         assert [d.code for d in host.diagnostics] == ["plugin_warning"] * warns
+
+
+@pytest.mark.parametrize(
+    ("order", "deploys"),
+    [
+        ("edit edit test test", True),
+        ("test edit edit test", False),
+        ("test edit test", False),
+        ("edit test edit test", False),
+        ("edit test test edit", False),
+    ],
+)
+async def test_tests_that_ran_beside_an_edit_give_no_fact(order, deploys):
+    """A tool's first mention is its start, and the second its end."""
+    fact = {"name": "green", "tools": "test", "forget": "edit"}
+    rule = {"tools": "deploy", "when": "!has(facts.green)", "action": "deny"}
+    async with Host(":memory:", plugins=[rules(rule, remember=[fact])]) as host:
+        running = {}
+        await host.sessions.upsert(KEY)
+        for tool in order.split():
+            if tool in running:
+                await host.report(running.pop(tool), result="done")
+            else:
+                running[tool] = await host.check(tool, tool, {}, parent=KEY)
+        assert (await host.check(KEY, "deploy", {})).allowed == deploys
+        async with host.decisions.replay([rules(rule | {"name": "x"}, remember=[fact])]) as results:
+            assert not any([each.changed or each.unfaithful async for each in results])
+
+
+async def test_a_tool_that_forgets_its_own_fact_ends_it_by_failing():
+    fact = {"name": "green", "tools": "test", "forget": ["edit", "test"]}
+    rule = {"tools": "deploy", "when": "!has(facts.green)", "action": "deny"}
+    async with Host(":memory:", plugins=[rules(rule, remember=[fact])]) as host:
+        for error in (None, None, "exit status 1", None):
+            await use(host, "test", error=error)
+            assert (await host.check(KEY, "deploy", {})).allowed == (error is None)
+
+
+async def test_an_item_that_does_not_fit_costs_no_other_its_fact():
+    fact = ORDERS | {"each": "result", "key": "item.id", "value": "item.total"}
+    async with Host(":memory:", plugins=[rules(REFUNDS, remember=[fact])]) as host:
+        await use(host, "get", result=[{"id": 3, "total": 9}])
+        await use(host, "get", result=[{}, {"id": 1}, {"id": 2, "total": 9}, {"id": 3, "total": 0}])
+        assert [await refunds(host, n, 9) for n in (1, 2, 3)] == [False, True, False]
+
+
+async def test_a_value_that_is_left_optional_does_not_withhold_the_result():
+    fact = ORDERS | {"value": "result.?total"}
+    async with Host(":memory:", plugins=[rules(REFUNDS, remember=[fact])]) as host:
+        assert await use(host, "get", result={"id": 1}) == {"id": 1}
+
+
+@pytest.mark.parametrize(
+    "when",
+    [
+        "params.path == 'facts.txt'",
+        "params.facts.count > 1",
+        "params['facts'].count > 1 // not facts.count",
+        r"""params.a != 'it\'s' && params.b != r'\d facts.x' && has(params.path)""",
+        """params.a != '''it's facts.x // ''' && has(params.path)""",
+    ],
+)
+async def test_a_text_or_a_param_may_be_called_facts(when):
+    params = {"path": "facts.txt", "facts": {"count": 2}, "a": "", "b": ""}
+    assert (await judge(rules({"when": when, "action": "deny"}), "read", params)).code == "denied"
+
+
+@pytest.mark.parametrize("host", ["192.0.2.1", "[::ffff:c000:201]", "[2001:DB8:0::01]"])
+async def test_url_host_spells_an_address_in_one_way(host):
+    rule = {"when": "urlHost(params.url) in ['192.0.2.1', '2001:db8::1']", "action": "deny"}
+    assert (await judge(rules(rule), "fetch", {"url": f"http://{host}/"})).code == "denied"

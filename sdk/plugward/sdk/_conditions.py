@@ -13,7 +13,16 @@ from plugward.sdk._errors import ConfigError, MissingExtraError, PluginError
 from plugward.sdk._helpers import in_folder, url_host
 
 # After a variable: the name of its field, unless it is used whole, as in `params.size()`.
-_FIELD = r"""(?:\.\??(\w+)\b(?!\s*(?:\(|//))|\[\??(["'])(\w+)\2\])?"""
+_FIELD = r"""(?:\.\??(\w+)\b(?!\s*(?:\(|//))|\[\??(["'])(\w+)\3\])?"""
+# What may spell a variable's name and be none: a raw text, a text, a comment, or a field.
+_NO_VARIABLE = "|".join(
+    (
+        r"""\b[bB]?[rR](?P<raw>"{3}|'{3}|"|')(?s:.*?)(?P=raw)""",
+        r"""(?P<quote>"{3}|'{3}|"|')(?s:\\.|[^\\])*?(?P=quote)""",
+        r"//.*",
+        r"(?<=[\w)\]}])(?<!\bin)\.\??\w+",
+    )
+)
 _NUL = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")  # in JSON, and not after an escaped backslash
 
 _TEXT = r"""(?:'[^'\\]*'|"[^"\\]*")"""
@@ -34,11 +43,12 @@ class Expression:
     def __init__(self, source: str, what: str, variables: Sequence[str] = ()) -> None:
         self._source, self._what = source, what
         self._expression, self._types = _compile(source, what, variables)
+        # All that may be meant: to pass a field too many costs little, and one too few is a hole.
         self._fields = {name: _fields_named(source, name) for name in ("params", *variables)}
 
     def fields_of(self, variable: str) -> set[str] | None:
         """Those that it can read, or `None` if it can read any."""
-        return self._fields[variable]
+        return _fields_named(self._source, variable, skipping=_NO_VARIABLE)
 
     @property
     def doubts(self) -> Iterator[str]:
@@ -87,10 +97,12 @@ class Expression:
             result = self._expression.eval(data=data)
         except RuntimeError as error:
             raise self._failure(error) from None
-        # An error comes back as a value, whose text would count as true.
-        if result.type() == self._types.ERROR:
-            raise self._failure(result.value())
-        return self._plain(result)
+        with suppress(RuntimeError):  # the runtime cannot hand out an optional
+            # An error comes back as a value, whose text would count as true.
+            if result.type() == self._types.ERROR:
+                raise self._failure(result.value())
+            return self._plain(result)
+        raise self._failure("it gave no plain value; end an optional with `orValue`")
 
     def _plain(self, result: Any) -> Any:
         return result.plain_value()
@@ -159,8 +171,9 @@ def _compile(source: str, what: str, more: Sequence[str]) -> tuple[Any, Any]:
         raise ConfigError(message, code="invalid_settings") from None
 
 
-def _fields_named(source: str, variable: str) -> set[str] | None:
-    names = {match[1] or match[3] for match in re.finditer(rf"\b{variable}\b{_FIELD}", source)}
+def _fields_named(source: str, variable: str, skipping: str = "(?!)") -> set[str] | None:
+    found = re.finditer(rf"\b({variable})\b{_FIELD}|{skipping}", source)
+    names = {match[2] or match[4] for match in found if match[1]}
     return None if None in names else names
 
 

@@ -147,7 +147,7 @@ def rules(api: PluginApi[Settings]) -> None:
     if (action := api.settings.default) != "allow":
         fallback = Rule(action=action, reason="no rule allows this call")
         _enforce(api, _Compiled("default", fallback, facts), listed)
-    facts.register_forgetting(api)
+    facts.register_forgetting()
 
     @api.tool_filter("denied")
     def could_pass(call: ToolCall, ctx: PolicyContext) -> bool:

@@ -3,15 +3,15 @@
 import hashlib
 import logging
 from collections.abc import Iterator, Sequence
-from functools import partial
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import UNSET, Meta, Struct
 
+from plugward.plugins.rules._forgetting import Forgetting
 from plugward.sdk import (
     AfterVerdict,
-    Allow,
     Condition,
     ConfigError,
     Expression,
@@ -20,7 +20,6 @@ from plugward.sdk import (
     PluginError,
     PolicyContext,
     ToolCall,
-    Verdict,
 )
 from plugward.sdk.text import did_you_mean, visible
 
@@ -59,21 +58,21 @@ class Facts:
             for name in self._keyed
         }
         self._listed = {hashlib.sha256(msgspec.json.encode(f)).hexdigest()[:8]: f for f in listed}
+        self._forgetting = {
+            name: Forgetting(api, name, self._states[name])
+            for name in dict.fromkeys(fact.name for fact in listed if fact.forget)
+        }
         for digest, fact in self._listed.items():
             self._register(api, fact, digest)
 
-    def register_forgetting(self, api: PluginApi[Any]) -> None:
+    def register_forgetting(self) -> None:
         """After the rules, so that a call which uses a fact up is still judged by it."""
-
-        def forget(name: str, call: ToolCall, ctx: PolicyContext) -> Verdict:
-            return Allow(self._states[name].becomes(UNSET)) if ctx.get(self._states[name]) else None
-
         for digest, fact in self._listed.items():
             if fact.forget:
-                id, about = f"forget {fact.name} {digest}", f"Forget the facts {fact.name}"
-                api.trusted_tool_policy(id, description=about, tools=fact.forget)(
-                    partial(forget, fact.name)
-                )
+                self._forgetting[fact.name].on(fact.forget, digest)
+        for digest, fact in self._listed.items():  # last, as one call may both end and give facts
+            if fact.name in self._forgetting:
+                self._forgetting[fact.name].watch(fact.tools, digest)
 
     def named_in(self, condition: Condition, rule: str) -> list[str]:
         names = condition.fields_of("facts")
@@ -99,11 +98,12 @@ class Facts:
             )
             raise ConfigError(message, code="invalid_settings")
         state, finder = self._states[fact.name], _Finder(fact)
+        forgetting = self._forgetting.get(fact.name)
 
         # The digest is in the id, so that a replay takes no fact that was read in another way.
         @api.after_tool_call(f"remember {fact.name} {digest}", tools=fact.tools)
         def remember(call: ToolCall, outcome: Outcome, ctx: PolicyContext) -> AfterVerdict:
-            if not outcome.ok:
+            if not outcome.ok or (forgetting and forgetting.overtook(outcome, ctx)):
                 return None
             known = dict(before := ctx.get(state))
             if not self._keyed[fact.name]:
@@ -132,18 +132,20 @@ class _Finder:
         )
 
     def find(self, call: ToolCall, result: Any, ctx: PolicyContext) -> Iterator[tuple[Any, Any]]:
-        """A result that does not fit gives no fact, and the model still gets it."""
-        try:
-            items = [None] if self._each is None else self._each.value(call, ctx.now, result=result)
-            if not isinstance(items, list):
+        """A result or an item that does not fit gives no fact, and the model still gets it."""
+        items, causes = [], set[str]()
+        with _noting(causes):
+            found = [None] if self._each is None else self._each.value(call, ctx.now, result=result)
+            if not isinstance(found, list):
                 raise PluginError(f"the `each` of the fact {self._name} gave no list")
-            for item in items[-MAX_KEYS:]:
+            items = found[-MAX_KEYS:]
+        for item in items:
+            with _noting(causes):
                 values = {"result": result} | ({"item": item} if self._each else {})
                 yield (key := self._key_of(call, ctx, values)), UNSET  # what was known is outdated
                 if self._when is None or self._when.holds(call, ctx.now, **values):
                     yield key, _storable(key, self._value.value(call, ctx.now, **values))
-        except (PluginError, TypeError, ValueError) as error:
-            cause = str(error).partition(":")[0]  # the rest may quote the result
+        for cause in sorted(causes):
             logger.warning("%s gave no fact %s: %s", visible(call.tool), self._name, cause)
 
     def _key_of(self, call: ToolCall, ctx: PolicyContext, values: dict[str, Any]) -> Any:
@@ -155,6 +157,14 @@ class _Finder:
         if not isinstance(key, str | int):
             raise TypeError("its key is no text or whole number")
         return key
+
+
+@contextmanager
+def _noting(causes: set[str]) -> Iterator[None]:
+    try:
+        yield
+    except (PluginError, TypeError, ValueError) as error:
+        causes.add(str(error).partition(":")[0])  # the rest may quote the result
 
 
 def _storable(key: object, value: object) -> Any:
