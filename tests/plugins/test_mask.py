@@ -2,6 +2,7 @@
 
 import copy
 import json
+from collections import namedtuple
 from dataclasses import dataclass
 
 import pytest
@@ -13,6 +14,27 @@ from tests.support import KEY, after
 pytestmark = pytest.mark.anyio
 
 CARD, IBAN, KEY_LIKE = "4242424242424242", "DE89370400440532013000", "sk-" + "a1B2" * 6
+PICTURE = b"\x89PNG\0\0 drawn by a@example.com"
+IN_BASE64 = f"{'A' * 1000}/{IBAN}/AAAA"  # as happens by chance in a large image
+
+
+@dataclass
+class Media:
+    data: bytes | str
+    media_type: str = "image/png"
+
+
+@dataclass
+class Reply:
+    parts: list[Media]
+
+
+class Order:
+    def __str__(self):
+        return "an order"
+
+    def __repr__(self):
+        return f"Order({CARD})"
 
 
 async def masked(result, *others, **settings):
@@ -34,6 +56,15 @@ async def masked(result, *others, **settings):
         (f"use {KEY_LIKE} now", "use [secret] now"),
         ("my API key is 9f8e7d6c5b4a.", "my API key is [secret]."),
         ("db://ada:hunter22@localhost/x", "db://ada:[secret]@localhost/x"),
+        *(
+            (repr(f"a\n{value}"), repr(f"a\n[{kind}]"))
+            for value, kind in [(CARD, "card"), (IBAN, "iban"), (KEY_LIKE, "secret")]
+        ),
+        ("a@example.com--or b@example.xn--p1ai_", "[email]--or [email]_"),
+        ("Cookie: theme=dark; sid=9f8e7d\nHost: x", "Cookie: [secret]\nHost: x"),
+        ("Authorization: ApiKey 9f8e7d6c5b4a", "Authorization: [secret] [secret]"),
+        ("<db:Password>two words</db:Password>", "<db:Password>[secret]</db:Password>"),
+        (f"?page_token={KEY_LIKE}", "?page_token=[secret]"),
     ],
 )
 async def test_what_is_covered(text, expected):
@@ -50,6 +81,15 @@ async def test_what_is_covered(text, expected):
         "icon@2x.png and pkg@1.2.3",
         "the token is expired, and the password is required",
         {"max_tokens": 5, "next_page_token": "CAUQAA", "password": None, "n": 1735689600000},
+        "https://example.com/?page_token=CAUQAA, or {'next_token': 'CAUQAA'}",
+        "<p>send <token> as a header</p>",
+        ["Reset your password", "Welcome"],
+        pytest.param([10**5000], id="huge"),
+        pytest.param({"type": "image", "data": IN_BASE64}, id="block"),
+        pytest.param({"mimeType": "image/png", "blob": IN_BASE64}, id="blob"),
+        pytest.param({"url": f"data:image/png;base64,{IN_BASE64}"}, id="url"),
+        [PICTURE, Media(PICTURE), Media(PICTURE, "application/pdf")],
+        Reply([Media(IN_BASE64)]),
     ],
 )
 async def test_what_survives_is_handed_on_as_it_is(value):
@@ -88,6 +128,45 @@ async def test_a_result_keeps_its_shape_and_is_not_changed_in_place():
         "body": json.dumps({"card": "[card]", "to": "x\n[email]"}),
     }
     assert result == before
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        ([["Authorization", "plain"]], [["Authorization", "[secret]"]]),
+        (["run", "--token", "plain", "-v"], ["run", "--token", "[secret]", "-v"]),
+        (namedtuple("Row", "id password age")(1, "plain", 4), [1, "[secret]", 4]),
+        ({b"password": b"plain"}, {b"password": "[secret]"}),
+        ({int(CARD): 1, 7: 2}, {"[card]": 1, 7: 2}),
+        (f'{{"a": "{CARD}", "a": "x"}}', '{"a": ["[card]", "x"]}'),
+        ({"type": "image", "data": [CARD]}, {"type": "image", "data": ["[card]"]}),
+        ({"type": "audio", "data": f"by {CARD}"}, {"type": "audio", "data": "by [card]"}),
+        (b"caf\xe9 a@example.com", b"caf\xe9 [email]"),
+        ([Order()], ["an order"]),
+        (
+            {"a@example.com": 1, "[email] 3": 2, "b@example.com": 3},
+            {"[email]": 1, "[email] 3": 2, "[email] 3 3": 3},
+        ),
+        (
+            [{"id": "A1"}, {"lines": ["-----BEGIN PRIVATE KEY-----", "MIIE"]}, {"id": KEY_LIKE}],
+            [{"id": "A1"}, {"lines": ["[secret]", "[secret]"]}, {"id": "[secret]"}],
+        ),
+    ],
+)
+async def test_odd_shapes(result, expected):
+    assert await masked(result) == expected
+
+
+async def test_a_pattern_is_tried_on_each_text_alone():
+    result = {"a": "ACME-123", "b": "pin 1", "c": "no ACME-123"}
+    shown = await masked(result, secret_patterns=[r"^ACME-\d+$", "pin[^;]*"])
+    assert shown == {"a": "[secret]", "b": "[secret]", "c": "no ACME-123"}
+
+
+async def test_more_secrets_that_are_not_looked_for_are_reported():
+    plugin = PluginConfig("mask", settings={"find": ["cards"], "secret_keys": ["pin"]})
+    async with Host(":memory:", plugins=[plugin]) as host:
+        assert [d.code for d in host.diagnostics] == ["plugin_warning"]
 
 
 async def test_any_depth():

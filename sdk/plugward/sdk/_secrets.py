@@ -41,7 +41,9 @@ SECRET_NAMES = (
 # there is one, is the secret.
 _SHAPES = (
     (("-----begin",), 0, r"-----BEGIN[A-Z ]* PRIVATE KEY-----(?s:.*?)(?:-----END[A-Z ]*-----|\Z)"),
-    (("bearer ",), 0, r"(?i:\bbearer) +([\w.~+/=-]{8,})"),
+    (("bearer ",), 0, r"\b(?i:bearer) +([\w.~+/=-]{8,})"),
+    (("authorization:",), 0, r"(?i:authorization): *[A-Za-z][\w-]{1,20} +([\w.~+/=:-]{8,})"),
+    (("cookie:",), 0, r"""(?i:cookie): *((?:[^\s;="']{1,256}=[^\s;"']*(?:; ?)?)+)"""),
     (("://",), 0, r"://[^\s/:@]{0,256}:([^\s/]{1,256})@"),
     (("sk-", "k_live_", "k_test_"), 1, r"\b(?:sk-|[sr]k_(?:live|test)_)[\w-]{16,}"),
     (("ghp_", "gho_", "ghu_", "ghs_", "ghr_"), 0, r"\bgh[pousr]_\w{20,}"),
@@ -54,9 +56,10 @@ _SHAPES = (
     (("akia", "asia"), 0, r"\bA[KS]IA[0-9A-Z]{16}\b"),
     (("hooks.slack",), 0, r"hooks\.slack\.com/services/([\w/]+)"),
     (("aiza",), 0, r"\bAIza[\w-]{30,}"),
-    (("eyj",), 0, r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
+    (("eyj",), 0, r"\b(?<!-)eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
     ((":aa",), 12, r"(?<!\d)\d{6,12}:AA[\w-]{30,}"),
 )
+_WORD_START = r"(?:\b|(?<=\\[nrt]))"  # in quoted text, the `n` of a line's end is no letter
 _VALUE = "|".join(
     (
         r"""b?"((?:[^"\\\n]|\\.)+)"?""",
@@ -140,11 +143,12 @@ def _naming(
         for word in sorted(names, key=len, reverse=True)
     )
     assigned = rf"""(?:\\*["'])?[ \t]*(?:=>|[=:])[ \t]*(?:{_VALUE})"""
+    tagged = rf">([^<>]++)</(?:[\w:.-]{{0,64}}?)(?:{name})>"
     signs = (rf"""{sign}[ \t]*(?:["']\\*)?(?:{eman})""" for sign in ":=")
     return (
-        re.compile(rf"(?i)(?:{name})(?:{assigned}| is(?: now)?:? +(?:{_SPOKEN}))"),
+        re.compile(rf"(?i)(?:{name})(?:{assigned}|{tagged}| is(?: now)?:? +(?:{_SPOKEN}))"),
         re.compile(rf"--(?i:(?:{name}) +(?:{_VALUE}))"),
-        [re.compile(sign.encode()) for sign in (*signs, f"si (?:{eman})")],
+        [re.compile(sign.encode()) for sign in (*signs, f"si (?:{eman})", f">(?:{eman})")],
     )
 
 
@@ -157,7 +161,8 @@ def _shaped(text: str, lowered: bytes) -> Iterator[Span]:
     for words, reach, shape in _SHAPES if places else ():
         found = (place for word in words for place in places.get(word, ()))
         if starts := {max(place - back, 0) for place in found for back in range(reach + 1)}:
-            yield from _matches_at(re.compile(shape), text, starts)
+            pattern = re.sub(r"^\\b", lambda _: _WORD_START, shape)
+            yield from _matches_at(re.compile(pattern), text, starts)
 
 
 @cache

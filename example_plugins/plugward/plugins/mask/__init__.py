@@ -42,14 +42,15 @@ class Settings(Struct, frozen=True):
 def mask(api: PluginApi[Settings]) -> None:
     settings = api.settings
     try:
-        secrets = Secrets((*SECRET_NAMES, *settings.secret_keys), settings.secret_patterns)
+        patterns = [re.compile(pattern) for pattern in settings.secret_patterns]
     except re.error as error:
         raise ConfigError(f"secret_patterns: {error}", code="invalid_settings") from None
-    plain, by_name = Secrets(settings.plain_keys), "secrets" in settings.find
-    masker = Masker(
-        Finder(settings.find, secrets),
-        lambda key: by_name and secrets.is_secret_name(key) and not plain.is_secret_name(key),
-    )
+    wants_secrets = "secrets" in settings.find
+    if not wants_secrets and (patterns or settings.secret_keys):
+        api.warn('`secret_keys` and `secret_patterns` do nothing unless `find` has "secrets"')
+    secrets = Secrets((*SECRET_NAMES, *settings.secret_keys))
+    finder = Finder(settings.find, secrets, Secrets(settings.plain_keys))
+    masker = Masker(finder, patterns if wants_secrets else [])
 
     @api.after_tool_call("mask", tools=settings.tools, priority=_LAST)
     def cover(call: ToolCall, outcome: Outcome, ctx: PolicyContext) -> AfterVerdict:

@@ -25,8 +25,9 @@ _CARD = re.compile(
 _IBAN = re.compile(
     rb"00(?<=AA00)(?<![0A]AA00)(?:[0A]{11,30}(?![0A])|(?:[ ?-][0A]{4}){2,7}(?:[ ?-][0A]{1,3})?)"
 )
-_DOMAIN = re.compile(r"@(?:[\w-]{1,63}\.){1,10}[^\W\d_]{2,24}(?![\w-])")
+_DOMAIN = re.compile(r"@(?:[\w-]{1,63}\.){1,10}(?:xn--[a-z0-9-]{2,59}|[^\W\d_]{2,24})(?![^\W_])")
 _LOCAL_BACKWARDS = re.compile(r"[\w+%-](?:[\w.+%-]|'(?=\w)){0,63}")
+_NAME_BACKWARDS = re.compile(r"""["'\\]* *[:=] *["'\\]*([\w-]+)""")
 _NO_DOMAINS = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp")  # as in icon@2x.png
 
 # By a card's first digits, the lengths that its scheme issues. Timestamps begin otherwise.
@@ -63,14 +64,23 @@ _DOUBLED = str.maketrans("0123456789", "0246813579")
 
 
 class Finder:
-    def __init__(self, kinds: Collection[Kind], secrets: Secrets) -> None:
-        self._kinds, self._secrets = kinds, secrets
+    def __init__(self, kinds: Collection[Kind], secrets: Secrets, plain: Secrets) -> None:
+        self._kinds, self._secrets, self._plain = kinds, secrets, plain
+
+    def is_secret_key(self, key: str) -> bool:
+        is_wanted = "secrets" in self._kinds
+        return (
+            is_wanted and self._secrets.is_secret_name(key) and not self._plain.is_secret_name(key)
+        )
 
     def __call__(self, text: str) -> list[Finding]:
         """In order, each with what to put in its place. They may overlap."""
         kinds, found = self._kinds, list[Finding]()
         if "secrets" in kinds:
-            found += ((start, end, SECRET) for start, end in self._secrets.find(text))
+            spans = self._secrets.find(text)
+            found += ((*span, SECRET) for span in spans if not self._is_plain(text, *span))
+        if "\\" in text:  # where an error quotes a text, the `n` of a line's end is no letter
+            text = text.replace("\\n", "\n\n").replace("\\r", "\n\n").replace("\\t", "\n\n")
         if "emails" in kinds:
             found += _emails(text)
         if "cards" in kinds or "ibans" in kinds:
@@ -78,6 +88,12 @@ class Finder:
             found += _cards(text, outline) if "cards" in kinds else ()
             found += _ibans(text, outline) if "ibans" in kinds else ()
         return sorted(found)
+
+    def _is_plain(self, text: str, start: int, end: int) -> bool:
+        """As in `?page_token=…`, unless the value shows itself to be a secret."""
+        named = _NAME_BACKWARDS.match(text[max(start - 80, 0) : start][::-1])
+        is_plain = named is not None and self._plain.is_secret_name(named[1][::-1])
+        return is_plain and not self._secrets.find(text[start:end])
 
 
 def _emails(text: str) -> Iterator[Finding]:

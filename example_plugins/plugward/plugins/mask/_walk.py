@@ -1,30 +1,26 @@
-"""Masking a result of any shape. Its texts are searched as one, since a search is slow to start."""
+"""Masking a result of any shape."""
 
-import json
-from bisect import bisect_right
-from collections.abc import Callable
-from contextlib import suppress
-from itertools import accumulate
+import re
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from plugward.plugins.mask._finders import SECRET, Finder
-from plugward.sdk import Outcome, PluginError
+from plugward.plugins.mask import _shapes
+from plugward.plugins.mask._finders import Finder
+from plugward.plugins.mask._texts import covered
+from plugward.sdk import Outcome
 
-MAX_CHARACTERS = 2**24
-
-_BETWEEN = "\n\0\"'\n"  # only the pattern for a private key reads on across it
-_SHORTEST_CARD = 10**12
-_MEDIA = ("image", "audio", "base64")
+_SHORTEST_CARD, _LONGEST_CARD = 10**12, 10**19
 _HOLDERS = (dict, list, tuple)
-_MAY_BEGIN_JSON = frozenset("{[ \t\r\n")
+_MAY_BE_SPECIAL = frozenset("{[ \t\r\nd-")  # how JSON, a data URL and an option begin
 _LABELS = ("name", "key", "Name", "Key")
+_TELLING = ("value", "Value", *_shapes.PAYLOADS)  # what they hold depends on the keys beside them
 
 Holder = dict[Any, Any] | list[Any]
 
 
 class Masker:
-    def __init__(self, find: Finder, is_secret_key: Callable[[str], bool]) -> None:
-        self.find, self.is_secret_key = find, is_secret_key
+    def __init__(self, find: Finder, patterns: Sequence[re.Pattern[str]]) -> None:
+        self.find, self.patterns = find, patterns
 
     def masked(self, value: Any) -> Any:
         """A copy with the same shape, or `value` itself if there is nothing to mask."""
@@ -46,20 +42,20 @@ class _Walk:
         self._changed = False
 
     def run(self, value: Any) -> Any:
-        root = [value]
+        root, masker = [value], self._masker
         waiting: list[Holder] = [root]
         while waiting:
             self._visit(waiting.pop(), waiting)
-        names = [key for key in self._secret_keys if isinstance(key, str)]
-        renamed = {}
-        for index, text in self._covered([*self._texts, *names]).items():
+        names, renamed = list(self._secret_keys), {}
+        texts = [*self._texts, *map(_shapes.spelt, names)]
+        for index, text in covered(texts, self._holders, masker.find, masker.patterns).items():
             self._changed = True
             if index < len(self._keys):
                 self._holders[index][self._keys[index]] = text
             else:
                 renamed[names[index - len(self._keys)]] = text
         for holder in self._dicts if renamed else ():
-            _rename(holder, renamed)
+            _shapes.rename(holder, renamed)
         return root[0] if self._changed else value
 
     def _visit(self, holder: Holder, waiting: list[Holder]) -> None:
@@ -67,115 +63,80 @@ class _Walk:
         pairs: Any = enumerate(holder) if isinstance(holder, list) else self._entries(holder)
         for key, item in pairs:
             if (kind := type(item)) is str:
-                if item[:1] in _MAY_BEGIN_JSON and (parsed := _parsed(item)) is not None:
-                    self._apart(holder, key, parsed, _dumped)
-                else:
+                if not (item[:1] in _MAY_BE_SPECIAL and self._took_special(holder, key, item)):
                     texts.append(item)
                     keys.append(key)
             elif kind is int or kind is float:
-                if item >= _SHORTEST_CARD and item % 1 == 0:
+                if _SHORTEST_CARD <= item < _LONGEST_CARD and item % 1 == 0:
                     texts.append(str(int(item)))
                     keys.append(key)
             elif kind is bool or item is None:
                 continue
             elif isinstance(item, _HOLDERS):
                 if (known := copies.get(id(item))) is None:  # a value may hold itself
-                    waiting.append(copy := dict(item) if isinstance(item, dict) else list(item))
+                    waiting.append(
+                        copy := dict(item) if isinstance(item, dict) else self._list(item)
+                    )
                     known = copies[id(item)] = item, copy
                 holder[key] = known[1]
             elif isinstance(item, bytes | bytearray):
-                with suppress(UnicodeDecodeError):  # an image, say
-                    self._apart(holder, key, item.decode(), str.encode)
+                self._apart(holder, key, _shapes.decoded(item), _shapes.encoded)
             else:
                 self._foreign(holder, key, item)
         self._holders += [holder] * (len(keys) - len(self._holders))
+
+    def _list(self, items: Sequence[Any]) -> list[Any]:
+        copy = list(items)
+        if len(copy) == 2 or type(items) is not list:
+            self._cover(copy, _shapes.secret_places(items, self._masker.find.is_secret_key))
+        return copy
 
     def _entries(self, holder: dict[Any, Any]) -> Any:
         """Cover the values that go under a secret's name, and return the entries to go on with."""
         self._dicts.append(holder)
         if self._plain_keys.issuperset(holder):  # as for every row of a table but the first
             return holder.items()
-        known, is_secret = self._secret_keys, self._masker.is_secret_key
+        known, is_secret = self._secret_keys, self._masker.find.is_secret_key
         for key in holder.keys() - known.keys():
-            known[key] = isinstance(key, str) and is_secret(key)
-            if not known[key] and key not in ("value", "Value", "data"):
+            known[key] = isinstance(key, str | bytes) and is_secret(_shapes.spelt(key))
+            if not known[key] and key not in _TELLING:
                 self._plain_keys.add(key)
         secret = list(filter(known.__getitem__, holder))
         if "value" in holder or "Value" in holder:  # as in {"name": "password", "value": …}
             labels = (name for name in map(holder.get, _LABELS) if isinstance(name, str))
             if any(map(is_secret, labels)):
                 secret += holder.keys() & {"value", "Value"}
-        for key in secret:
-            if (covered := _all_secret(holder[key])) != holder[key]:
-                holder[key], self._changed = covered, True
-        if "data" in holder and holder.get("type") in _MEDIA:
-            return [(key, item) for key, item in holder.items() if key != "data"]
+        self._cover(holder, secret)
+        if not holder.keys().isdisjoint(_shapes.PAYLOADS) and (media := _shapes.media_in(holder)):
+            return [(key, item) for key, item in holder.items() if key not in media]
         return holder.items()
+
+    def _cover(self, holder: Holder, keys: Iterable[Any]) -> None:
+        for key in keys:
+            if (cover := _shapes.all_secret(holder[key])) != holder[key]:
+                holder[key], self._changed = cover, True
+
+    def _took_special(self, holder: Holder, key: Any, text: str) -> bool:
+        """Whether there is no more to do about the text."""
+        is_option = text.startswith("--") and isinstance(holder, list) and key + 1 < len(holder)
+        if is_option and self._masker.find.is_secret_key(text):  # as in [..., "--token", x]
+            self._cover(holder, [key + 1])
+        if (parsed := _shapes.parsed(text)) is None:
+            return _shapes.DATA_URL.fullmatch(text) is not None
+        self._apart(holder, key, parsed, _shapes.dumped)
+        return True
 
     def _apart(self, holder: Holder, key: Any, inside: Any, wrap: Callable[[Any], Any]) -> None:
         if (masked := self._masker.masked(inside)) is not inside:
             holder[key], self._changed = wrap(masked), True
 
     def _foreign(self, holder: Holder, key: Any, item: object) -> None:
-        """A model or the like. Some frameworks show its JSON, and some its `str`."""
-        data, shown = Outcome([item]).data, str(item)
+        """A model or the like. A framework may show its JSON, its `str` or its `repr`."""
+        fields = getattr(item, "__dict__", {})
+        if _shapes.media_in(fields) and self._masker.masked(fields) is fields:
+            return
+        data, shown = Outcome([item]).data, [*map(_shapes.without_media, {str(item), repr(item)})]
         data = data[0] if isinstance(data, list) and len(data) == 1 else data
-        masked = self._masker.masked(data)
-        if masked is not data or (shown != data and self._masker.find(shown)):
+        masked, shown = self._masker.masked(data), [text for text in shown if text != data]
+        if masked is not data or any(self._masker.masked(text) is not text for text in shown):
             holder[key], self._changed = masked, True
-
-    def _covered(self, texts: list[str]) -> dict[int, str]:
-        """Those that change, by their index."""
-        if sum(map(len, texts)) > MAX_CHARACTERS:
-            message = f"a result is limited to {MAX_CHARACTERS:,} characters"
-            raise PluginError(message, code="over_limit")
-        if not (found := self._masker.find(_BETWEEN.join(texts))):
-            return {}
-        starts = [0, *accumulate(map(len(_BETWEEN).__add__, map(len, texts)))]
-        parts: dict[int, list[str]] = {}
-        done: dict[int, int] = {}
-        for start, end, cover in found:
-            index = bisect_right(starts, start) - 1
-            while starts[index] < end:  # a key that is split over a list of lines goes on
-                text, offset, kept = texts[index], starts[index], done.get(index, 0)
-                if kept < end - offset and start - offset < len(text):
-                    fresh = (
-                        [text[kept : max(start - offset, 0)], cover]
-                        if kept <= max(start - offset, 0)
-                        else []
-                    )
-                    parts.setdefault(index, []).extend(fresh)
-                    done[index] = end - offset
-                index += 1
-        return {index: "".join(own) + texts[index][done[index] :] for index, own in parts.items()}
-
-
-def _parsed(text: str) -> Any:
-    """In JSON text a secret can hide behind an escape, and a cover can break the syntax."""
-    if text.lstrip()[:1] in ("{", "[") and text.rstrip()[-1] in "}]":
-        with suppress(ValueError, RecursionError):
-            return json.loads(text)
-    return None
-
-
-def _dumped(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)
-
-
-def _all_secret(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _all_secret(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_all_secret, value))
-    return value if value is None or isinstance(value, bool) or value == "" else SECRET
-
-
-def _rename(holder: dict[Any, Any], names: dict[str, str]) -> None:
-    """Keys that become equal are numbered, so that no entry is lost."""
-    if holder.keys().isdisjoint(names):
-        return
-    entries = list(holder.items())
-    holder.clear()
-    for number, (key, item) in enumerate(entries, 1):
-        name = names.get(key, key)
-        holder[f"{name} {number}" if name in holder else name] = item
