@@ -23,6 +23,10 @@ approvers = ["role:manager"]
 tools = "night"
 when = "now.getHours() < 6 && principal == 'ann'"
 action = "deny"
+[[plugins.rules.settings.rules]]
+name = "reading"
+tools = "read"
+action = "allow"
 """
 LARGE = '{ tool = "refund", params = { amount = 500 }, expect = "%s" }'
 
@@ -64,6 +68,11 @@ def test_the_clock_moves_only_when_told_and_a_step_can_name_another_caller(case)
     assert result.status == 0, result
 
 
+def test_a_case_can_begin_with_a_sub_agent_and_name_the_rule_that_allows(case):
+    result = case('{ tool = "read", session = "child", parent = "test", by = "reading" }')
+    assert result.status == 0, result
+
+
 def test_answers_are_held_to_terms_and_can_edit_or_remember(case):
     result = case(
         LARGE % "ask",
@@ -82,6 +91,7 @@ def test_answers_are_held_to_terms_and_can_edit_or_remember(case):
     [
         ([LARGE % "allow"], "policy rules/large: ask"),
         (['{ tool = "refund", expect = "deny" }'], "not by rule_error"),
+        (['{ tool = "get", by = "reading" }'], "allowed by 'reading'"),
         (['{ tool = "pya", expect = "deny" }'], "but it was allowed"),
         (['{ tool = "get", result = "a@example.com", shown = "a@example.com" }'], 'not "[email]"'),
         (['{ tool = "get" }', '{ answer = "allow" }'], "nothing to answer"),
@@ -107,6 +117,7 @@ def test_a_case_that_fails_says_where_and_why(case, steps, said):
         ('{ tool = "pay", owner = "hello" }', "one of"),
         ('{ tool = "pay", expect = "deny", shown = 1 }', "only an allowed call"),
         ('{ owner = "hello" }', "makes no call"),
+        pytest.param(", ".join(['{ tool = "a", after = "3650d" }'] * 900), "100 years", id="long"),
         ('"pay"', "must be a table"),
     ],
 )

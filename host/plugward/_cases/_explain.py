@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from plugward.host import DecisionRecord, Step
 
 _WORDS = {"allow": "allowed", "deny": "denied", "pending": "held for approval"}
+_VERDICTS = {"allow": ("allow",), "deny": ("deny", "fault"), "pending": ("ask",)}
 
 
 def mismatch(
@@ -28,10 +29,7 @@ def mismatch(
         return f"{expected} by a verdict, not by {record.code}; to expect that, give `code`"
     if reason is not None and reason not in (record.reason or ""):
         return f"{expected} with a reason that holds {reason!r}"
-    deciding = [step for step in record.steps if step.verdict in ("deny", "fault")]
-    if outcome == "pending":
-        deciding = [step for step in record.steps if step.verdict == "ask"]
-    deciding = [step for step in deciding if not step.shadow]
+    deciding = [s for s in record.steps if s.verdict in _VERDICTS[outcome] and not s.shadow]
     if by is not None and not any(by in _names(step) for step in deciding):
         return f"{expected} by {by!r}"
     if title is not None and not any(title in (step.reason or "") for step in deciding):

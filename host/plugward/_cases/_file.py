@@ -98,6 +98,8 @@ def _case(table: dict[str, Any], number: int) -> Case:
     steps = [_step(each, f"case {number}, step {n}") for n, each in enumerate(case.calls, 1)]
     if not any(isinstance(step, Call) for step in steps):
         raise UsageError(f"case {number} makes no call, so it would test nothing")
+    if sum(step.wait / _LONGEST_WAIT for step in steps) > 10:
+        raise UsageError(f"case {number} waits for more than 100 years in all")
     return replace(case, calls=steps)
 
 

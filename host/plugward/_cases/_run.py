@@ -74,6 +74,8 @@ class _Run:
 
     async def _call(self, key: str, call: Call) -> str | None:
         host, case, shown = self._host, self._case, None
+        if call.parent:  # a case may begin with a sub-agent's call
+            await host.sessions.upsert(call.parent)
         decision = await host.check(
             key,
             call.tool or call.model,
