@@ -429,3 +429,20 @@ async def test_a_config_file_brings_its_plugins_and_secrets_but_not_its_store(tm
         with pytest.raises(LoadError, match="budget"):
             await replay(host, budget())
     assert not list(tmp_path.glob("*.db*"))
+
+
+@pytest.mark.parametrize("looked_up_before", [False, True])
+async def test_what_a_reset_kept_from_the_root_is_kept_from_it_again(looked_up_before):
+    settings = {
+        "remember": [{"name": "seen", "tools": "get", "key": "result"}],
+        "rules": [{"tools": "pay", "when": "!('A1' in facts.seen)", "action": "deny"}],
+    }
+    plugins = [PluginConfig("rules", settings=settings)]
+    async with Host(":memory:", plugins=plugins) as host:
+        await use(host, "get" if looked_up_before else "read", result="B2")
+        running = await host.check("child", "get", {}, parent=KEY)
+        await host.sessions.reset("child")
+        await host.report(running, result="A1")
+        await use(host, "pay")
+        assert await outcomes(host, *plugins) == "allow allow deny"
+        assert await doubts(host, *plugins) == [None] * 3

@@ -17,8 +17,11 @@ from plugward.host._model.records import Act, Change, Report, Step
 from plugward.host._registry import Chain, Guard, LoadedPlugin
 from plugward.host._state import edits
 from plugward.host._state.context import PluginView
+from plugward.host._state.declared import Extension, Keyed
 from plugward.host._state.family import Family
 from plugward.sdk import Effect, Outcome
+
+_OVERTAKEN = "the session was reset"  # how `Report.dropped` then begins
 
 
 def with_state(chain: Chain) -> list[Guard]:
@@ -39,14 +42,25 @@ async def of_report(evaluation: Evaluation, guards: Sequence[Guard], report: Rep
             await evaluation.run(guard, partial(_propose, evaluation), outcome)
         elif step := recorded.get((plugin.id, plugin.version, guard.id)):
             view = evaluation.views.setdefault(plugin.id, PluginView(plugin, family, report.at))
-            for change in (change for change in step.effects if not change.job):
+            for change in step.effects:
+                if change.job or _was_dropped(plugin.state_of(change), report):
+                    continue
                 if problem := await _redo(view, plugin, change):
                     doubt = doubt or f"what the after-hook {guard.name} wrote {problem}"
         else:
             doubt = doubt or f"the after-hook {guard.name} cannot run: results are not recorded"
     for view in evaluation.views.values():
+        for target in [target for target in view.changes if _was_dropped(target[0], report)]:
+            del view.changes[target]
         await view.commit()
     return doubt
+
+
+def _was_dropped(state: Extension | Keyed | None, report: Report) -> bool:
+    """A call that a reset overtook wrote nothing to its root, though that may live on."""
+    if state is None or not (report.dropped or "").startswith(_OVERTAKEN):
+        return False
+    return state.scope == "session" if isinstance(state, Keyed) else state.inherit
 
 
 async def of_act(family: Family, plugin: LoadedPlugin, act: Act) -> str | None:
