@@ -446,3 +446,15 @@ async def test_what_a_reset_kept_from_the_root_is_kept_from_it_again(looked_up_b
         await use(host, "pay")
         assert await outcomes(host, *plugins) == "allow allow deny"
         assert await doubts(host, *plugins) == [None] * 3
+
+
+async def test_a_refund_that_a_reset_prevented_is_not_given_again():
+    limit = {"tools": "pay", "calls": 1, "refund_on": ["error"]}
+    plugins = [PluginConfig("budget", settings={"limits": [limit]})]
+    async with Host(":memory:", plugins=plugins) as host:
+        await use(host, "read")
+        running = await host.check("child", "pay", {}, parent=KEY)
+        await host.sessions.reset("child")
+        await host.report(running, error="failed")
+        assert not await host.check(KEY, "pay", {})
+        assert await outcomes(host, *plugins) == "allow allow deny"

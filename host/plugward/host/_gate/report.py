@@ -33,6 +33,7 @@ from plugward.sdk import Effect, Outcome, PlugwardError, Replace
 logger = logging.getLogger("plugward")
 
 ALREADY = "the decision was already "
+OVERTAKEN = "the session was reset or deleted after the check"
 """How `Report.dropped` begins if none of its effects were committed."""
 
 _MAX_COUNTS = 16
@@ -171,8 +172,9 @@ class _Review(Evaluation):
             for id, view in self.views.items()
             if view.has_effects and not (view.plugin.shadow and id in objected)
         ]
-        if not views:
-            return None
+        if not views:  # a replay must know why the after-hooks found nothing to settle
+            is_over = self.views and self.family.session.session_id != self.decision.session_id
+            return OVERTAKEN if is_over else None
         draft, mark = self.family.draft, layout.REPORTS + self.decision.id
         await draft.load((mark, layout.PRUNED))
         if await draft.get(mark, bool):
@@ -186,7 +188,7 @@ class _Review(Evaluation):
         for view in views:
             for target in [target for target in view.changes if self._outdated(target[0])]:
                 del view.changes[target]
-                dropped = "the session was reset or deleted after the check"
+                dropped = OVERTAKEN
             await self.commit_effects(view)
         return dropped
 

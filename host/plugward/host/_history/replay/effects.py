@@ -11,6 +11,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from plugward.host._gate.chain import Evaluation
+from plugward.host._gate.report import OVERTAKEN
 from plugward.host._model import layout
 from plugward.host._model.layout import Value
 from plugward.host._model.records import Act, Change, Report, Step
@@ -20,8 +21,6 @@ from plugward.host._state.context import PluginView
 from plugward.host._state.declared import Extension, Keyed
 from plugward.host._state.family import Family
 from plugward.sdk import Effect, Outcome
-
-_OVERTAKEN = "the session was reset"  # how `Report.dropped` then begins
 
 
 def with_state(chain: Chain) -> list[Guard]:
@@ -58,7 +57,7 @@ async def of_report(evaluation: Evaluation, guards: Sequence[Guard], report: Rep
 
 def _was_dropped(state: Extension | Keyed | None, report: Report) -> bool:
     """A call that a reset overtook wrote nothing to its root, though that may live on."""
-    if state is None or not (report.dropped or "").startswith(_OVERTAKEN):
+    if state is None or report.dropped != OVERTAKEN:
         return False
     return state.scope == "session" if isinstance(state, Keyed) else state.inherit
 
