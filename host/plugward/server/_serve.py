@@ -4,6 +4,7 @@ import asyncio
 import signal
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -15,6 +16,7 @@ from plugward.server._app import MAX_BODY, assemble, running
 from plugward.server._auth import Authenticator
 from plugward.server._endpoint import Waits
 
+_BACKLOG = 2048
 _GRACE = 20  # seconds for requests in flight; the drain must still fit into a supervisor's 30
 
 
@@ -35,12 +37,31 @@ async def serve(
     """
     import uvicorn
 
+    from plugward.server._connections import ACCEPTED_AT_ONCE, Connection
+
     app = assemble(host, authenticate, max_body, waits := Waits())
     options = uvicorn.Config(
-        app, lifespan="off", ws="none", log_config=None, timeout_graceful_shutdown=_GRACE
+        app,
+        http=Connection,
+        backlog=ACCEPTED_AT_ONCE,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        timeout_graceful_shutdown=_GRACE,
     )
 
     class Server(uvicorn.Server):
+        async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+            await super().startup(sockets)
+            listener.listen(_BACKLOG)  # asyncio has one number for the queue, and for a batch
+
+        async def on_tick(self, counter: int) -> bool:
+            if counter % 10 == 0:  # once a second
+                for connection in list(self.server_state.connections):
+                    if isinstance(connection, Connection):
+                        connection.drop_if_stalled(time.monotonic())
+            return await super().on_tick(counter)
+
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
             waits.end()
             await super().shutdown(sockets)
@@ -65,7 +86,7 @@ async def serve(
 def _listen(bind: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in bind else socket.AF_INET
-        listener = socket.create_server((bind, port), family=family, backlog=2048)
+        listener = socket.create_server((bind, port), family=family, backlog=_BACKLOG)
     except (OSError, OverflowError, TypeError) as error:
         cause = getattr(error, "strerror", None) or str(error)
         message = f"cannot listen on {bind}, port {port}: {cause.partition(' (while')[0]}"
