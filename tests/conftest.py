@@ -38,6 +38,17 @@ def postgres_location(postgres_server):
     postgres.sql(url, "DROP SCHEMA IF EXISTS {schema} CASCADE")
 
 
+@pytest.fixture(scope="session")
+def pgbouncer_server(postgres_server):
+    with postgres.skipping_if_unavailable(), postgres.pooler(postgres_server) as url:
+        yield url
+
+
+@pytest.fixture
+def pgbouncer_location(pgbouncer_server, postgres_location):
+    return f"{pgbouncer_server}?schema={postgres.schema_of(postgres_location)}"
+
+
 DURABLE = ["sqlite", "postgres"]
 
 

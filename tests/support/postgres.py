@@ -8,6 +8,7 @@ import socket
 import sqlite3
 import subprocess
 import tempfile
+import time
 import uuid
 from contextlib import asynccontextmanager, closing, contextmanager
 from importlib.util import find_spec
@@ -168,6 +169,46 @@ def server():
     else:
         with Cluster() as cluster:
             yield cluster.url
+
+
+@contextmanager
+def pooler(server_url):
+    """The same database through PgBouncer in transaction mode, with few sessions to share."""
+    if not (program := shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer")):
+        raise Unavailable("PgBouncer is not installed")
+    url, port = urlsplit(server_url), free_port()
+    with tempfile.TemporaryDirectory(prefix="plugward-pgbouncer-") as name:
+        (folder := Path(name)).joinpath("users").write_text(f'"{url.username}" "{url.password}"')
+        (folder / "ini").write_text(f"""
+[databases]
+* = host={url.hostname} port={url.port}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = md5
+auth_file = {folder / "users"}
+pool_mode = transaction
+default_pool_size = 4
+server_round_robin = 1
+max_client_conn = 500
+""")
+        if account := _unprivileged():
+            os.chown(folder, account["user"], account["group"])
+        # It ends when its input closes, which also happens if the tests are killed.
+        command = ["sh", "-c", '"$0" -q "$1" & read _; kill -9 $!', program, folder / "ini"]
+        with subprocess.Popen(command, cwd="/", stdin=subprocess.PIPE, **account):
+            _until_it_listens(port)
+            yield server_url.replace(f"{url.hostname}:{url.port}", f"127.0.0.1:{port}")
+
+
+def _until_it_listens(port):
+    for _ in range(3000):
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.01)
+    raise RuntimeError(f"nothing listens on port {port}")
 
 
 def fresh_store(server_url):

@@ -19,20 +19,42 @@ _UPKEEP_TIME = 25.0
 
 # Every statement of ours goes by an index. Left to choose, the planner would scan tables that are
 # new and small, and keep that plan while they grow.
-_SETTINGS = """
-    SET default_transaction_isolation = 'read committed';
-    SET lock_timeout = '2s';
-    SET statement_timeout = '60s';
-    SET enable_seqscan = off;
-    SET enable_bitmapscan = off;
-    SET jit = off;
-    SET plan_cache_mode = force_generic_plan;
-"""
+_SETTINGS = (
+    "lock_timeout = '2s'",
+    "statement_timeout = '60s'",
+    "enable_seqscan = off",
+    "enable_bitmapscan = off",
+    "jit = off",
+    "plan_cache_mode = force_generic_plan",
+)
+_FOR_THE_SESSION = "SET default_transaction_isolation = 'read committed';" + "".join(
+    f"SET {setting};" for setting in _SETTINGS
+)
+_FOR_ONE_QUERY = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;" + "".join(
+    f"SET LOCAL {setting};" for setting in _SETTINGS
+)
+# What the server says when a table, column or procedure of ours is gone, or its files are hurt.
+_DAMAGE = (
+    errors.UndefinedTable,
+    errors.UndefinedColumn,
+    errors.UndefinedFunction,
+    errors.InvalidSchemaName,
+    errors.WrongObjectType,
+    errors.DatatypeMismatch,
+    errors.InvalidColumnReference,
+    errors.IntegrityError,
+    errors.DataCorrupted,
+    errors.IndexCorrupted,
+    errors.UndefinedFile,
+)
 
 
 class Connection(psycopg.Connection[tuple[Any, ...]]):
     """In autocommit: every statement stands alone, so the server never waits for us."""
 
+    is_pooled = False
+    """Whether a pooler stands between us and the server. Each statement may then run in another
+    session, which others use too, so nothing may be set, prepared or listened for in it."""
     _schema = ""
     _patience = PATIENCE
 
@@ -52,7 +74,12 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
 
     def configure(self, address: Address) -> None:
         self._schema = f'"{address.schema}"'  # an Address admits no quote
-        self.run(_SETTINGS)
+        # A pooler makes up the process id that it gives its client.
+        self.is_pooled = self.run("SELECT pg_backend_pid()") != [(self.info.backend_pid,)]
+        if self.is_pooled:
+            self.prepare_threshold = None
+        else:
+            self.run(_FOR_THE_SESSION)
 
     def run(
         self, query: str, values: Params | None = None, *, extra_time: float = 0
@@ -68,7 +95,13 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
     def _execute(self, query: str, values: Params | None, extra_time: float) -> psycopg.Cursor[Any]:
         self._patience = PATIENCE + extra_time
         statement = query.replace("{schema}", self._schema).encode()
-        return self.execute(statement, values, binary=values is not None)
+        if not self.is_pooled or statement.lstrip().startswith(b"CALL"):  # which sets its own
+            return self.execute(statement, values, binary=values is not None)
+        # Statements in one message are one transaction, and cost one round trip.
+        cursor = psycopg.ClientCursor(self).execute(_FOR_ONE_QUERY.encode() + statement, values)
+        while cursor.nextset():
+            pass
+        return cursor
 
     def require_alive(self) -> None:
         """Raise if the server hung up while we were idle. This sends nothing and never waits."""
@@ -106,11 +139,7 @@ def explain(address: Address, error: psycopg.Error) -> StoreError:
         return StoreError(f"the store {address} is busy ({cause}); try again", code="busy")
     if isinstance(error, errors.InsufficientPrivilege):
         return StoreError(f"the store {address} cannot be used ({cause}); check the role's rights")
-    # Our statements are fixed, so one that the server cannot follow means that the schema is hurt.
-    hurt = (
-        errors.DataCorrupted | errors.IndexCorrupted | errors.UndefinedFile | errors.IntegrityError
-    )
-    if isinstance(error, hurt) or (error.sqlstate or "").startswith(("42", "3F")):
+    if isinstance(error, _DAMAGE):
         return damaged(address, cause)
     return StoreError(f"the store {address} is unavailable ({' '.join(cause.split())})")
 

@@ -60,6 +60,12 @@ BEGIN
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     END IF;
     SET LOCAL lock_timeout = '250ms';
+    IF current_setting('enable_seqscan') = 'on' THEN  -- behind a pooler, the session is not ours
+        SET LOCAL enable_seqscan = off;
+        SET LOCAL enable_bitmapscan = off;
+        SET LOCAL jit = off;
+        SET LOCAL plan_cache_mode = force_generic_plan;
+    END IF;
     IF current_setting('synchronous_commit') = 'off' THEN
         SET LOCAL synchronous_commit = on;
     END IF;

@@ -60,6 +60,8 @@ class Signals:
         waits = pauses()
         while True:
             with suppress(psycopg.Error), Connection.to(self._address) as connection:
+                if connection.is_pooled:
+                    return  # and waiters go on polling
                 connection.run("LISTEN plugward")
                 waits = pauses()
                 self._wake(listening=True)  # for whatever was sent before now
