@@ -39,6 +39,8 @@ class Guard:
     priority: int = 0
     reads: Callback | None = None
     replayable: bool = False
+    warned: bool = False
+    """Whether its author has been told that it edits `call.params` in vain."""
 
     def sees(self, name: str, kind: CallKind) -> bool:
         """One that names neither tools nor models sees every tool."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self, TypedDict, Unpack
 
@@ -271,7 +272,11 @@ class PluginHost:
     def _collect(self) -> None:
         fresh = [fault for fault in self.host.diagnostics if fault not in self._collected]
         self._collected += fresh
-        self._unseen += fresh
+        for fault in fresh:
+            if fault.code == "params_edited":  # which a plugin may do on purpose, to its own copy
+                warnings.warn(f"{fault.plugin_id}: {fault.message}", stacklevel=3)
+            else:
+                self._unseen.append(fault)
 
     async def _expect(self, decision: Decision, outcome: str, **details: str | None) -> Decision:
         record = await self._record(decision)

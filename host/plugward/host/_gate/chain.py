@@ -20,7 +20,7 @@ from plugward.host._model.jobs import Cause
 from plugward.host._model.records import Change, Step
 from plugward.host._model.redaction import Scrubber, labelled
 from plugward.host._registry import Guard
-from plugward.host._runtime import Runtime
+from plugward.host._runtime import Diagnostics, Runtime
 from plugward.host._state.context import Context, Ids, PluginView
 from plugward.host._state.family import Family
 from plugward.host._state.handles import tracked
@@ -43,6 +43,21 @@ class Applied(NamedTuple):
     original: Json
     given: Json
     shown: Json
+
+
+def loses_an_edit(guard: Guard, verdict: object) -> bool:
+    """Whether the call goes on without what the guard may have done to its copy of the params."""
+    return guard.kind != "after" and not isinstance(verdict, Rewrite | Deny)
+
+
+def warn_of_lost_edit(diagnostics: Diagnostics, guard: Guard) -> None:
+    guard.warned = True
+    summary = (
+        "changed `call.params` in place, which has no effect on the call; to change it, return"
+        " `Rewrite(params)` from a `before_tool_call` hook"
+    )
+    what = f"its {guard.kind} {guard.id!r}"
+    diagnostics.warn(guard.plugin.id, what, Fault("params_edited", summary))
 
 
 class Evaluation:
@@ -96,6 +111,9 @@ class Evaluation:
                 raise view.error
             if verdict is not None:
                 await judge(guard, step, verdict)
+            own_copy = not (plugin.bundled or guard.warned or self.params.large)
+            if own_copy and loses_an_edit(guard, verdict) and call.params != self.params.shared():
+                warn_of_lost_edit(self.runtime.diagnostics, guard)
         except (Exception, SystemExit) as error:
             cause, view.error = view.error or error, None
             if isinstance(cause, StoreError) and not plugin.shadow:
