@@ -28,6 +28,8 @@ class Errand(Struct, eq=False):
     """What the work is known to read, so that one trip serves the whole batch."""
     deadline: float
     promise: Promise[Any]
+    followed: bool = False
+    """Whether a long line of work is about to write the same record, without waiting for this."""
     context: Context = field(default_factory=copy_context)
     """The caller's context variables. Plugin code may go by them, as by the caller's role."""
     reads: dict[str, int] | None = None

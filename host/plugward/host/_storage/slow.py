@@ -18,6 +18,8 @@ from plugward.stores import Conflict
 
 T = TypeVar("T")
 
+_LONG_LINE = 16
+
 
 class SlowWork:
     """One piece of work, from its first attempt to its commit.
@@ -94,6 +96,5 @@ class SlowWork:
         turn = self._turn
         if others_wait_for := self._turns.contended(draft.writes) - (turn.held if turn else set()):
             raise Conflict(others_wait_for)  # it may not jump their line
-        if turn is not None:
-            turn.hand_over(draft.writes)
-        await self._writer.submit(adopt, list(draft.reads), draft.deadline)
+        followed = turn is not None and turn.hand_over(draft.writes) >= _LONG_LINE
+        await self._writer.submit(adopt, list(draft.reads), draft.deadline, followed=followed)

@@ -29,6 +29,7 @@ logger = logging.getLogger("plugward")
 MAX_QUEUE = 4096
 MAX_BATCH = 256
 _EAGER_FLUSH = 512  # buffered records that are worth a commit without waiting for the tick
+_GATHER = 0.002  # seconds
 _TICK = 0.04
 _BUSY_PAUSE = 0.001
 _SETTLE_GRACE = 2.0  # how long past its deadline a caller waits to learn a commit's outcome
@@ -90,7 +91,11 @@ class Writer:
         return not self._last_errand_on.keys().isdisjoint(keys)
 
     async def submit(
-        self, work: Callable[[Draft], Awaitable[T]], keys: Collection[str], deadline: float
+        self,
+        work: Callable[[Draft], Awaitable[T]],
+        keys: Collection[str],
+        deadline: float,
+        followed: bool = False,
     ) -> T:
         """Run `work` on the next batch's snapshot, and return once that batch is durable."""
         while len(self._queue) >= MAX_QUEUE:
@@ -99,7 +104,7 @@ class Writer:
         if self._closing:
             raise not_running()
         promise: Promise[T] = self._new_promise()
-        self._enqueue(errand := Errand(work, keys, deadline, promise))
+        self._enqueue(errand := Errand(work, keys, deadline, promise, followed))
         for key in keys:
             self._last_errand_on[key] = errand
         try:
@@ -199,6 +204,8 @@ class Writer:
         while True:
             if not self._queue:
                 await self._work.wait()
+            if self._queue and self._queue[0].followed and all(e.followed for e in self._queue):
+                await anyio.sleep(_GATHER)  # a commit for each would take longer than judging it
             now = time.monotonic()
             while self._queue and len(self._in_flight) < MAX_BATCH:
                 errand = self._queue.popleft()
