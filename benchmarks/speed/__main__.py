@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import guards, hook, large, latency, scale, throughput, waiting
+from benchmarks.speed import guards, hook, isolation, large, latency, scale, throughput, waiting
 from benchmarks.speed.chart import chart
 from benchmarks.speed.measure import Figure, Plan
 
@@ -15,7 +15,7 @@ SCENARIOS = {
         *(throughput.updates, throughput.hot_session, throughput.read_only, latency.fairness),
         *(scale.many_sessions, latency.loop_lag, latency.saturated_loop, throughput.postgres),
         *(scale.memory, latency.cold_start, large.large_params, waiting.waiting),
-        *(guards.masking, guards.long_conversation, hook.hook),
+        *(guards.masking, guards.long_conversation, hook.hook, isolation.isolated),
     )
 }
 

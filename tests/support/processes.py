@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
@@ -49,5 +50,11 @@ def race(function, argument_lists, *, backend="asyncio"):
 
 if __name__ == "__main__":
     module, name, backend, arguments = sys.argv[1:]
+    if "PLUGWARD_TEST_ISOLATED" in os.environ:
+        import pytest
+
+        from tests.support.isolating import isolate_plugins
+
+        isolate_plugins(pytest.MonkeyPatch())
     function = getattr(importlib.import_module(module), name)
     print(json.dumps(anyio.run(function, *json.loads(arguments), backend=backend)))

@@ -8,6 +8,7 @@ from plugward._concurrency._gil import GilValve
 from plugward._concurrency._home import Home
 from plugward._concurrency._loop import LoopThread, result_of
 from plugward._concurrency._promise import Bell, Promise, new_promise, on_asyncio, promise_factory
+from plugward._concurrency._readable import when_readable
 from plugward._concurrency._task import Task, being_cancelled
 from plugward._concurrency._thread import WorkerThread
 
@@ -25,4 +26,5 @@ __all__ = [
     "on_asyncio",
     "promise_factory",
     "result_of",
+    "when_readable",
 ]

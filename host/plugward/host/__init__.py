@@ -27,9 +27,17 @@ from plugward.host._plugins.changes import Reloaded
 from plugward.host._plugins.discovery import installed_plugins
 from plugward.host._plugins.events import HookResult
 from plugward.host._plugins.hookspecs import hookspec
+from plugward.host._plugins.inspection import inspect_plugin
 from plugward.host._plugins.loader import LoadError
 from plugward.host._plugins.services import ServiceHealth, Worker
-from plugward.host._registry import Command, ExtensionInfo, GuardInfo, Operation, PluginInfo
+from plugward.host._registry import (
+    Command,
+    ExtensionInfo,
+    GuardInfo,
+    Isolation,
+    Operation,
+    PluginInfo,
+)
 from plugward.host._runtime import Diagnostic
 from plugward.host._sessions.cleanup import CleanupFailure, CleanupResult
 from plugward.host._sessions.entry import SessionEntry
@@ -58,6 +66,7 @@ __all__ = [
     "HookResult",
     "Host",
     "Injection",
+    "Isolation",
     "Job",
     "LoadError",
     "Operation",
@@ -88,5 +97,6 @@ __all__ = [
     "Withheld",
     "Worker",
     "hookspec",
+    "inspect_plugin",
     "installed_plugins",
 ]

@@ -214,7 +214,9 @@ class Host:
         `kind="model"`, `tool` names a model.
         """
         if normalize is None and (loaded := self._registry.loaded) and loaded.tools:
-            normalize = operations.normalizer(loaded, tool) if kind == "tool" else None
+            normalize = (
+                await operations.normalizer(loaded, tool, params) if kind == "tool" else None
+            )
         return await self._gate.check(
             Given(session_key, tool, params, call_id, principal, parent, attrs, kind, normalize)
         )
@@ -259,8 +261,8 @@ class Host:
         generation = self._registry.generation
         offered = None if run else operations.find_tool(generation, tool)
         if offered and not generation.chain(tool).rewrites:
-            operations.typed_params(offered, params)  # so that a malformed call is not charged
-        normalize = operations.normalizer(generation, tool) if offered else None
+            await operations.refuse_malformed(offered, params)  # so that it is not charged
+        normalize = await operations.normalizer(generation, tool, params) if offered else None
         given = Given(
             session_key, tool, params, call_id, principal, parent, attrs, "tool", normalize
         )

@@ -17,7 +17,7 @@ from plugward.host._plugins.changes import removed_guards
 from plugward.host._plugins.events import Audience, Events
 from plugward.host._plugins.selection import Selection
 from plugward.host._plugins.services import Services
-from plugward.host._registry import Generation, Registry
+from plugward.host._registry import Child, Generation, Registry
 from plugward.host._runtime import Diagnostic
 from plugward.host._sessions import cleanup
 from plugward.sdk import CleanupContext, StoreError, UsageError
@@ -44,6 +44,8 @@ class Lifecycle:
         self._housekeeper: Task[None] | None = None
         self._changing = anyio.Lock()
         self._entered = False
+        self._children = weakref.WeakSet[Child]()
+        """Those of earlier generations too, for as long as anything can call them."""
 
     async def start(self) -> None:
         self._runtime.engine.reader.require_home()
@@ -52,15 +54,16 @@ class Lifecycle:
         runtime = self._runtime
         runtime.clock.reseed()
         # Plugins load first, so that a bad configuration leaves no store behind.
-        generation = loader.load(runtime, self._keeper, self.selection, self._hookspecs)
-        self._entered, self._changing = True, anyio.Lock()
+        self._entered, self._changing, generation = True, anyio.Lock(), None
         try:
+            generation = await self._load(self.selection)
             await runtime.engine.start(
                 partial(finish, self._keeper, self._registry), self.events.publish
             )
         except BaseException:
             self._entered = False
-            loader.unload(generation.modules)
+            loader.unload(generation.modules if generation else ())
+            await loader.close(self._children)
             raise
         self._registry.switch_to(generation)
         self.events.address(generation)
@@ -101,12 +104,13 @@ class Lifecycle:
                     self._registry.loaded, self._entered = None, False
                     loader.unload(generation.modules)
                     self.events.audience = Audience()
+                    await loader.close(self._children)
 
     async def _reload(self, choose: Callable[[Selection], Selection]) -> list[str]:
         runtime = self._runtime
         async with self._changing:
             old, selection = self._registry.generation, choose(self.selection)
-            new = loader.load(runtime, self._keeper, selection, self._hookspecs)
+            new = await self._load(selection)
             self._registry.switch_to(new)  # nothing before this line shows
             self.selection = selection
             listeners = self.events.address(new)
@@ -118,9 +122,16 @@ class Lifecycle:
             await cleanup.run_callbacks(
                 runtime.diagnostics, old.plugins.values(), why, cleanup.CleanupResult()
             )
+            for child in old.children:
+                child.retire()
             await self._move_slots(old, new)
             await self._begin(new, reloaded=True)
             return removed_guards(old, new)
+
+    async def _load(self, selection: Selection) -> Generation:
+        generation = await loader.start(self._runtime, self._keeper, selection, self._hookspecs)
+        self._children.update(generation.children)
+        return generation
 
     async def _begin(self, generation: Generation, *, reloaded: bool) -> None:
         await self.events.audience.greet(reloaded=reloaded)
@@ -147,8 +158,8 @@ class Lifecycle:
         runtime = self._runtime
         try:
             await runtime.engine.flush()  # or a session that is being created could be missed
-            revise = partial(cleanup.refresh_slots, self._keeper, new, changed)
-            problems = [f.error for f in (await cleanup.sweep(self._keeper, revise, None)).failures]
+            swept = await cleanup.sweep_slots(self._keeper, new, changed, None)
+            problems = [failure.error for failure in swept.failures]
         except StoreError as error:
             problems = [str(error)]
         for id in sorted(changed) if problems else ():

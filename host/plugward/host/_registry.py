@@ -1,14 +1,14 @@
 """What the loaded plugins declared. A reload builds a new generation and never edits one."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 from msgspec.json import Decoder
 
 from plugward.host._base.callback import Callback
-from plugward.host._base.config import Mode
+from plugward.host._base.config import Grant, Mode
 from plugward.host._model.layout import owner_of
 from plugward.host._model.records import Change
 from plugward.host._model.schedules import Schedule
@@ -69,6 +69,8 @@ class Offered:
     plugin: "LoadedPlugin"
     params_type: Any
     callback: Callback
+    read: Callable[[Mapping[str, Any]], Awaitable[dict[str, Any]]] | None = None
+    """An isolated plugin's own reading of the params, since only it has their type."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -99,6 +101,17 @@ class Command(Struct, frozen=True):
     function: Callable[..., Any]
 
 
+class Isolation(Struct, frozen=True, kw_only=True):
+    """What holds an isolated plugin in."""
+
+    in_force: list[str]
+    """In words, one for each mechanism."""
+    missing: list[str]
+    """Why each of the others could not be had. Unless this is empty, the operator waived them."""
+    allowed: list[str]
+    """In words, what the operator lets it do beyond the least."""
+
+
 @dataclass(kw_only=True, eq=False)
 class LoadedPlugin:
     id: str
@@ -124,9 +137,14 @@ class LoadedPlugin:
     """Of the embedder's hooks: the hook's name, the arguments wanted, and the function."""
     erasers: list[Callback] = field(default_factory=list)
     facade: object = None
+    isolation: Isolation | None = None
 
     def __post_init__(self) -> None:
         self.owner = owner_of(self.id, shadow=self.shadow)
+
+    def may(self, grant: Grant) -> bool:
+        """Code in this process could not be kept from rewriting, or from reading results."""
+        return grant in self.grants or (self.isolation is None and grant != "transcripts")
 
     def state_of(self, change: Change) -> Extension | Keyed | None:
         return (self.extensions if change.key is None else self.keyed).get(change.namespace)
@@ -164,9 +182,15 @@ class PluginInfo(Struct, frozen=True, kw_only=True):
     commands: list[str]
     services: list[str]
     jobs: list[str] = []
+    isolation: Isolation | None = None
+    can_rewrite: bool = False
+    """Whether a hook of its can change a call's params."""
+    can_read_results: bool = False
+    """Whether an after-hook of its sees what tools return."""
 
 
 def info_of(plugin: LoadedPlugin) -> PluginInfo:
+    kinds = {guard.kind for guard in plugin.guards}
     return PluginInfo(
         id=plugin.id,
         version=plugin.version,
@@ -184,6 +208,9 @@ def info_of(plugin: LoadedPlugin) -> PluginInfo:
         commands=list(plugin.commands),
         services=list(plugin.services),
         jobs=list(plugin.jobs),
+        isolation=plugin.isolation,
+        can_rewrite="hook" in kinds and plugin.may("rewrite") and not plugin.shadow,
+        can_read_results="after" in kinds and plugin.may("results"),
     )
 
 
@@ -211,7 +238,16 @@ class Chain:
         self.policies = tuple(guard for guard in matching if guard.kind == "policy")
         self.before = Phase((*self.hooks, *self.policies))
         self.after = Phase(guard for guard in matching if guard.kind == "after")
-        self.rewrites = any(not hook.plugin.shadow for hook in self.hooks)
+        self.rewrites = any(not h.plugin.shadow and h.plugin.may("rewrite") for h in self.hooks)
+
+
+class Child(Protocol):
+    """The process of an isolated plugin, with all that take its place after a crash."""
+
+    def retire(self) -> None:
+        """End it whenever it is idle."""
+
+    async def close(self) -> None: ...
 
 
 class Generation:
@@ -223,6 +259,7 @@ class Generation:
         fingerprint: str,
         hook_specs: dict[str, tuple[str, ...]],
         modules: Sequence[str],
+        children: Sequence[Child] = (),
     ) -> None:
         self.plugins = {plugin.id: plugin for plugin in plugins}
         self.diagnostics, self.fingerprint = diagnostics, fingerprint
@@ -247,6 +284,7 @@ class Generation:
         ) or any(
             issubclass(GuardFaulted, event) for plugin in plugins for event, _ in plugin.handlers
         )
+        self.children = children
         self._guards = sorted((g for plugin in plugins for g in plugin.guards), key=_running_order)
         self._chains: dict[tuple[str, CallKind], Chain] = {}
 

@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self, TypedDict, Unpack
 
+import msgspec
+
 from plugward._cases import explain, mismatch
 from plugward.host import (
     Decision,
@@ -32,7 +34,9 @@ Params = Mapping[str, Any] | None
 class Options(TypedDict, total=False):
     settings: object
     trusted: bool
-    grants: Sequence[Literal["transcripts"]]
+    grants: Sequence[Literal["transcripts", "rewrite", "results"]]
+    isolated: bool
+    allow: Mapping[str, Any]
     others: Iterable[object]
     services: bool
     hookspecs: Iterable[object]
@@ -60,11 +64,14 @@ class PluginHost:
     def __init__(self, plugin: object, **options: Unpack[Options]) -> None:
         for name in options.keys() - Options.__annotations__.keys():
             raise TypeError(f"unknown option {name!r}{did_you_mean(name, Options.__annotations__)}")
+        isolated, allow = options.get("isolated", False), options.get("allow")
         self._config = PluginConfig(
             plugin,
             trusted=options.get("trusted", True),
             settings=options.get("settings"),
             grants=options.get("grants", ()),
+            isolated=isolated,
+            allow={"tools": ["*"], **(allow or {})} if isolated else allow,
         )
         self._others = [
             other if isinstance(other, PluginConfig) else PluginConfig(other, trusted=True)
@@ -192,7 +199,10 @@ class PluginHost:
     # State
 
     async def state(self, namespace: str, key: str = SESSION) -> Any:
-        """The typed value of a session extension in the session `key`, or of keyed state."""
+        """The typed value of a session extension in the session `key`, or of keyed state.
+
+        That of an isolated plugin is given as JSON values.
+        """
         await self.host.flush()
         return await self._handle(namespace).get(key)
 
@@ -203,6 +213,8 @@ class PluginHost:
         await self._handle(namespace).set(key, value)
 
     async def assert_state(self, namespace: str, expected: object, key: str = SESSION) -> None:
+        if self._config.isolated:  # only its own process has the type
+            expected = msgspec.json.decode(msgspec.json.encode(expected))
         if (actual := await self.state(namespace, key)) == expected:
             return
         message = f"expected {self.id}/{namespace} of {key!r} to be {expected!r}, not {actual!r}"

@@ -13,7 +13,7 @@ _MCP_KEYS = frozenset(("content", "structuredContent", "isError", "resultType", 
 
 
 def data_of(result: object) -> Any:
-    value = result if type(result) is str else _plain(result)
+    value = result if type(result) is str else plain(result)
     if isinstance(value, str):
         return _parsed(value)
     if _is_text_block(value):
@@ -25,8 +25,11 @@ def data_of(result: object) -> Any:
     return value
 
 
-def _plain(value: object) -> Any:
-    """`json` has the last word, since msgspec takes neither half an emoji nor `None` as a key."""
+def plain(value: object) -> Any:
+    """Any value as JSON values.
+
+    `json` has the last word, since msgspec takes neither half an emoji nor `None` as a key.
+    """
     try:
         with suppress(TypeError):
             value = _builtins(value, str_keys=True)

@@ -19,7 +19,7 @@ from plugward.cli._common import (
     read_config,
     synchronous,
 )
-from plugward.host import Host, LoadError
+from plugward.host import Host, Isolation, LoadError
 from plugward.sdk import PlugwardError
 from plugward.stores import MemoryStore, SqliteStore, needs_upgrade
 
@@ -82,6 +82,7 @@ async def _plugins(host: Host, findings: list[_Finding]) -> str | None:
             findings.append(
                 _Finding("ok" if names else "warn", "plugins", ", ".join(names) or "none")
             )
+            findings += (_confinement(p.id, p.isolation) for p in host.plugins if p.isolation)
             for diagnostic in host.diagnostics:
                 findings.append(
                     _Finding("warn", f"plugin {diagnostic.plugin_id}", diagnostic.message)
@@ -92,6 +93,15 @@ async def _plugins(host: Host, findings: list[_Finding]) -> str | None:
             _Finding("fail", f"plugin {d.plugin_id}", d.message) for d in error.diagnostics
         ]
         return None
+
+
+def _confinement(id: str, isolation: Isolation) -> _Finding:
+    parts = [
+        f"in force: {', '.join(isolation.in_force) or 'only a process of its own'}",
+        *(f"waived: {gap}" for gap in isolation.missing),
+        *([f"it may {', '.join(isolation.allowed)}"] if isolation.allowed else ()),
+    ]
+    return _Finding("warn" if isolation.missing else "ok", f"isolation of {id}", "; ".join(parts))
 
 
 async def _store(host: Host) -> list[_Finding]:

@@ -1,23 +1,30 @@
 """`plugward plugins`."""
 
+import dataclasses
+from pathlib import Path
+from typing import Annotated
+
 import msgspec
 import typer
 
-from plugward.cli import _output
+from plugward.cli import _inspection, _output
 from plugward.cli._common import (
+    DEFAULT_CONFIG,
     ConfigOption,
     JsonOption,
     StoreOption,
     host_for,
     new_app,
+    parse_object,
     synchronous,
 )
-from plugward.host import PluginInfo, installed_plugins
+from plugward.host import Config, PluginConfig, PluginInfo, inspect_plugin, installed_plugins
 
 
 def register(app: typer.Typer) -> None:
-    group = new_app("See which plugins are loaded.")
+    group = new_app("See which plugins are loaded, and what another would do.")
     group.command("list")(list_plugins)
+    group.command()(inspect)
     app.add_typer(group, name="plugins")
 
 
@@ -40,13 +47,73 @@ async def list_plugins(
         )
         return
     _output.table(
-        ["plugin", "version", "mode", "trusted", "origin", "declares"],
-        ([p.id, p.version, p.mode, "yes" * p.trusted, p.origin, _declares(p)] for p in plugins),
+        ["plugin", "version", "mode", "trusted", "isolated", "can", "origin", "declares"],
+        map(_row, plugins),
         empty="No plugins are loaded.",
     )
     if others := sorted(installed_plugins().keys() - {plugin.id for plugin in plugins}):
         _output.line()
         _output.line(f"Installed and not loaded: {', '.join(others)}")
+
+
+@synchronous
+async def inspect(
+    plugin: Annotated[
+        str,
+        typer.Argument(
+            metavar="ID|PATH", help="An installed plugin, a source file, or a project's folder."
+        ),
+    ],
+    settings: Annotated[
+        str | None, typer.Option(metavar="JSON", help="Load it with these settings.")
+    ] = None,
+    unconfined: Annotated[
+        bool, typer.Option("--unconfined", help="Run its code even where it cannot be confined.")
+    ] = False,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> int:
+    """Show what a plugin would do. It is loaded confined, with no trust and no store."""
+    wanted = dataclasses.replace(_named(plugin, config), allow={"unconfined": unconfined})
+    if settings is not None:
+        wanted = dataclasses.replace(wanted, settings=parse_object(settings, "--settings"))
+    found = await inspect_plugin(wanted)
+    if as_json:
+        _output.dump(found)
+        return int(found["failure"] is not None)
+    _output.line(" ".join(filter(None, (found["id"], found["version"], f"({found['origin']})"))))
+    _output.table(["kind", "name", "details"], _inspection.rows(found))
+    if found["failure"] is not None:
+        advice = "; give them with --settings" * found["failure"].startswith("settings")
+        _output.note(f"error: it did not load: {found['failure']}{advice}")
+        return 1
+    _output.line()
+    _output.line("This is what it declared, with these settings. To run it:")
+    for line in _inspection.config(
+        found, found["origin"] if found["origin"].endswith(".py") else None
+    ):
+        _output.line(f"  {line}")
+    return 0
+
+
+def _named(word: str, config: Path | None) -> PluginConfig:
+    """An id in the config has its source and settings from there, but none of its `allow`."""
+    if word.endswith(".py") or Path(word).name != word or word == "..":
+        return PluginConfig(Path(word).expanduser())
+    has_config = config is not None or DEFAULT_CONFIG.exists()
+    for plugin in Config.read(config or DEFAULT_CONFIG).plugins if has_config else ():
+        if plugin.plugin == word:
+            return plugin
+    is_folder = word not in installed_plugins() and Path(word).is_dir()
+    return PluginConfig(Path(word) if is_folder else word)
+
+
+def _row(plugin: PluginInfo) -> list[str]:
+    isolation = plugin.isolation
+    isolated = "" if isolation is None else "unconfined" if isolation.missing else "yes"
+    can = ["rewrite calls"] * plugin.can_rewrite + ["read results"] * plugin.can_read_results
+    trust = "yes" * plugin.trusted, isolated, ", ".join(can)
+    return [plugin.id, plugin.version, plugin.mode, *trust, plugin.origin, _declares(plugin)]
 
 
 def _declares(plugin: PluginInfo) -> str:

@@ -23,7 +23,7 @@ class Clock:
         self.now: Callable[[], datetime] = (
             partial(datetime.now, UTC) if source is None else lambda: as_utc(source(), "the clock")
         )
-        self._is_systems = source is None
+        self.is_systems = source is None
         self._trusted: tuple[datetime, float] | None = None
         self._doubted_since: float | None = None
         self.reseed()
@@ -35,7 +35,7 @@ class Clock:
         clock that the embedder supplies is believed, since it may be meant to jump.
         """
         now, ticks = self.now(), time.monotonic()
-        if self._is_systems and self._trusted is not None:
+        if self.is_systems and self._trusted is not None:
             expected = self._trusted[0] + timedelta(seconds=ticks - self._trusted[1])
             if now > expected + SKEW:
                 self._doubted_since = self._doubted_since or ticks

@@ -15,7 +15,7 @@ from plugward.sdk import ConfigError, UsageError
 from plugward.stores import is_path
 
 Mode = Literal["enforce", "shadow"]
-Grant = Literal["transcripts"]
+Grant = Literal["transcripts", "rewrite", "results"]
 _Seconds = Annotated[float, Meta(gt=0, le=86_400, description="seconds")]
 
 
@@ -31,6 +31,24 @@ class PluginConfig:
     optional: bool = False
     grants: Sequence[Grant] = ()
     source: str | os.PathLike[str] | None = None
+    isolated: bool = False
+    """Run it in a confined process of its own."""
+    allow: Mapping[str, Any] | None = None
+    """What an isolated plugin may do beyond the least, with the keys of `Allowance`."""
+
+
+class Allowance(Struct, frozen=True, kw_only=True):
+    """What the operator lets an isolated plugin do."""
+
+    read: tuple[Path, ...] = ()
+    write: tuple[Path, ...] = ()
+    network: bool = False
+    env: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+    """The names, or globs, of the tools that it may offer."""
+    memory_mb: Annotated[int, Meta(ge=128, le=2**20, description="MiB, from 128")] = 1024
+    unconfined: bool = False
+    """Load it even where it cannot be confined."""
 
 
 class RecordOptions(Struct, frozen=True, kw_only=True):
@@ -91,6 +109,8 @@ class _PluginTable(Struct):
     optional: bool = False
     grants: tuple[Grant, ...] = ()
     settings: dict[str, Any] = {}
+    isolated: bool = False
+    allow: dict[str, Any] | None = None
 
 
 class _File(Struct):
@@ -139,6 +159,8 @@ class Config:
                 optional=table.optional,
                 grants=table.grants,
                 source=table.source and folder / Path(table.source).expanduser(),
+                isolated=table.isolated,
+                allow=table.allow,
             )
             for id, table in file.plugins.items()
             if table.enabled

@@ -1,7 +1,7 @@
 """Fitting what a person wrote to a declared type, with errors that name the key."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -129,9 +129,9 @@ def has_numeric_keys(type: Any) -> bool:
     return False
 
 
-def json_schema(type: Any) -> dict[str, Any]:
+def json_schema(type: Any, others: Callable[[Any], dict[str, Any]] | None = None) -> dict[str, Any]:
     """The JSON schema of `type`, with the object itself at the top, as agent frameworks want."""
-    schema = msgspec.json.schema(type)
+    schema = msgspec.json.schema(type, schema_hook=others)
     if "$ref" not in schema:
         return schema
     reference, definitions = schema["$ref"], schema["$defs"]

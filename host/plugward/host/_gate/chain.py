@@ -111,7 +111,7 @@ class Evaluation:
                 raise view.error
             if verdict is not None:
                 await judge(guard, step, verdict)
-            own_copy = not (plugin.bundled or guard.warned or self.params.large)
+            own_copy = not (plugin.bundled or plugin.isolation or guard.warned or self.params.large)
             if own_copy and loses_an_edit(guard, verdict) and call.params != self.params.shared():
                 warn_of_lost_edit(self.runtime.diagnostics, guard)
         except (Exception, SystemExit) as error:

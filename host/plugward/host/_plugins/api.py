@@ -102,10 +102,7 @@ class Api:
             )
             extension.set_default(default)
         except PlugwardError as error:
-            self._registration.diagnostics.append(
-                Diagnostic(self.id, "rejected_extension", str(error))
-            )
-            plugin.rejected[name] = str(error)
+            self._registration.reject(name, str(error))
             return ExtensionHandle(self._keeper, name, str(error))
         plugin.extensions[name] = extension
         return ExtensionHandle(self._keeper, name, extension)
@@ -408,3 +405,8 @@ def _add(table: dict[str, T], name: str, item: T, kind: str) -> None:
     if name in table:
         raise PluginError(f"{kind} already registered: {name}")
     table[name] = item
+
+
+def registration_of(api: Api) -> Registration:
+    """For the host's own code that declares on a plugin's behalf."""
+    return api._registration

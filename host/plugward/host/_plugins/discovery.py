@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from plugward.host._base.config import PluginConfig
 from plugward.host._plugins.signatures import identifier
+from plugward.host._registry import Child
 from plugward.sdk import ConfigError, Plugin, PluginError
 from plugward.sdk.text import decode, did_you_mean, sniff_encoding
 
@@ -44,6 +45,8 @@ class Found:
     target: object
     origin: str
     source_digest: str = ""
+    child: Child | None = None
+    """If it is isolated. `target` then stands in for it."""
 
     @property
     def version(self) -> str:
@@ -79,9 +82,9 @@ def find(config: PluginConfig, modules: list[str]) -> Found:
     elif isinstance(plugin, str):
         found = _from_name(plugin)
     else:
-        target = _pick(plugin, None, "the object")
+        target = pick(plugin, None, "the object")
         id = target.id if isinstance(target, Plugin) else label(config)
-        bundled = id in BUNDLED and _is_bundled(id, target)
+        bundled = id in BUNDLED and is_bundled(id, target)
         found = Found(id, target, "bundled" if bundled else "object")
     identifier(found.id, "the id")
     return found
@@ -103,13 +106,19 @@ def _origin(point: "EntryPoint") -> str:
     return f"{point.dist.name} {point.dist.version}" if point.dist else point.value
 
 
-def _is_bundled(id: str, target: object) -> bool:
+def is_bundled(id: str, target: object) -> bool:
     return getattr(sys.modules.get(f"plugward.plugins.{id}"), id, None) is target
 
 
 def _from_name(id: str) -> Found:
     if id in BUNDLED:
         return Found(id, getattr(importlib.import_module(f"plugward.plugins.{id}"), id), "bundled")
+    point, origin = entry_point(id)
+    return Found(id, pick(point.load(), id, origin), origin)
+
+
+def entry_point(id: str) -> "tuple[EntryPoint, str]":
+    """An installed plugin's, with where it comes from. Nothing is imported."""
     points = [point for point in _entry_points() if point.name == id]
     if not points and id.endswith(".py"):
         message = f"a string is an installed plugin's id; for a file, write Path({id!r})"
@@ -123,44 +132,64 @@ def _from_name(id: str) -> Found:
     if len({point.value for point in points}) > 1:
         rivals = " and ".join(map(_origin, points))
         raise ConfigError(f"both {rivals} provide it; uninstall one", code="duplicate_plugin")
-    origin = _origin(points[0])
-    return Found(id, _pick(points[0].load(), id, origin), origin)
+    return points[0], _origin(points[0])
+
+
+def read_source(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}", code="unknown_plugin") from None
+    if not sniff_encoding(data).startswith("utf-8"):
+        # Python itself reads no UTF-16, which is what Windows PowerShell saves.
+        return decode(data, str(path))
+    try:
+        return importlib.util.decode_source(data)
+    except (SyntaxError, ValueError):
+        compile(data, path, "exec", dont_inherit=True)  # for an error that names the line
+        raise
+
+
+def digest_of(source: str) -> str:
+    return hashlib.sha256(source.encode()).hexdigest()
 
 
 def _from_file(id: str | None, path: Path, modules: list[str]) -> Found:
-    """Run the file afresh, as a module that no other host shares."""
+    source = read_source(path)
+    target = pick(run_source(path, modules, source), id, str(path))
+    return Found(id_of(target, id, path), target, str(path.absolute()), digest_of(source))
+
+
+def id_of(target: object, named: str | None, path: Path) -> str:
+    return target.id if isinstance(target, Plugin) else named or path.stem
+
+
+def run_source(path: Path, modules: list[str], source: str) -> types.ModuleType:
+    """Run a file's text afresh, as a module that no other host shares."""
     loader = _SourceLoader(f"_plugward_source_{uuid.uuid4().hex}", str(path))
+    loader.source = source
     spec = importlib.util.spec_from_file_location(loader.name, path, loader=loader)
     assert spec is not None
     module = importlib.util.module_from_spec(spec)
     sys.modules[loader.name] = module  # msgspec and dataclasses look up annotations there
     modules.append(loader.name)
     loader.exec_module(module)
-    target = _pick(module, id, str(path))
-    id = target.id if isinstance(target, Plugin) else id or path.stem
-    return Found(id, target, str(path.absolute()), loader.digest)
+    return module
 
 
 class _SourceLoader(SourceFileLoader):
     """Uses no bytecode cache, which would miss an edit that is made within the same second."""
 
-    digest = ""
+    source = ""
 
     def get_code(self, fullname: str) -> types.CodeType:
-        try:
-            data = self.get_data(self.path)
-        except OSError as error:
-            message = f"cannot read {self.path}: {error.strerror}"
-            raise ConfigError(message, code="unknown_plugin") from None
-        # Python itself reads no UTF-16, which is what Windows PowerShell saves.
-        source = data if sniff_encoding(data).startswith("utf-8") else decode(data, self.path)
-        code = self.source_to_code(source, self.path)
-        text = source if isinstance(source, str) else importlib.util.decode_source(source)
-        self.digest = hashlib.sha256(text.encode()).hexdigest()
-        return code
+        return self.source_to_code(self.source, self.path)
+
+    def get_source(self, fullname: str) -> str:
+        return self.source
 
 
-def _pick(container: object, id: str | None, where: str) -> object:
+def pick(container: object, id: str | None, where: str) -> object:
     """The plugin itself, or the one in a module that has the wanted id."""
     if isinstance(container, Plugin):
         candidates = [container]

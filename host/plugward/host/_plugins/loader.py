@@ -2,29 +2,25 @@
 
 import dataclasses
 import hashlib
-import inspect
 import sys
-import traceback
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import get_args
 
 import msgspec
 
-from plugward.host._base.callback import Callback, off_the_loop
-from plugward.host._base.config import FILE_KEYS, PLUGIN_KEYS, Grant, Mode, PluginConfig
-from plugward.host._base.shapes import UnknownKeyError, fit
-from plugward.host._plugins import discovery
+from plugward.host._base.config import Grant, Mode, PluginConfig
+from plugward.host._plugins import discovery, registering
 from plugward.host._plugins.api import Api
 from plugward.host._plugins.discovery import Found
-from plugward.host._plugins.hookspecs import REGISTER, Validator
+from plugward.host._plugins.hookspecs import Validator
 from plugward.host._plugins.ordering import in_dependency_order
 from plugward.host._plugins.registration import Registration
 from plugward.host._plugins.selection import Selection
-from plugward.host._registry import Generation, LoadedPlugin
+from plugward.host._registry import Child, Generation, LoadedPlugin
 from plugward.host._runtime import Diagnostic, Runtime
 from plugward.host._state.keeper import Keeper
-from plugward.sdk import ConfigError, InvalidValueError, PluginError, PlugwardError
+from plugward.sdk import ConfigError, PlugwardError
 from plugward.sdk.text import did_you_mean
 from plugward.stores import SqliteStore
 
@@ -36,10 +32,32 @@ class LoadError(PlugwardError):
     diagnostics: Sequence[Diagnostic] = ()
 
 
-def load(
+async def start(
     runtime: Runtime, keeper: Keeper, selection: Selection, hookspecs: Iterable[object]
 ) -> Generation:
-    loader = _Loader(runtime, keeper, selection, Validator(hookspecs))
+    """Start the processes of the isolated plugins, and load all. `close` ends the processes."""
+    if not any(isinstance(p, PluginConfig) and p.isolated is True for p in selection.plugins):
+        return load(runtime, keeper, selection, hookspecs)
+    from plugward.host._plugins.isolation.launch import launching  # which most hosts never need
+
+    async with launching(runtime, keeper, selection) as launched:
+        return load(runtime, keeper, selection, hookspecs, launched)
+
+
+async def close(children: Iterable[Child]) -> None:
+    for child in list(children):
+        await child.close()
+
+
+def load(
+    runtime: Runtime,
+    keeper: Keeper,
+    selection: Selection,
+    hookspecs: Iterable[object],
+    launched: Mapping[int, Found | Exception] | None = None,
+) -> Generation:
+    """`launched` has what came of each isolated plugin, by its place in the selection."""
+    loader = _Loader(runtime, keeper, selection, Validator(hookspecs), launched or {})
     try:
         return loader.load()
     except BaseException:
@@ -54,10 +72,15 @@ def unload(modules: Iterable[str]) -> None:
 
 class _Loader:
     def __init__(
-        self, runtime: Runtime, keeper: Keeper, selection: Selection, validator: Validator
+        self,
+        runtime: Runtime,
+        keeper: Keeper,
+        selection: Selection,
+        validator: Validator,
+        launched: Mapping[int, Found | Exception],
     ) -> None:
         self.runtime, self.selection, self.validator = runtime, selection, validator
-        self.keeper = keeper
+        self.keeper, self.launched = keeper, launched
         self.modules: list[str] = []
         self.plugins: list[LoadedPlugin] = []
         self.diagnostics: list[Diagnostic] = []
@@ -77,22 +100,26 @@ class _Loader:
                 self._failed(id, self.configs[id], error)
         if self.failures:
             raise self._load_error() from self.failures[0][1]
+        for child in (f.child for id, f in found.items() if all(p.id != id for p in self.plugins)):
+            if child is not None:  # of an optional plugin that failed
+                child.retire()
         return Generation(
             self.plugins,
             diagnostics=self.diagnostics,
             fingerprint=_fingerprint([(p, found[p.id], self.configs[p.id]) for p in self.plugins]),
             hook_specs=self.validator.specs,
             modules=self.modules,
+            children=[child for plugin in self.plugins if (child := found[plugin.id].child)],
         )
 
     def _discover(self) -> dict[str, Found]:
         found: dict[str, Found] = {}
         named = self.named
-        for item in self.selection.plugins:
+        for place, item in enumerate(self.selection.plugins):
             config = item if isinstance(item, PluginConfig) else PluginConfig(item)
             id = discovery.label(config)
             try:
-                plugin = discovery.find(config, self.modules)
+                plugin = self._find(place, config)
                 id = plugin.id
                 if id in named:
                     raise ConfigError("it is listed twice", code="duplicate_plugin")
@@ -108,6 +135,18 @@ class _Loader:
                 raise ConfigError(f"trust or settings name {id!r}, which is not in plugins{hint}")
         return found
 
+    def _find(self, place: int, config: PluginConfig) -> Found:
+        if not isinstance(config.isolated, bool):
+            raise ConfigError(f"isolated must be True or False, not {config.isolated!r}")
+        if not config.isolated:
+            if config.allow is not None:
+                raise ConfigError("`allow` limits nothing unless it has `isolated = true` too")
+            return discovery.find(config, self.modules)
+        found = self.launched.get(place) or ConfigError("it cannot be isolated here")
+        if isinstance(found, Exception):
+            raise found
+        return found
+
     def _complete(self, id: str, config: PluginConfig, *, bundled: bool) -> PluginConfig:
         if config.mode not in get_args(Mode):
             raise ConfigError(f"mode must be 'enforce' or 'shadow', not {config.mode!r}")
@@ -115,11 +154,12 @@ class _Loader:
             raise ConfigError(f"grants must be a list out of {list(get_args(Grant))}")
         if not isinstance(config.trusted, bool):
             raise ConfigError(f"trusted must be True or False, not {config.trusted!r}")
+        all_grants: Sequence[Grant] = get_args(Grant) if config.isolated else ("transcripts",)
         return dataclasses.replace(
             config,
             trusted=config.trusted or bundled or id in self.selection.trust,
             settings=self.selection.settings.get(id, config.settings),
-            grants=get_args(Grant) if bundled else config.grants,
+            grants=all_grants if bundled else config.grants,
         )
 
     def _register(self, found: Found, config: PluginConfig) -> None:
@@ -142,20 +182,17 @@ class _Loader:
         )
         registration = Registration(plugin, self.validator, self.plugins)
         registration.host_files = self._host_files()
-        settings = self._settings(found, config.settings)
+        folder = self.selection.file.parent if self.selection.file else None
+        settings = None if found.child else registering.settings_of(found, config.settings, folder)
         api = Api(self.keeper, registration, settings, self.runtime.policy_timeout)
         try:
-            self._call_register(found, api, plugin)
+            registering.call_register(found, api, registration, self.runtime.policy_timeout)
         finally:
-            registration.closed = True
             if registration.declares_guard:  # so that `optional` cannot excuse its failure
                 self.configs[found.id] = dataclasses.replace(config, trusted=True)
         if _is_optional_guard(self.configs[found.id]):
             raise _optional_guard()
-        if registration.failure is not None:
-            raise registration.failure
-        if registration.unapplied:
-            raise PluginError(f"{registration.unapplied[0]} has no function; use it as a decorator")
+        registration.require_whole()
         self.plugins.append(plugin)
         self.diagnostics += registration.diagnostics
 
@@ -166,36 +203,9 @@ class _Loader:
             files.append(Path(source) if (source := config.source) else None)
         return tuple(file.resolve() for file in files if file)
 
-    def _call_register(self, found: Found, api: Api, plugin: LoadedPlugin) -> None:
-        implementations = self.validator.implementations(found.target)
-        if not any(name == REGISTER for name, _, _ in implementations):
-            raise PluginError(f"mark `{REGISTER}` with `@hookimpl`, from plugward.sdk")
-        for name, arguments, function in implementations:
-            if name != REGISTER:
-                callback = Callback(function, self.runtime.policy_timeout, off_the_loop(function))
-                plugin.implementations.append((name, arguments, callback))
-                continue
-            returned = function(*[api for _ in arguments])
-            if inspect.iscoroutine(returned) or inspect.isgenerator(returned):
-                returned.close()
-                raise PluginError("plugin register must be synchronous")
-
-    def _settings(self, found: Found, given: object) -> object:
-        wanted, file = found.settings_type, self.selection.file
-        if wanted is None:
-            if given:
-                raise ConfigError("it takes no settings", code="invalid_settings")
-            return None
-        if given is not None and not isinstance(given, Mapping):
-            given = msgspec.to_builtins(given, enc_hook=str)
-        try:
-            return fit(given or {}, wanted, "settings", folder=file.parent if file else None)
-        except InvalidValueError as error:
-            raise ConfigError(f"{error}{_misplaced(error)}", code="invalid_settings") from None
-
     def _failed(self, id: str, config: PluginConfig, error: BaseException) -> None:
         code = error.code if isinstance(error, PlugwardError) else "plugin_error"
-        message = self.runtime.redactor.scrubber(()).text(_describe(error))
+        message = self.runtime.redactor.scrubber(()).text(registering.describe(error))
         if config.optional and not _is_optional_guard(config):
             self.diagnostics.append(Diagnostic(id, code, message))
         else:
@@ -215,14 +225,6 @@ class _Loader:
         return error
 
 
-def _misplaced(error: InvalidValueError) -> str:
-    """In TOML, a key that is added at the end of the file lands in the last table."""
-    for keys, place in ((PLUGIN_KEYS, "beside `settings`"), (FILE_KEYS, "at the top of the file")):
-        if isinstance(error, UnknownKeyError) and error.path in keys:
-            return f"; the host's own `{error.path}` goes {place}"
-    return ""
-
-
 def _is_optional_guard(config: PluginConfig) -> bool:
     """Trust counts as guarding, since a plugin that fails to import cannot say what it declares."""
     return config.optional and config.trusted and config.mode != "shadow"
@@ -236,18 +238,6 @@ def _optional_guard() -> ConfigError:
     )
 
 
-def _describe(error: BaseException) -> str:
-    if isinstance(error, PlugwardError):
-        return str(error)
-    if isinstance(error, SyntaxError):
-        return f"{error.filename}, line {error.lineno}: {error.msg}"
-    host = str(Path(__file__).parents[2])
-    frames = traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if not frame.filename.startswith((host, "<frozen"))]
-    place = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
-    return f"{type(error).__name__}: {error}{place}"
-
-
 def _fingerprint(loaded: list[tuple[LoadedPlugin, Found, PluginConfig]]) -> str:
     """Equal on every host that would decide alike, wherever its files are."""
     facts = [
@@ -255,6 +245,7 @@ def _fingerprint(loaded: list[tuple[LoadedPlugin, Found, PluginConfig]]) -> str:
             [plugin.id, plugin.version, plugin.shadow, found.source_digest],
             msgspec.to_builtins(config.settings or {}, enc_hook=_plain, str_keys=True),
             [[g.kind, g.id, sorted(g.info.tools or ()), *g.info.models] for g in plugin.guards],
+            *([sorted(plugin.grants)] if plugin.isolation else []),
         ]
         for plugin, found, config in loaded
     ]

@@ -18,7 +18,14 @@ from plugward.host._state.context import ActionContext, PluginView, ToolContext
 from plugward.host._state.family import Family
 from plugward.host._state.handles import ExtensionHandle, KeyedHandle, rejected
 from plugward.host._state.keeper import Keeper
-from plugward.sdk import InvalidValueError, NotFoundError, PluginError, PlugwardError
+from plugward.sdk import (
+    InvalidValueError,
+    KeyedState,
+    NotFoundError,
+    PluginError,
+    PlugwardError,
+    SessionExtension,
+)
 from plugward.sdk.text import did_you_mean
 
 
@@ -33,19 +40,38 @@ def typed_params(operation: Offered, params: object) -> Any:
     return fit(params, operation.params_type, f"the params of {operation.info.name}")
 
 
-def normalizer(generation: Generation, name: object) -> Normalize | None:
+async def normalizer(generation: Generation, name: object, params: object) -> Normalize | None:
     """If a plugin offers this tool: what fills in its defaults, and writes decimals as numbers."""
     if not isinstance(name, str) or (tool := generation.tools.get(name)) is None:
         return None
 
+    if tool.read is not None:  # a stranger's schema is never followed here: it could take for ever
+        try:
+            given = values.freeze(params).copy()
+            read = await tool.read(given)
+        except PlugwardError:
+            return None  # the gate or the tool will refuse them
+        return lambda params: read if params == given else params
+
     def normalize(params: dict[str, Any]) -> dict[str, Any]:
         try:
-            typed_params(tool, params)
-            return as_judged(params, tool.info.schema, convert=False)
+            return as_read(tool, params)
         except InvalidValueError:
             return params  # which the tool will refuse
 
     return normalize
+
+
+def as_read(tool: Offered, params: dict[str, Any]) -> dict[str, Any]:
+    typed_params(tool, params)
+    return as_judged(params, tool.info.schema, convert=False)
+
+
+async def refuse_malformed(tool: Offered, params: Mapping[str, Any]) -> None:
+    if tool.read is None:
+        typed_params(tool, params)
+    else:
+        await tool.read(values.freeze(params).copy())
 
 
 async def run_tool(keeper: Keeper, tool: Offered, decision: Decision) -> Any:
@@ -65,22 +91,24 @@ async def _view(keeper: Keeper, plugin: LoadedPlugin, key: str) -> PluginView:
     return PluginView(plugin, family, keeper.clock.now())
 
 
-def extension_handle(keeper: Keeper, plugin: LoadedPlugin, namespace: str) -> ExtensionHandle:
+def extension_handle(keeper: Keeper, plugin: LoadedPlugin, namespace: str) -> SessionExtension[Any]:
     if namespace not in plugin.extensions:
         if namespace in plugin.rejected:
             raise rejected(namespace, plugin.rejected[namespace])
         hint = did_you_mean(str(namespace), plugin.extensions)
         message = f"{plugin.id} has no session extension {namespace!r}{hint}"
         raise NotFoundError(message, code="unknown_extension")
-    return ExtensionHandle(keeper, namespace, plugin.extensions[namespace])
+    state = plugin.extensions[namespace]
+    return state.remote.handle(state) if state.remote else ExtensionHandle(keeper, namespace, state)
 
 
-def keyed_handle(keeper: Keeper, plugin: LoadedPlugin, namespace: str) -> KeyedHandle:
+def keyed_handle(keeper: Keeper, plugin: LoadedPlugin, namespace: str) -> KeyedState[Any]:
     if namespace not in plugin.keyed:
         hint = did_you_mean(str(namespace), plugin.keyed)
         message = f"{plugin.id} has no keyed state {namespace!r}{hint}"
         raise NotFoundError(message, code="unknown_extension")
-    return KeyedHandle(keeper, plugin.keyed[namespace])
+    state = plugin.keyed[namespace]
+    return state.remote.handle(state) if state.remote else KeyedHandle(keeper, state)
 
 
 class Actions:
@@ -123,9 +151,14 @@ class Actions:
             raise PluginError(message) from error
         finally:
             acts.acting.reset(token)
-        try:
-            plain = msgspec.to_builtins(result)
-            return values.ANY.decode(values.encode(plain, values.PARAMS, "its result"))
-        except (TypeError, RecursionError, InvalidValueError) as error:
-            message = f"the action {plugin_id}/{name} ran, but returned no JSON value: {error}"
-            raise PluginError(message, code="invalid_result") from None
+        return action_result(action, result)
+
+
+def action_result(action: Offered, result: object) -> Any:
+    try:
+        plain = msgspec.to_builtins(result)
+        return values.ANY.decode(values.encode(plain, values.PARAMS, "its result"))
+    except (TypeError, RecursionError, InvalidValueError) as error:
+        name = f"{action.plugin.id}/{action.info.name}"
+        message = f"the action {name} ran, but returned no JSON value: {error}"
+        raise PluginError(message, code="invalid_result") from None

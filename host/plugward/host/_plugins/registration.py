@@ -34,6 +34,17 @@ class Registration:
             message = f"{self.plugin.id} declared something after `register` had returned"
             raise PluginError(message, code="registration_closed")
 
+    def reject(self, namespace: str, reason: str) -> None:
+        """Skip a session extension. The plugin still loads."""
+        self.diagnostics.append(Diagnostic(self.plugin.id, "rejected_extension", reason))
+        self.plugin.rejected[namespace] = reason
+
+    def require_whole(self) -> None:
+        if self.failure is not None:
+            raise self.failure
+        if self.unapplied:
+            raise PluginError(f"{self.unapplied[0]} has no function; use it as a decorator")
+
     @contextmanager
     def declaring(self) -> Iterator[None]:
         self.ensure_open()

@@ -109,8 +109,9 @@ class Sessions:
         """Replace a plugin's state in an existing session, and refresh its slot."""
         extension = self._extension(plugin_id, namespace)
         refuse_unknown_keys(value, extension.type, f"the state {extension.name}")
+        if extension.remote is not None:
+            value = await extension.remote.accept(extension, value) or UNSET
         encoded = extension.encode(value)
-
         act = acts.Acting(self._registry.generation.plugin(plugin_id).version, None)
 
         async def work(draft: Draft) -> None:

@@ -10,20 +10,23 @@ from plugward.host._base.callback import Fault
 from plugward.host._base.values import check_name
 from plugward.host._jobs.api import forget_plugin
 from plugward.host._model import layout
-from plugward.host._model.layout import Session
+from plugward.host._model.layout import Session, Value
 from plugward.host._registry import Generation, LoadedPlugin
 from plugward.host._runtime import Diagnostics
 from plugward.host._sessions import injections
 from plugward.host._state import sessions, slots
+from plugward.host._state.declared import Checked, Extension
 from plugward.host._state.keeper import Keeper
 from plugward.host._storage import purge
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.engine import Engine
-from plugward.sdk import CleanupContext, StoreError, UsageError
+from plugward.sdk import CleanupContext, PlugwardError, StoreError, UsageError
 
 Reason = Literal["disable", "reset", "delete", "restart"]
 Revise = Callable[[Draft, str, Session], Awaitable[bool]]
 """Changes a session in place, and says whether it did."""
+
+_FEW = 16
 
 
 class CleanupFailure(Struct, frozen=True):
@@ -57,9 +60,7 @@ async def cleanup(
     plugins = [p for p in generation.plugins.values() if plugin_id in (None, p.id)]
     if reason == "restart":
         owners = [plugin_id] if plugin_id else [plugin.id for plugin in plugins]
-        result = await sweep(
-            keeper, partial(refresh_slots, keeper, generation, owners), session_key
-        )
+        result = await sweep_slots(keeper, generation, owners, session_key)
     elif plugin_id is None and session_key is None:
         return CleanupResult()  # forgetting the scope must never mean everything
     else:
@@ -103,12 +104,34 @@ async def refresh_slots(
         for namespace, value in session.state.get(plugin.id, {}).items():
             extension = plugin.extensions.get(namespace)
             if extension and extension.slot_key and value.version <= extension.version:
-                keeper.refresh_slot(session, extension, value)
+                keeper.refresh_slot(session, extension, await _to_project(extension, value))
     return layout.encode([session.slots, session.slot_keys]) != before
 
 
-async def sweep(keeper: Keeper, revise: Revise, session_key: str | None) -> CleanupResult:
-    """Apply `revise` to one session or to all, a page to a commit. It is safe to repeat."""
+async def _to_project(extension: Extension, value: Value) -> Value | None:
+    if extension.remote is None:
+        return value
+    try:
+        return await extension.remote.current(extension, value)
+    except PlugwardError as error:
+        return Checked(value.version, value.json).with_slot(Fault.of(error))
+
+
+async def sweep_slots(
+    keeper: Keeper, generation: Generation, plugin_ids: Collection[str], session_key: str | None
+) -> CleanupResult:
+    revise = partial(refresh_slots, keeper, generation, plugin_ids)
+    waits = any(p.isolation and p.id in plugin_ids for p in generation.plugins.values())
+    return await sweep(keeper, revise, session_key, waits=waits)
+
+
+async def sweep(
+    keeper: Keeper, revise: Revise, session_key: str | None, *, waits: bool = False
+) -> CleanupResult:
+    """Apply `revise` to one session or to all, a page to a commit. It is safe to repeat.
+
+    One that `waits` for another process is kept out of the writer, and takes few at a time.
+    """
     result = CleanupResult()
 
     async def work(keys: list[str], draft: Draft) -> tuple[int, list[StoreError]]:
@@ -125,7 +148,8 @@ async def sweep(keeper: Keeper, revise: Revise, session_key: str | None) -> Clea
 
     async def visit(keys: list[str]) -> None:
         records = [*map(sessions.store_key, keys), *(layout.INJECTIONS + key for key in keys)]
-        changed, damaged = await keeper.engine.write(partial(work, keys), records)
+        run = keeper.engine.run_slow if waits else keeper.engine.write
+        changed, damaged = await run(partial(work, keys), records)
         result.sessions += changed
         result.failures += map(_store_failure, damaged)
 
@@ -134,7 +158,9 @@ async def sweep(keeper: Keeper, revise: Revise, session_key: str | None) -> Clea
             await visit([session_key])
         else:
             async for page in sessions.all_keys(keeper.engine.reader):
-                await visit(page)
+                step = _FEW if waits else len(page) or 1
+                for start in range(0, len(page), step):
+                    await visit(page[start : start + step])
         await purge.finish(keeper.engine)
     except StoreError as error:
         result.failures.append(_store_failure(error))

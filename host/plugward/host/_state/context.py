@@ -5,6 +5,7 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from plugward.host._base.config import Grant
 from plugward.host._model.jobs import Job
 from plugward.host._model.layout import Value
 from plugward.host._state import owner_words
@@ -18,6 +19,12 @@ from plugward.sdk import Effect, KeyedValue, PluginError, PlugwardError, ToolCal
 T = TypeVar("T")
 
 MAX_READS = 64
+
+_GRANTS = {
+    "transcripts": "read transcripts",
+    "rewrite": "rewrite calls",
+    "results": "read or replace results",
+}
 
 Target = tuple[Extension | Keyed, str]
 """A declaration, with the key if it is keyed state."""
@@ -39,8 +46,12 @@ class Owner(Protocol):
 
 def require_grant(plugin: Owner) -> None:
     if "transcripts" not in plugin.grants:
-        advice = 'the operator can set grants = ["transcripts"]'
-        raise PluginError(f"{plugin.id} may not read transcripts; {advice}", code="not_granted")
+        raise not_granted(plugin.id, "transcripts")
+
+
+def not_granted(plugin_id: str, grant: Grant) -> PluginError:
+    advice = f'the operator can set grants = ["{grant}"]'
+    return PluginError(f"{plugin_id} may not {_GRANTS[grant]}; {advice}", code="not_granted")
 
 
 class Ids(NamedTuple):
@@ -236,7 +247,7 @@ class Context:
         return await self._ask(lambda view: view.fetch(handle, key))
 
     async def owner_said(self) -> list[str]:
-        return await self._ask(PluginView.owner_said)
+        return await self._ask(lambda view: view.owner_said())
 
     async def _ask(self, read: Callable[[PluginView], Awaitable[T]]) -> T:
         try:

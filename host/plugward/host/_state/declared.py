@@ -3,19 +3,46 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 from msgspec import UNSET, Raw
 
 from plugward.host._base import values
-from plugward.host._base.callback import Callback
+from plugward.host._base.callback import Callback, Fault
 from plugward.host._base.shapes import has_numeric_keys
 from plugward.host._model import layout
 from plugward.host._model.layout import KeyedEntry, Value
 from plugward.sdk import InvalidValueError, PluginError
 
 _CENTURY = 36_500 * 86_400
+
+
+class Checked(Value, dict=True):
+    """A value that an isolated plugin has held against its type, and that is within the limits."""
+
+    def with_slot(self, slot: Raw | Fault | None) -> "Checked":
+        """The projection rides along outside the fields, so it is not stored with the value."""
+        vars(self)["slot"] = slot
+        return self
+
+    @property
+    def slot(self) -> Raw | Fault | None:
+        slot: Raw | Fault | None = vars(self).get("slot")
+        return slot
+
+
+class Remote(Protocol):
+    """The process of an isolated plugin, which alone has its types and its functions."""
+
+    async def accept(self, state: "Declared", value: object) -> Checked | None:
+        """Validate and project a value that is to be stored. `UNSET` gives `None`."""
+
+    async def current(self, state: "Declared", stored: Value | None) -> Checked | None:
+        """Migrate and project a stored value. An unset one gives the default, if there is one."""
+
+    def handle(self, state: "Declared") -> Any:
+        """A handle for the embedder, which deals in JSON values."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -26,6 +53,8 @@ class Declared:
     type: Any
     version: int
     migrate: Callable[[Any, int], object] | None
+    remote: Remote | None = None
+    """If set, this host only carries the state: reads give `Value`s, and writes take `Checked`."""
     name: str = field(init=False)
     decoder: msgspec.json.Decoder[Any] = field(init=False)
 
@@ -50,6 +79,8 @@ class Declared:
         """`encode`, together with what a later read would give."""
         if value is UNSET:
             return None, self.value_of(None)
+        if type(value) is Checked:
+            return value, value
         data, copy = values.round_trip(value, values.STATE, f"the state {self.name}", self.decoder)
         return Value(self.version, Raw(data)), copy
 
@@ -58,6 +89,8 @@ class Declared:
 
     def decode(self, stored: Value) -> Any:
         """A private copy in the current shape. Nothing is written back until the next write."""
+        if self.remote is not None:
+            return stored
         if stored.version != self.version:
             stored = self._migrated(stored)
         try:

@@ -3,7 +3,7 @@
 It goes by what the loaded plugins declare now, so a plugin that is switched off loses nothing.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from functools import partial
 
@@ -28,25 +28,23 @@ async def remove_lapsed(keeper: Keeper, declared: Iterable[Keyed], now: datetime
         ):
             own = {k: r for k, r in page.items() if not scoped or is_scoped_key_of(state, k)}
             entries = layout.decode_sound(own, KeyedEntry)
-            due = [
-                key
-                for key, entry in entries.items()
-                if _has_lapsed(keeper, state, entry, now) or _lacks_time(state, entry)
-            ]
-            if due:
-                count += await keeper.engine.write(partial(_remove, keeper, state, due, now), due)
+            lapsed = await _lapsed(keeper, state, entries, now)
+            if due := [
+                k for k, entry in entries.items() if k in lapsed or _lacks_time(state, entry)
+            ]:
+                count += await keeper.engine.write(partial(_remove, state, due, lapsed, now), due)
     return count
 
 
 async def _remove(
-    keeper: Keeper, state: Keyed, keys: list[str], now: datetime, draft: Draft
+    state: Keyed, keys: list[str], lapsed: Mapping[str, KeyedEntry], now: datetime, draft: Draft
 ) -> int:
-    """Looks again, since a key may have been written after the scan."""
+    """A key that was written after the scan is left for the next round."""
     count = 0
     for key in keys:
         if (entry := await draft.get(key, KeyedEntry)) is None:
             continue
-        if _has_lapsed(keeper, state, entry, now):
+        if entry == lapsed.get(key):
             draft.delete(key)
             count += 1
         elif _lacks_time(state, entry):
@@ -60,15 +58,19 @@ def _lacks_time(state: Keyed, entry: KeyedEntry) -> bool:
     return state.ttl is not None and entry.written_at is None
 
 
-def _has_lapsed(keeper: Keeper, state: Keyed, entry: KeyedEntry, now: datetime) -> bool:
-    if state.has_expired(entry, now):
-        return True
-    if state.lapsed is None or entry.version > state.version:
-        return False
-    try:
-        return state.lapsed.run_inline((state.decode(entry), now)) is True
-    except (Fault, PlugwardError) as error:
-        keeper.diagnostics.warn(
-            state.plugin_id, f"`lapsed` of {state.namespace!r}", Fault.of(error)
-        )
-        return False
+async def _lapsed(
+    keeper: Keeper, state: Keyed, entries: Mapping[str, KeyedEntry], now: datetime
+) -> dict[str, KeyedEntry]:
+    lapsed = {key: entry for key, entry in entries.items() if state.has_expired(entry, now)}
+    for key, entry in entries.items():
+        if key in lapsed or state.lapsed is None or entry.version > state.version:
+            continue
+        try:
+            if await state.lapsed.run(state.decode(entry), now) is True:
+                lapsed[key] = entry
+        except (Fault, PlugwardError) as error:
+            fault = Fault.of(error)
+            keeper.diagnostics.warn(state.plugin_id, f"`lapsed` of {state.namespace!r}", fault)
+            if state.remote is not None and fault.code == "plugin_timeout":
+                break  # each further key would cost a deadline and a restart
+    return lapsed

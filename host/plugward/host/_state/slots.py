@@ -10,7 +10,7 @@ from msgspec import UNSET, Raw
 from plugward.host._base import values
 from plugward.host._base.callback import Fault
 from plugward.host._model.layout import Session, Value
-from plugward.host._state.declared import Extension
+from plugward.host._state.declared import Checked, Extension
 from plugward.host._state.reserved import ENTRY_FIELDS, OBJECT_FIELDS
 from plugward.sdk import PluginError
 
@@ -33,6 +33,11 @@ def check_slot_key(key: object) -> str:
 
 def project(extension: Extension, value: Value) -> Raw | None:
     """What the slot should hold, or `None` to clear it. Raises `Fault` if the projector fails."""
+    if extension.remote is not None:
+        slot = value.slot if isinstance(value, Checked) else None
+        if isinstance(slot, Fault):
+            raise slot
+        return slot
     if extension.project is None and value.version == extension.version:
         return value.json
     try:
