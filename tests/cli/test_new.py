@@ -151,3 +151,27 @@ def test_a_full_disk_leaves_no_half_package(new, monkeypatch, existed):
 
     assert new("quota") == (1, "", "error: cannot write quota: No space left on device\n")
     assert list(Path().rglob("*")) == [Path("quota")] * existed
+
+
+def test_each_example_gives_a_package_whose_tests_pass(new):
+    examples = tomllib.loads((TEMPLATE.parent / "examples/plugward.toml").read_text())["plugins"]
+    index = (TEMPLATE.parent / "README.md").read_text()
+    for name in examples:
+        assert new(f"my-{name}", "--from", name)[0] == 0
+        assert f"| `{name}` |" in index
+        project = tomllib.loads(Path(f"my-{name}/pyproject.toml").read_text())["project"]
+        assert ("plugward[cron]" in project["dependencies"]) == (name == "scheduled-job")
+        assert f'@plugin("my-{name}"' in "".join(contents(f"my-{name}").values())
+    out = python(
+        *("-m", "pytest", "-Werror", "--import-mode=importlib", "-p", "anyio"),
+        *("-p", "plugward.testing", *(f"my-{name}/tests" for name in examples)),
+        cwd=".",
+        PYTHONPATH=os.pathsep.join(f"my-{name}/src" for name in examples),
+        PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",
+    )
+    assert "10 passed" in out
+
+
+def test_an_unknown_example_is_refused(new):
+    status, _, err = new("mine", "--from", "rewrit")
+    assert (status, "did you mean 'rewrite'" in err, Path("mine").exists()) == (1, True, False)

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from plugward.cli import _commands, _output
+from plugward.cli import _commands, _from_example, _output
 from plugward.cli._common import JsonOption
 from plugward.host import installed_plugins
 from plugward.sdk import UsageError
@@ -36,9 +36,17 @@ def new(
     folder: Annotated[
         Path, typer.Argument(metavar="NAME", help="The folder to write, and the plugin's id.")
     ],
+    example: Annotated[
+        str | None,
+        typer.Option(
+            "--from",
+            metavar="EXAMPLE",
+            help=f"Start from one of: {', '.join(_from_example.NAMES)}.",
+        ),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a plugin package to start from, with a policy and its tests."""
+    """Write a plugin package to start from, with its tests."""
     id = _plugin_id(folder)
     module = "plugward_" + re.sub(r"[_-]+", "_", id).lower()
     names = {"template": id, "plugward_template": module}
@@ -47,8 +55,10 @@ def new(
     def fill(text: str) -> str:
         return _PLACEHOLDER.sub(lambda match: names[match[0]], text)
 
-    template = _template()
-    files = {fill(name): fill((template / name).read_text("utf-8")) for name in _FILES}
+    texts = {name: (_folder("template") / name).read_text("utf-8") for name in _FILES}
+    if example is not None:
+        texts = _from_example.as_template(_folder("examples"), example, texts)
+    files = {fill(name): fill(text) for name, text in texts.items()}
     _write(folder, files)
     if as_json:
         _output.dump({"folder": str(folder), "id": id, "module": module, "files": list(files)})
@@ -73,11 +83,11 @@ def _plugin_id(folder: Path) -> str:
     return id
 
 
-def _template() -> Path:
+def _folder(name: str) -> Path:
     """Inside this package in a wheel, and beside the bundled plugins in a source tree."""
     here = Path(__file__).resolve()
-    packaged = here.parents[1] / "_template"
-    return packaged if packaged.is_dir() else here.parents[4] / "example_plugins" / "template"
+    packaged = here.parents[1] / f"_{name}"
+    return packaged if packaged.is_dir() else here.parents[4] / "example_plugins" / name
 
 
 def _write(folder: Path, files: dict[str, str]) -> None:
