@@ -81,6 +81,8 @@ async def write_history(location):
         id = (await host.check("team", "send", {"to": "all"})).approval_id
         answer = {"params": {"to": "bob"}, "remember": Remember(calls=1)}
         await host.approvals.resolve(id, allow=True, by="mia", **answer)
+        await host.fleet.halt("Under review", by="mia", tools="wire*", principal="eve")
+        await host.fleet.reload(by="mia")
         await host.store.index_log()
 
 
@@ -119,6 +121,11 @@ async def test_every_store_has_the_pinned_shape(request, durable_store, origin, 
     async with opened(durable_store):
         pass
     assert pins.shape(durable_store) == pins.shape(pinned)
+
+
+async def test_its_halt_holds_and_its_audit_reads(host):
+    assert (await host.check("s", "wire", {}, principal="eve")).code == "halted"
+    assert [entry.act for entry in await host.audit.list(limit=3)] == ["reload", "halt", "allow"]
 
 
 async def test_its_state_is_whole(host, clock):

@@ -36,6 +36,9 @@ AttrOption = Annotated[
         "--attr", metavar="K=V", help="An attribute of the caller; K:=JSON for other than text."
     ),
 ]
+ByOption = Annotated[
+    str | None, typer.Option("--by", metavar="NAME", help="Who acts. Default: your user name.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Write JSON to standard output.")]
 
 

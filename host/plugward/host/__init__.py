@@ -7,6 +7,8 @@ docs/architecture.md has the order in which they may import each other.
 
 from plugward.host._approvals.operators import Operator
 from plugward.host._base.config import Config, PluginConfig, RecordOptions, SessionOptions
+from plugward.host._fleet.api import WorkerReload
+from plugward.host._fleet.workers import Worker
 from plugward.host._gate.run import Run
 from plugward.host._history.erasure import Erased
 from plugward.host._history.replay import Replayed
@@ -21,6 +23,7 @@ from plugward.host._model.decision import (
     Withheld,
 )
 from plugward.host._model.grants import Remember
+from plugward.host._model.halts import Halt
 from plugward.host._model.jobs import Job
 from plugward.host._model.records import Change, DecisionRecord, Report, Step
 from plugward.host._plugins.changes import Reloaded
@@ -29,7 +32,7 @@ from plugward.host._plugins.events import HookResult
 from plugward.host._plugins.hookspecs import hookspec
 from plugward.host._plugins.inspection import inspect_plugin
 from plugward.host._plugins.loader import LoadError
-from plugward.host._plugins.services import ServiceHealth, Worker
+from plugward.host._plugins.services import ServiceHealth
 from plugward.host._registry import (
     Command,
     ExtensionInfo,
@@ -45,12 +48,14 @@ from plugward.host._sessions.injections import Injection
 from plugward.host._sessions.transfer.copies import SessionCopy
 from plugward.host._sessions.transfer.restore import Restored
 from plugward.host._sessions.transfer.sources import SourceEvent
+from plugward.host._state.audit import AuditEntry
 from plugward.host._sync import SyncHost, SyncRun
 from plugward.sdk import Question
 
 __all__ = [
     "Approval",
     "ApprovalPending",
+    "AuditEntry",
     "Change",
     "CleanupFailure",
     "CleanupResult",
@@ -63,6 +68,7 @@ __all__ = [
     "ExtensionInfo",
     "Grant",
     "GuardInfo",
+    "Halt",
     "HookResult",
     "Host",
     "Injection",
@@ -96,6 +102,7 @@ __all__ = [
     "Vote",
     "Withheld",
     "Worker",
+    "WorkerReload",
     "hookspec",
     "inspect_plugin",
     "installed_plugins",

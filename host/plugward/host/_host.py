@@ -4,6 +4,7 @@ import inspect
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar, overload
@@ -15,11 +16,14 @@ from plugward.host._approvals.operators import Operators
 from plugward.host._base.clock import Clock, TimeSource
 from plugward.host._base.config import Config, RecordOptions, SessionOptions
 from plugward.host._base.values import check_seconds
+from plugward.host._fleet.api import Fleet
+from plugward.host._fleet.workers import Worker, workers
 from plugward.host._gate.check import Gate
 from plugward.host._gate.request import Given, Normalize
 from plugward.host._gate.run import Run, describe, report_whole, skip_if_committed
 from plugward.host._gate.telemetry import Telemetry
 from plugward.host._gate.visibility import visible_tools
+from plugward.host._history.audit import Audit
 from plugward.host._history.erasure import Erased, Whom, erase
 from plugward.host._history.queries import Decisions
 from plugward.host._history.verification import verify
@@ -27,16 +31,17 @@ from plugward.host._housekeeping import Housekeeping, Tidied
 from plugward.host._jobs.api import Jobs
 from plugward.host._lifecycle import Lifecycle
 from plugward.host._model.decision import Decision, raise_unless_allowed
-from plugward.host._plugins import operations, services
+from plugward.host._plugins import operations
 from plugward.host._plugins.changes import Reloaded, needs_restart
 from plugward.host._plugins.events import HookResult
 from plugward.host._plugins.operations import Actions
 from plugward.host._plugins.selection import Selection
-from plugward.host._plugins.services import ServiceHealth, Worker
+from plugward.host._plugins.services import ServiceHealth
 from plugward.host._registry import Command, Operation, PluginInfo, Registry, info_of
 from plugward.host._runtime import Diagnostic, Runtime
 from plugward.host._sessions.api import Sessions
 from plugward.host._sessions.cleanup import CleanupResult, Reason, cleanup
+from plugward.host._state.audit import checked
 from plugward.host._state.keeper import Keeper
 from plugward.sdk import (
     CallKind,
@@ -45,6 +50,7 @@ from plugward.sdk import (
     NotFoundError,
     Outcome,
     SessionExtension,
+    StoreError,
     UsageError,
 )
 from plugward.sdk.text import visible
@@ -70,7 +76,7 @@ class Host:
     `store` is a SQLite path, `":memory:"`, a `postgresql://` URL or a `Store`. `plugins` holds
     plugin objects, installed ids, `Path`s of source files, or `PluginConfig`s, for which `trust`
     and `settings` are shorthand. `clock` returns an aware datetime, or epoch seconds.
-    `background=False` runs no services, jobs or housekeeping, for a host that lives for one task.
+    `background=False` runs no services, jobs, housekeeping or heartbeat, for a short-lived host.
     """
 
     def __init__(
@@ -114,13 +120,15 @@ class Host:
         gate.on_abandoned = partial(skip_if_committed, gate)
         self._housekeeping = Housekeeping(keeper, registry, runtime.records, sessions)
         chores = self._housekeeping if background else None
-        self._lifecycle = Lifecycle(gate, registry, selection, hookspecs, chores)
+        self._lifecycle = Lifecycle(gate, registry, selection, hookspecs, chores, self._reload_own)
         self.sessions = Sessions(keeper, registry)
         self.approvals = Approvals(runtime.engine, runtime.clock, runtime.redactor)
         self.operators = Operators(runtime.engine, runtime.clock)
         self.decisions = Decisions(runtime)
         self.jobs = Jobs(keeper, runtime.redactor, lambda: self._lifecycle.runner)
         self.actions = Actions(keeper, registry)
+        self.fleet = Fleet(runtime)
+        self.audit = Audit(runtime)
         self._started_with: dict[str, object] = {
             "store": str(self.store),
             "policy_timeout": policy_timeout,
@@ -162,7 +170,7 @@ class Host:
             hookspecs=hookspecs,
             background=background,
         )
-        host._lifecycle.selection = Selection(config.plugins, file=config.path)
+        host._lifecycle.selection = Selection.of(config)
         host._started_with["store"] = config.store
         return host
 
@@ -300,7 +308,8 @@ class Host:
 
     @property
     def plugins(self) -> list[PluginInfo]:
-        return [info_of(plugin) for plugin in self._registry.generation.plugins.values()]
+        shown = self._runtime.redactor.without_variables
+        return [info_of(plugin, shown) for plugin in self._registry.generation.plugins.values()]
 
     @property
     def tools(self) -> list[Operation]:
@@ -359,6 +368,7 @@ class Host:
         trust: Iterable[str] | None = None,
         settings: Mapping[str, Any] | None = None,
         config: str | os.PathLike[str] | None = None,
+        by: str | None = None,
     ) -> Reloaded:
         """Swap in a new set of plugins at once, or raise and keep the old.
 
@@ -366,6 +376,8 @@ class Host:
         Source files are read again. `config` takes the plugins from a config file instead. No
         state is removed; slots that are no longer declared are.
         """
+        if by is not None:
+            await self.audit.record("reload", by=by, detail=f"the worker {os.getpid()}")
         if config is None:
             removed = await self._lifecycle.reload(
                 lambda old: old.amended(plugins, trust, settings)
@@ -380,20 +392,34 @@ class Host:
                 " caught half saved, switch them off with `enabled = false`",
                 code="empty_config",
             )
-        removed = await self._lifecycle.reload(lambda _: Selection(file.plugins, file=file.path))
+        removed = await self._lifecycle.reload(lambda _: Selection.of(file))
         return _logged(Reloaded(removed, needs_restart(file, self._started_with)))
 
+    async def _reload_own(self) -> Reloaded:
+        return await self.reload(config=self.config_path)
+
     async def cleanup(
-        self, reason: Reason, *, plugin_id: str | None = None, session_key: str | None = None
+        self,
+        reason: Reason,
+        *,
+        plugin_id: str | None = None,
+        session_key: str | None = None,
+        by: str | None = None,
     ) -> CleanupResult:
         """Remove the state of one plugin, of one session, or of one plugin in one session.
 
         `restart` is the exception: it keeps all state, and brings slots up to date. With neither
         `plugin_id` nor `session_key`, the other reasons do nothing.
         """
-        return await cleanup(
+        checked(by)
+        result = await cleanup(
             self._keeper, self._registry.generation, reason, plugin_id, session_key
         )
+        if by is not None:
+            what = f"{reason} of {plugin_id or 'all plugins'}"
+            with suppress(StoreError):  # the result says what the store has refused
+                await self.audit.record("cleanup", by=by, detail=what, session_key=session_key)
+        return result
 
     async def erase(
         self,
@@ -402,6 +428,7 @@ class Host:
         attrs: Mapping[str, Any] | None = None,
         *,
         dry_run: bool = False,
+        by: str | None = None,
     ) -> Erased:
         """Remove all that is kept about a principal, a session, or the callers with these `attrs`.
 
@@ -409,6 +436,8 @@ class Host:
         result's `failures`: an erasure that failed or was interrupted goes on when it is repeated.
         """
         whom = Whom.of(principal, session_key, attrs, self._runtime.redactor)
+        if not dry_run:
+            await self.audit.record("erase", by=by, detail=f"the subject {whom.digest}")
         return await erase(self._keeper, self._registry.generation, whom, dry_run)
 
     async def tidy(self) -> Tidied:
@@ -432,8 +461,8 @@ class Host:
         return running.health if running else []
 
     async def workers(self) -> list[Worker]:
-        """The hosts on this store that run services, in any process, with their health."""
-        live, _ = await services.workers(self._runtime.engine.reader, self._runtime.clock.now())
+        """The hosts on this store that keep running, in any process, with their health."""
+        live, _ = await workers(self._runtime.engine.reader, self._runtime.clock.now())
         return live
 
     def statistics(self) -> Statistics:

@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from plugward.host._approvals.api import close_expired
 from plugward.host._base.config import RecordOptions, SessionOptions
+from plugward.host._fleet.workers import workers
 from plugward.host._history.pruning import prune
-from plugward.host._plugins.services import workers
 from plugward.host._registry import Registry
 from plugward.host._sessions.idle import delete_idle
 from plugward.host._state.expiry import remove_lapsed

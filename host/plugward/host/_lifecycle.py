@@ -8,12 +8,14 @@ from typing import TypeVar, cast
 import anyio
 
 from plugward._concurrency import Task
+from plugward.host._fleet.heartbeat import Heartbeat, State
+from plugward.host._fleet.workers import workers
 from plugward.host._gate.check import Gate
 from plugward.host._housekeeping import Housekeeping
 from plugward.host._jobs.events import finish
 from plugward.host._jobs.runner import Runner
 from plugward.host._plugins import loader
-from plugward.host._plugins.changes import removed_guards
+from plugward.host._plugins.changes import Reloaded, removed_guards
 from plugward.host._plugins.events import Audience, Events
 from plugward.host._plugins.selection import Selection
 from plugward.host._plugins.services import Services
@@ -33,8 +35,11 @@ class Lifecycle:
         selection: Selection,
         hookspecs: Sequence[object],
         housekeeping: Housekeeping | None,
+        on_order: Callable[[], Awaitable[Reloaded]],
     ) -> None:
-        """Without `housekeeping`, no services or jobs run either."""
+        """Without `housekeeping`, there are no services, jobs or heartbeat either."""
+        self._on_order = on_order
+        self.heartbeat: Heartbeat | None = None
         self._gate, self._runtime, self._keeper = gate, gate.runtime, gate.keeper
         self._registry, self._hookspecs, self._housekeeping = registry, hookspecs, housekeeping
         self.selection = selection
@@ -68,7 +73,11 @@ class Lifecycle:
         self._registry.switch_to(generation)
         self.events.address(generation)
         try:
+            if self._housekeeping is not None:
+                self.heartbeat = Heartbeat(runtime, self._state, self._on_order)
             await self._begin(generation, reloaded=False)
+            if self.heartbeat is not None:
+                await self.heartbeat.start()
         except BaseException:
             await self.stop()
             raise
@@ -89,6 +98,8 @@ class Lifecycle:
 
     async def _stop(self) -> None:
         runtime = self._runtime
+        if self.heartbeat is not None:  # first, as it may be in a reload that needs the lock
+            await self.heartbeat.stop_listening()
         async with self._changing:
             generation = self._registry.generation
             try:
@@ -97,6 +108,8 @@ class Lifecycle:
                 for report in list(self._gate.background_reports):
                     await report.join()
                 await self._end(self.events.audience, reloaded=False)
+                if self.heartbeat is not None:
+                    await self.heartbeat.withdraw()
             finally:
                 try:
                     await runtime.engine.stop()
@@ -126,18 +139,21 @@ class Lifecycle:
                 child.retire()
             await self._move_slots(old, new)
             await self._begin(new, reloaded=True)
+            if self.heartbeat is not None:
+                await self.heartbeat.publish()
             return removed_guards(old, new)
 
     async def _load(self, selection: Selection) -> Generation:
+        # The old values stay hidden too: calls in flight still use the settings that hold them.
+        self._runtime.redactor.conceal(selection.variables or {})
         generation = await loader.start(self._runtime, self._keeper, selection, self._hookspecs)
         self._children.update(generation.children)
         return generation
 
     async def _begin(self, generation: Generation, *, reloaded: bool) -> None:
         await self.events.audience.greet(reloaded=reloaded)
-        if self._housekeeping is not None:
-            runtime = self._runtime
-            self.services = Services(runtime.engine, runtime.clock, runtime.diagnostics, generation)
+        if self.heartbeat is not None:
+            self.services = Services(self._runtime, generation, self.heartbeat.changed.ring)
             await self.services.start()
         self.runner = Runner(self._keeper, generation)
         await self.runner.start(background=self._housekeeping is not None)
@@ -151,6 +167,18 @@ class Lifecycle:
             await services.stop()
         await audience.dismiss(reloaded=reloaded)
 
+    def _state(self) -> State:
+        services = self.services.health if self.services else []
+        return State(self._registry.generation, self.selection.file, services)
+
+    async def _slots_of_others(self) -> set[tuple[str, str]]:
+        """We publish before we look, so of two that reload at once, one sees that both are done."""
+        if self.heartbeat is not None:
+            await self.heartbeat.publish()
+        live, _ = await workers(self._runtime.engine.reader, self._runtime.clock.now())
+        own = self.heartbeat and self.heartbeat.id
+        return {claim for worker in live if worker.id != own for claim in worker.slots.items()}
+
     async def _move_slots(self, old: Generation, new: Generation) -> None:
         changed = {name.partition("/")[0] for _, name in old.slots.items() ^ new.slots.items()}
         if not changed:
@@ -158,7 +186,8 @@ class Lifecycle:
         runtime = self._runtime
         try:
             await runtime.engine.flush()  # or a session that is being created could be missed
-            swept = await cleanup.sweep_slots(self._keeper, new, changed, None)
+            kept = await self._slots_of_others()
+            swept = await cleanup.sweep_slots(self._keeper, new, changed, None, kept)
             problems = [failure.error for failure in swept.failures]
         except StoreError as error:
             problems = [str(error)]

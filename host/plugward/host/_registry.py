@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, structs
 from msgspec.json import Decoder
 
 from plugward.host._base.callback import Callback
@@ -189,7 +189,8 @@ class PluginInfo(Struct, frozen=True, kw_only=True):
     """Whether an after-hook of its sees what tools return."""
 
 
-def info_of(plugin: LoadedPlugin) -> PluginInfo:
+def info_of(plugin: LoadedPlugin, shown: Callable[[str], str]) -> PluginInfo:
+    """`shown` hides what a guard's description and patterns may quote of the settings."""
     kinds = {guard.kind for guard in plugin.guards}
     return PluginInfo(
         id=plugin.id,
@@ -202,7 +203,7 @@ def info_of(plugin: LoadedPlugin) -> PluginInfo:
             ExtensionInfo(e.namespace, e.description, e.slot_key)
             for e in plugin.extensions.values()
         ],
-        guards=[guard.info for guard in plugin.guards],
+        guards=[_as_shown(guard.info, shown) for guard in plugin.guards],
         tools=list(plugin.tools),
         actions=list(plugin.actions),
         commands=list(plugin.commands),
@@ -212,6 +213,11 @@ def info_of(plugin: LoadedPlugin) -> PluginInfo:
         can_rewrite="hook" in kinds and plugin.may("rewrite") and not plugin.shadow,
         can_read_results="after" in kinds and plugin.may("results"),
     )
+
+
+def _as_shown(info: GuardInfo, shown: Callable[[str], str]) -> GuardInfo:
+    tools = info.tools and tuple(map(shown, info.tools))
+    return structs.replace(info, description=shown(info.description), tools=tools)
 
 
 class Phase:

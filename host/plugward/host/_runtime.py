@@ -5,7 +5,8 @@ The gate and the loader use nearly all of it. Every other part is handed only th
 
 import logging
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from msgspec import Struct
 
@@ -22,6 +23,7 @@ from plugward.stores import Store
 logger = logging.getLogger("plugward")
 
 MAX_RECENT_DIAGNOSTICS = 200
+_MAX_MESSAGE = 1000
 
 
 class Diagnostic(Struct, frozen=True):
@@ -49,10 +51,29 @@ class Diagnostics:
         details = f"\n{scrubber.traceback(fault.error)}" if fault.error else ""
         logger.warning("plugin %s: %s%s", plugin_id, visible(message), details)
 
+    def forget(self, plugin_id: str, what: str) -> None:
+        """Of something that works again."""
+        for each in list(self.recent):
+            if each.plugin_id == plugin_id and each.message.startswith(f"{what} "):
+                self.recent.remove(each)
+
+    def message_of(self, error: BaseException) -> str:
+        texts = (f"{type(each).__name__}: {each}" for each in islice(_leaves(error), 5))
+        return self.redactor.scrubber(()).text("; ".join(texts), _MAX_MESSAGE)
+
     def describe(self, fault: Fault, inputs: Sequence[Json] = ()) -> str:
         """The fault with its error's own message, for an operator."""
         detail = f": {fault.error}" if fault.error else ""
         return self.redactor.scrubber(inputs).text(fault.summary + detail)
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    """A task group wraps the real errors in one that says only how many there were."""
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            yield from _leaves(inner)
+    else:
+        yield error
 
 
 class Runtime:

@@ -16,7 +16,16 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from plugward.host import Host
 from plugward.sdk import ConfigError, UsageError
-from plugward.server import _approvals, _decisions, _gate, _openapi, _operator, _plugins, _turns
+from plugward.server import (
+    _approvals,
+    _decisions,
+    _fleet,
+    _gate,
+    _openapi,
+    _operator,
+    _plugins,
+    _turns,
+)
 from plugward.server._auth import Authenticator, PersonalTokens, Tokens, any_of
 from plugward.server._endpoint import Server, Waits
 from plugward.server._errors import no_route
@@ -31,6 +40,7 @@ _ENDPOINTS = (
     *_operator.ENDPOINTS,
     *_decisions.ENDPOINTS,
     *_plugins.ENDPOINTS,
+    *_fleet.ENDPOINTS,
 )
 # Not left to `mimetypes`, which on Windows may call a script plain text.
 _MEDIA_TYPES = {

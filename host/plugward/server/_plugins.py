@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from plugward.host import Diagnostic, PluginInfo, ServiceHealth, Statistics, Worker
+from plugward.server._auth import name_on_record
 from plugward.server._endpoint import Endpoint, Visit
 
 
@@ -54,7 +55,8 @@ async def reload(visit: Visit) -> ReloadedPlugins:
 
     Only the host that answers is reloaded. If that fails, it keeps its plugins and answers 409.
     """
-    reloaded = await visit.host.reload(config=visit.host.config_path)
+    by = name_on_record(visit.identity, None)
+    reloaded = await visit.host.reload(config=visit.host.config_path, by=by)
     return ReloadedPlugins(**structs.asdict(await list_plugins(visit)), **structs.asdict(reloaded))
 
 

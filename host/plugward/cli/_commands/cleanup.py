@@ -6,7 +6,14 @@ from typing import Annotated
 import typer
 
 from plugward.cli import _output
-from plugward.cli._common import ConfigOption, JsonOption, StoreOption, host_for, synchronous
+from plugward.cli._common import (
+    ConfigOption,
+    JsonOption,
+    StoreOption,
+    host_for,
+    operator_name,
+    synchronous,
+)
 from plugward.host import CleanupFailure, CleanupResult
 from plugward.sdk.text import did_you_mean
 
@@ -35,7 +42,9 @@ async def cleanup(
     if reason != "restart" and plugin is None and session is None:
         raise typer.BadParameter("say whose state to remove, with --plugin, --session or both")
     async with host_for(config, store) as host:
-        result = await host.cleanup(reason.value, plugin_id=plugin, session_key=session)
+        result = await host.cleanup(
+            reason.value, plugin_id=plugin, session_key=session, by=operator_name()
+        )
         loaded = [info.id for info in host.plugins]
     # Not an error: the state of a plugin that is gone can be removed too.
     if plugin is not None and plugin not in loaded and not result.sessions:

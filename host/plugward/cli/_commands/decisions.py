@@ -15,6 +15,7 @@ from plugward.cli._common import (
     StoreOption,
     host_for,
     new_app,
+    operator_name,
     parse_attrs,
     read_config,
     synchronous,
@@ -136,6 +137,7 @@ async def prune(
         raise typer.BadParameter("that is in the future; for all, give 0s", param_hint="--before")
     async with host_for(config, store, plugins=False) as host:
         count = await host.decisions.prune(moment)
+        await host.audit.record("prune", by=operator_name(), detail=f"{count:,} decisions")
     if as_json:
         _output.dump({"pruned": count, "before": moment})
     else:

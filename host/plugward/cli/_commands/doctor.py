@@ -19,7 +19,7 @@ from plugward.cli._common import (
     read_config,
     synchronous,
 )
-from plugward.host import Host, Isolation, LoadError
+from plugward.host import Host, Isolation, LoadError, ServiceHealth, Worker
 from plugward.sdk import PlugwardError
 from plugward.stores import MemoryStore, SqliteStore, needs_upgrade
 
@@ -55,7 +55,7 @@ async def doctor(
             findings += await _store(host)
             area = "workers"
             findings += await _configurations(host, fingerprint)
-            findings += await _services(host)
+            findings += await _services(host) + await _halts(host)
             area = "approvals"
             findings += await _approvals(host)
             area = "jobs"
@@ -147,18 +147,27 @@ async def _configurations(host: Host, ours: str | None) -> list[_Finding]:
 
 
 async def _services(host: Host) -> list[_Finding]:
+    return [_service(each, worker) for worker in await host.workers() for each in worker.services]
+
+
+def _service(service: ServiceHealth, worker: Worker) -> _Finding:
+    state = f"{service.state} on {worker.machine}, pid {worker.pid}"
+    if service.last_error:
+        when = f" at {_output.when(service.last_error_at)}" if service.last_error_at else ""
+        state += "; it has recovered" * service.recovered
+        state += f"; restarts: {service.restarts}; it {service.last_error}{when}"
+        state += f" ({service.last_message})" if service.last_message else ""
+    is_well = service.recovered or not service.restarts
+    name = f"service {service.plugin_id}/{service.id}"
+    return _Finding(
+        "fail" if service.state == "restarting" else "ok" if is_well else "warn", name, state
+    )
+
+
+async def _halts(host: Host) -> list[_Finding]:
     return [
-        _Finding(
-            "fail" if service.state == "restarting" else "warn" if service.restarts else "ok",
-            f"service {service.plugin_id}/{service.id}",
-            f"{service.state} on {worker.machine}, pid {worker.pid}"
-            + (
-                f"; restarts: {service.restarts}; it {service.last_error}"
-                * bool(service.last_error)
-            ),
-        )
-        for worker in await host.workers()
-        for service in worker.services
+        _Finding("warn", "halt", f"{halt.by} has halted {halt.scope}: {halt.reason}")
+        for halt in await host.fleet.halts()
     ]
 
 

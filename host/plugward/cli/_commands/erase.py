@@ -12,6 +12,7 @@ from plugward.cli._common import (
     JsonOption,
     StoreOption,
     host_for,
+    operator_name,
     parse_attrs,
     synchronous,
 )
@@ -42,7 +43,7 @@ async def erase(
         raise typer.BadParameter("give either --principal, --session or --attr")
     attrs = parse_attrs(attr)
     async with host_for(config, store) as host:
-        result = await host.erase(principal, session, attrs, dry_run=dry_run)
+        result = await host.erase(principal, session, attrs, dry_run=dry_run, by=operator_name())
     if as_json:
         _output.dump(result)
     else:

@@ -13,6 +13,7 @@ from plugward.cli._common import (
     StoreOption,
     host_for,
     new_app,
+    operator_name,
     synchronous,
 )
 from plugward.host import Host, Job
@@ -69,6 +70,7 @@ async def retry(
     """Make jobs due now, with all their attempts."""
     async with host_for(config, store, plugins=False) as host:
         done = await _each(host, host.jobs.retry, ids, failed, plugin)
+        await host.audit.record("retry jobs", by=operator_name(), detail=f"{len(done):,}")
     _tell("Due again", done, as_json)
 
 
@@ -84,6 +86,7 @@ async def cancel(
     """Remove jobs. A run that has begun goes on, and is not repeated."""
     async with host_for(config, store, plugins=False) as host:
         done = await _each(host, host.jobs.cancel, ids, failed, plugin)
+        await host.audit.record("cancel jobs", by=operator_name(), detail=f"{len(done):,}")
     _tell("Cancelled", done, as_json)
 
 

@@ -11,6 +11,7 @@ from plugward.cli._common import (
     StoreOption,
     host_for,
     new_app,
+    operator_name,
     synchronous,
 )
 
@@ -41,6 +42,7 @@ async def add(
     """Add a person, and print their token. It cannot be shown again."""
     async with host_for(config, store, plugins=False, create=True) as host:
         token = await host.operators.add(name, roles=roles or (), admin=admin)
+        await host.audit.record("add operator", by=operator_name(), detail=name)
     if as_json:
         _output.dump({"name": name.strip(), "token": token})
     else:
@@ -77,6 +79,7 @@ async def remove(
     """End a person's token, on every server at once. Their votes and standing grants stay."""
     async with host_for(config, store, plugins=False) as host:
         await host.operators.remove(name)
+        await host.audit.record("remove operator", by=operator_name(), detail=name)
     if as_json:
         _output.dump({"name": name})
     else:

@@ -10,6 +10,7 @@ from msgspec import structs
 from plugward.cli import _output
 from plugward.cli._commands.cleanup import conclude
 from plugward.cli._common import (
+    ByOption,
     ConfigOption,
     JsonOption,
     StoreOption,
@@ -95,9 +96,9 @@ async def patch(
     parsed = None if value is None else parse_json(value, "VALUE_JSON")
     async with host_for(config, store) as host:
         if unset:
-            await host.sessions.unset_extension(key, plugin, namespace)
+            await host.sessions.unset_extension(key, plugin, namespace, by=operator_name())
         else:
-            await host.sessions.patch_extension(key, plugin, namespace, parsed)
+            await host.sessions.patch_extension(key, plugin, namespace, parsed, by=operator_name())
         _show(await _entry(host, key), as_json)
 
 
@@ -107,7 +108,9 @@ async def reset(
 ) -> int:
     """Give a session a new id, and remove its plugin state and approvals."""
     async with host_for(config, store) as host:
-        return conclude(await host.sessions.reset(key), f"Reset {key}.", as_json)
+        return conclude(
+            await host.sessions.reset(key, by=operator_name()), f"Reset {key}.", as_json
+        )
 
 
 @synchronous
@@ -116,7 +119,9 @@ async def delete(
 ) -> int:
     """Remove a session with its state and transcript. Its decisions stay on record."""
     async with host_for(config, store) as host:
-        return conclude(await host.sessions.delete(key), f"Deleted {key}.", as_json)
+        return conclude(
+            await host.sessions.delete(key, by=operator_name()), f"Deleted {key}.", as_json
+        )
 
 
 @synchronous
@@ -142,9 +147,7 @@ async def act(
     plugin: PluginId,
     action: Annotated[str, typer.Argument(metavar="ACTION")],
     params: Annotated[str, typer.Argument(metavar="PARAMS_JSON")] = "{}",
-    by: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Who acts. Default: your user name.")
-    ] = None,
+    by: ByOption = None,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,

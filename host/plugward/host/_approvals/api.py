@@ -20,7 +20,7 @@ from plugward.host._model.grants import Remember
 from plugward.host._model.layout import Expiring
 from plugward.host._model.records import RunStatus
 from plugward.host._model.redaction import Redactor
-from plugward.host._state import sessions
+from plugward.host._state import audit, sessions
 from plugward.host._storage import purge
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.engine import Engine
@@ -111,7 +111,12 @@ class Approvals:
             vote = Vote(by=by, allow=allow, at=now, roles=held, verified=verified, reason=reason)
             answer = answers.Answer(vote, edit, remember, revision)
             await answers.give(draft, id, answer, self._redactor, self._clock.new_id(now))
-            return await _current(draft, id, now) or _raise_unknown(id)
+            approval = await _current(draft, id, now) or _raise_unknown(id)
+            extras = ["edited"] * approval.votes[-1].edited + ["with a standing grant"] * bool(
+                remember
+            )
+            self._audit(draft, "allow" if allow else "refuse", by, approval, *extras)
+            return approval
 
         return await self._engine.write(work, (layout.APPROVALS + id, layout.PENDING + id))
 
@@ -156,6 +161,7 @@ class Approvals:
             grant.revoked_by, grant.revoked_at = by, now
             draft.put(layout.APPROVALS + id, entry)
             draft.delete(layout.GRANTS + id)
+            self._audit(draft, "revoke", by, entry.approval)
             session = await sessions.require(draft, grant.session_key)
             session.grants.pop(id, None)
             sessions.save(draft, grant.session_key, session, session.updated_at)
@@ -182,9 +188,14 @@ class Approvals:
                 raise UsageError(message, code="nothing_to_settle")
             approval.outcome, approval.settled_by = outcome, by
             ledger.move_to(draft, entry, "used")
+            self._audit(draft, "settle", by, approval, outcome)
             return approval
 
         return await self._engine.write(work, (layout.APPROVALS + id,))
+
+    def _audit(self, draft: Draft, act: str, by: str, approval: Approval, *notes: str) -> None:
+        what, key = ", ".join([approval.tool, *notes]), approval.session_key
+        audit.note(draft, self._clock, act, by, what, session_key=key, approval_id=approval.id)
 
     async def wait(self, id: str, *, timeout: float | None = None) -> Approval:
         """Wait until the approval is answered, in any process, or expires, or is voided.

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 
 from plugward.host._base.shapes import UnknownKeyError, fit
 from plugward.host._base.toml import read_toml
+from plugward.host._base.variables import concealed, expanded
 from plugward.sdk import ConfigError, UsageError
 from plugward.stores import is_path
 
@@ -114,6 +115,7 @@ class _PluginTable(Struct):
 
 
 class _File(Struct):
+    expand_env: bool = False
     store: Annotated[str, Meta(min_length=1)] = "plugward.db"
     policy_timeout: _Seconds = 5.0
     check_timeout: _Seconds = 30.0
@@ -138,6 +140,8 @@ class Config:
     plugins: tuple[PluginConfig, ...]
     sessions: SessionOptions = field(default_factory=SessionOptions)
     hook: HookOptions = field(default_factory=HookOptions)
+    _variables: Mapping[str, str] | None = field(default=None, repr=False)
+    """Those that were expanded, or `None` without `expand_env`."""
     disabled: tuple[str, ...] = ()
     """The ids of the plugins that it switches off."""
     empty: bool = False
@@ -147,7 +151,8 @@ class Config:
     def read(cls, path: str | os.PathLike[str]) -> "Config":
         path = Path(path).expanduser()
         keys = read_toml(path)
-        file = _parse(path, keys)
+        variables: dict[str, str] | None = {} if keys.get("expand_env") is True else None
+        file = _parse(path, keys, variables)
         folder = path.absolute().parent
         store = str(folder / Path(file.store).expanduser()) if is_path(file.store) else file.store
         plugins = tuple(
@@ -173,14 +178,17 @@ class Config:
             records=file.records,
             sessions=file.sessions,
             hook=file.hook,
+            _variables=variables,
             plugins=plugins,
             disabled=tuple(id for id, table in file.plugins.items() if not table.enabled),
-            empty=not keys,
+            empty=not keys.keys() - {"expand_env"},
         )
 
 
-def _parse(path: Path, table: dict[str, Any]) -> _File:
+def _parse(path: Path, table: dict[str, Any], variables: dict[str, str] | None) -> _File:
     try:
+        if variables is not None:
+            table = expanded(table, os.environ, variables)
         plugins = table.get("plugins", {})
         if not isinstance(plugins, dict):
             raise UsageError("`plugins` is not a list; give each plugin a table, [plugins.ID]")
@@ -189,7 +197,7 @@ def _parse(path: Path, table: dict[str, Any]) -> _File:
         file: _File = fit(table, _File, "")
         _check_path("store", file.store)
     except UsageError as error:
-        raise ConfigError(f"{path}: {error}") from None
+        raise ConfigError(f"{path}: {concealed(str(error), variables or {})}") from None
     return file
 
 
@@ -207,6 +215,9 @@ def _check_plugin(id: str, entry: object) -> None:
 def _check_path(key: str, path: str) -> None:
     """Taken as it is, such a store would be a new and empty one, with every budget full again."""
     if re.search(r"^\$\w|^%\w+%|\$\{\w+\}", path):
-        raise UsageError(f"{key} names an environment variable, and those are not expanded")
+        raise UsageError(
+            f"{key} names an environment variable, and those are not expanded"
+            f" unless you set `expand_env = true` and write ${{NAME}}"
+        )
     if re.search(r"[\x00-\x1f]", path.strip()):
         raise UsageError(f"{key} holds a control character; put a Windows path in 'single quotes'")

@@ -337,6 +337,6 @@ class Judgement(Evaluation):
         if not isinstance(text, str):
             raise Fault.bad_verdict(text, f"a string as {what}")
         if len(text) <= MAX_REASON:
-            return well_formed(text)
+            return well_formed(self.runtime.redactor.without_variables(text))
         # Masked before the cut, since half a secret would no longer be recognised.
         return self.runtime.redactor.scrubber(self.json_values()).text(text, MAX_REASON)

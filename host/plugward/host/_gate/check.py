@@ -22,6 +22,7 @@ from plugward.host._gate.shadows import Shadows, owners_in, transact
 from plugward.host._gate.telemetry import Telemetry, Watch
 from plugward.host._model import layout
 from plugward.host._model.decision import ALLOW, Decision, Ruling
+from plugward.host._model.halts import Halt, covering
 from plugward.host._model.records import Step
 from plugward.host._registry import Chain, Generation, Registry
 from plugward.host._runtime import Runtime
@@ -73,7 +74,7 @@ class Gate:
                 request = await runtime.stalls.aside(read) if large else read()
             generation = generation or self._registry.generation
             chain = generation.chain(request.tool, request.kind)
-            phase, keys = chain.before, [sessions.store_key(request.session_key)]
+            phase, keys = chain.before, [sessions.store_key(request.session_key), layout.HALTS]
             if phase.readers:
                 keys += reads.forecast(self.keeper, phase, request)
             if not phase.likely_writes and started > self._pause_at:
@@ -112,6 +113,8 @@ class Gate:
     ) -> tuple[Decision, list[tuple[Step, Fault]]]:
         """One attempt. Its effects, its use of an approval and its record all go into the draft."""
         runtime = self.runtime
+        if draft.peek(layout.HALTS) is not None or layout.HALTS not in draft.reads:
+            await _refuse_if_halted(draft, request)
         now, draft.author = runtime.clock.now(), None
         owners = owners_in(chain.before, shadows)
         family = await Family.ensure(
@@ -187,7 +190,17 @@ class Gate:
                 decision, request, request.params, ruling, now, fingerprint, scrubber
             )
             runtime.engine.record_nowait([(decision.id, layout.encode(record))])
+            if ruling.code == "halted" and runtime.records.durable:
+                await runtime.engine.try_to_flush()
         return decision
+
+
+async def _refuse_if_halted(draft: Draft, request: Request) -> None:
+    """No plugin runs, no session is made, and an approval keeps for when the halt is lifted."""
+    halts = await draft.get(layout.HALTS, list[Halt]) or []
+    who = request.principal, request.attrs.shared()
+    if halt := covering(halts, request.tool, request.kind, *who):
+        raise PlugwardError(f"an operator has halted this call: {halt.reason}", code="halted")
 
 
 def log_fault(decision_id: str, step: Step) -> None:

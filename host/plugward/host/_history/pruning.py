@@ -8,6 +8,7 @@ from functools import partial
 from plugward.host._approvals import ledger
 from plugward.host._approvals.api import close_expired
 from plugward.host._base.clock import SKEW, id_floor
+from plugward.host._history import audit
 from plugward.host._model import layout
 from plugward.host._model.records import Outline, outline_of
 from plugward.host._sessions import activity
@@ -33,6 +34,7 @@ async def prune(engine: Engine, before: datetime, now: datetime) -> int:
         if not (old := [key for key in page if key < layout.APPROVALS + floor]):
             break
         await engine.write(partial(ledger.forget, keys=old, now=now), old)
+    await audit.prune(engine, before)
     if count:
         await reclaim(engine.reader)
     return count

@@ -9,14 +9,16 @@ from msgspec import Raw
 
 from plugward.host._approvals import ledger
 from plugward.host._approvals.operators import Operator
+from plugward.host._fleet.workers import Order, Worker
 from plugward.host._model import layout
 from plugward.host._model.approvals import Approval
+from plugward.host._model.halts import Halt
 from plugward.host._model.jobs import Job, Queue, Subscription
 from plugward.host._model.records import decode_entry
-from plugward.host._plugins.services import Worker
 from plugward.host._sessions.injections import Injection
 from plugward.host._sessions.transfer.restore import Receipt
 from plugward.host._state import sessions
+from plugward.host._state.audit import AuditEntry
 from plugward.host._storage import log
 from plugward.host._storage.engine import Engine
 from plugward.host._storage.reader import PAGE
@@ -39,6 +41,9 @@ _TYPES: dict[str, Any] = {
     f"{layout.SUBSCRIPTIONS}$": dict[str, Subscription],
     layout.MEMOS: layout.Memos,
     layout.WORKERS: Worker,
+    f"{layout.RELOAD_ORDER}$": Order,
+    f"{layout.HALTS}$": list[Halt],
+    layout.AUDIT: AuditEntry,
     layout.RECEIPTS: Receipt,
     f"{layout.FEATURES}$": layout.Features,
     f"{layout.TRIMMED}$|{layout.LAST_ERASURE}$": datetime,

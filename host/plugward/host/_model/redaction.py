@@ -3,7 +3,7 @@
 import json
 import re
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 from urllib.parse import quote, quote_plus
@@ -13,6 +13,7 @@ from msgspec import Raw
 
 from plugward.host._base.config import RecordOptions
 from plugward.host._base.values import Json, well_formed
+from plugward.host._base.variables import concealed
 from plugward.host._model.records import Change, Step
 from plugward.sdk.text import SECRET_NAMES, Secrets
 
@@ -21,6 +22,7 @@ CUT = "[cut]"
 
 _MAX_TRACEBACK = 8000
 _MAX_LINE = 1000
+_RELOADS_REMEMBERED = 8
 _MAX_KNOWN = 2000  # spellings of secrets to look for, in one record
 _SHORTEST_KNOWN = 4  # a shorter secret would match by chance all over
 _MARGIN = 512  # kept beyond a cut while masking, so that a secret that straddles it is still seen
@@ -36,6 +38,17 @@ class Redactor:
         self.secrets = Secrets((*SECRET_NAMES, *options.redact_keys), options.redact_patterns)
         self.max_bytes = options.max_value_bytes
         self._spared = frozenset(options.unredacted_keys)
+        self._variables: list[Mapping[str, str]] = []
+
+    def conceal(self, variables: Mapping[str, str]) -> None:
+        if variables and variables not in self._variables:
+            self._variables = [variables, *self._variables[:_RELOADS_REMEMBERED]]
+
+    def without_variables(self, text: str) -> str:
+        """A plugin may quote its settings, with what they took from the environment."""
+        for variables in self._variables:
+            text = concealed(text, variables)
+        return text
 
     def is_secret(self, key: object, value: object) -> bool:
         return (
@@ -116,6 +129,7 @@ class Scrubber:
 
     def text(self, text: str, limit: int | None = None) -> str:
         """Mask `text`, and then cut it: half a secret would no longer be recognised."""
+        text = self._redactor.without_variables(text)
         if limit is None or len(text) <= limit:
             return well_formed(self._mask(text))
         margin = max(_MARGIN, len(self._known[0]) if self._known else 0)

@@ -10,6 +10,7 @@ from typing import get_args
 import msgspec
 
 from plugward.host._base.config import Grant, Mode, PluginConfig
+from plugward.host._base.variables import references
 from plugward.host._plugins import discovery, registering
 from plugward.host._plugins.api import Api
 from plugward.host._plugins.discovery import Found
@@ -23,6 +24,8 @@ from plugward.host._state.keeper import Keeper
 from plugward.sdk import ConfigError, PlugwardError
 from plugward.sdk.text import did_you_mean
 from plugward.stores import SqliteStore
+
+_AS_WRITTEN = "is taken as it is written; to use the variable, set `expand_env = true`"
 
 
 class LoadError(PlugwardError):
@@ -194,7 +197,15 @@ class _Loader:
             raise _optional_guard()
         registration.require_whole()
         self.plugins.append(plugin)
-        self.diagnostics += registration.diagnostics
+        shown = self.runtime.redactor.without_variables
+        self.diagnostics += (
+            Diagnostic(d.plugin_id, d.code, shown(d.message)) for d in registration.diagnostics
+        )
+        if self.selection.file and self.selection.variables is None:
+            self.diagnostics += (
+                Diagnostic(found.id, "unexpanded_variable", f"${{{name}}} {_AS_WRITTEN}")
+                for name in dict.fromkeys(references(config.settings))
+            )
 
     def _host_files(self) -> tuple[Path, ...]:
         store = self.runtime.engine.reader.store

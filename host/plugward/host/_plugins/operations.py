@@ -13,11 +13,12 @@ from plugward.host._base.shapes import fit
 from plugward.host._gate.request import Normalize
 from plugward.host._model.decision import Decision
 from plugward.host._registry import Generation, LoadedPlugin, Offered, Operation, Registry
-from plugward.host._state import acts, sessions
+from plugward.host._state import acts, audit, sessions
 from plugward.host._state.context import ActionContext, PluginView, ToolContext
 from plugward.host._state.family import Family
 from plugward.host._state.handles import ExtensionHandle, KeyedHandle, rejected
 from plugward.host._state.keeper import Keeper
+from plugward.host._storage.draft import Draft
 from plugward.sdk import (
     InvalidValueError,
     KeyedState,
@@ -140,6 +141,13 @@ class Actions:
             values.check_name(by, "the caller's name (`by`)")
         typed = typed_params(action, {} if params is None else params)
         context = ActionContext(await _view(keeper, plugin, session_key), by)
+
+        async def note(draft: Draft) -> None:
+            what = f"{plugin_id}/{name}"
+            audit.note(draft, keeper.clock, "action", by, what, session_key=session_key)
+
+        if by is not None:  # beforehand, since one that fails or is killed may have had its effect
+            await keeper.engine.write(note, ())
         token = acts.acting.set(acts.Acting(plugin.version, name))
         try:
             result = await action.callback.call(typed, context)

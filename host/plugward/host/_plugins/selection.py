@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from plugward.host._base.config import PluginConfig
+from plugward.host._base.config import Config, PluginConfig
 from plugward.host._plugins.discovery import label
 from plugward.sdk import ConfigError
 
@@ -23,6 +23,12 @@ class Selection:
     file: Path | None = None
     mentioned: Sequence[str] = ()
     """The ids just given in `trust` and `settings`. One that is not loaded is a typo."""
+    variables: Mapping[str, str] | None = field(default=None, repr=False)
+    """Those that were expanded in the file, or `None` if it expands none."""
+
+    @classmethod
+    def of(cls, config: Config) -> "Selection":
+        return cls(config.plugins, file=config.path, variables=config._variables)
 
     def amended(
         self,
@@ -44,6 +50,7 @@ class Selection:
             {**kept, **(settings or {})},
             self.file,
             (*(trusted or ()), *(settings or ())),
+            self.variables,
         )
 
     def _settings_for(self, plugins: Sequence[object]) -> dict[str, Any]:

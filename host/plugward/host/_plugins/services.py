@@ -1,32 +1,25 @@
-"""Plugins' background tasks, and the health record through which other processes see them."""
+"""Plugins' background tasks, and their health."""
 
-import os
-import platform
+import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Literal
 
 import anyio
 from msgspec import Struct, structs
 
-from plugward._concurrency import Bell, Task
+from plugward._concurrency import Task
 from plugward.host._base.callback import Callback, Fault
-from plugward.host._base.clock import Clock
-from plugward.host._model import layout
 from plugward.host._registry import Generation
-from plugward.host._runtime import Diagnostics
-from plugward.host._storage import purge
-from plugward.host._storage.draft import Draft
-from plugward.host._storage.engine import Engine
-from plugward.host._storage.reader import Reader
-from plugward.sdk import StoreError
+from plugward.host._runtime import Runtime
+from plugward.sdk.text import visible
+
+logger = logging.getLogger("plugward")
 
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 60.0
-_HEARTBEAT = 30.0
-_GONE_AFTER = timedelta(seconds=3 * _HEARTBEAT)
+_RECOVERED_AFTER = 5.0  # seconds of running since the last crash
 
 
 class ServiceHealth(Struct, frozen=True):
@@ -35,28 +28,23 @@ class ServiceHealth(Struct, frozen=True):
     state: Literal["running", "restarting", "finished"] = "running"
     restarts: int = 0
     last_error: str | None = None
-
-
-class Worker(Struct, frozen=True):
-    """A running host that has services."""
-
-    machine: str
-    pid: int
-    fingerprint: str
-    seen_at: datetime
-    services: list[ServiceHealth]
+    last_message: str | None = None
+    """What the last error said, redacted. Of a group, those of the errors inside it."""
+    last_error_at: datetime | None = None
+    recovered: bool = False
+    """Whether it has crashed, and has since run for a while or finished."""
 
 
 class _Service:
     def __init__(
         self,
-        diagnostics: Diagnostics,
+        runtime: Runtime,
         health: ServiceHealth,
         body: Callback,
         changed: Callable[[], None],
     ) -> None:
         self.health, self._body = health, body
-        self._diagnostics, self._changed = diagnostics, changed
+        self._diagnostics, self._clock, self._changed = runtime.diagnostics, runtime.clock, changed
         self.begun = anyio.Event()
         self._run = self._start()
         self._supervisor = Task(self._supervise, name=f"plugward supervisor of {health.id}")
@@ -81,13 +69,24 @@ class _Service:
         pause = _FIRST_PAUSE
         while True:
             started = time.monotonic()
+            if self.health.restarts:
+                with anyio.move_on_after(_RECOVERED_AFTER) as running:
+                    await self._run.join()
+                if running.cancelled_caught or self._run.error is None:
+                    self._recover()
             await self._run.join()
             if self._run.error is None:
                 self._become(state="finished")
                 return
             fault = Fault.of(self._run.error)
             self._warn(fault)
-            self._become(state="restarting", last_error=fault.summary)
+            self._become(
+                state="restarting",
+                last_error=fault.summary,
+                last_message=self._diagnostics.message_of(self._run.error),
+                last_error_at=self._clock.now(),
+                recovered=False,
+            )
             if time.monotonic() - started > _LONGEST_PAUSE:
                 pause = _FIRST_PAUSE
             await anyio.sleep(pause)
@@ -95,36 +94,39 @@ class _Service:
             self._run = self._start()
             self._become(state="running", restarts=self.health.restarts + 1)
 
+    def _recover(self) -> None:
+        self._diagnostics.forget(self.health.plugin_id, self._name)
+        logger.warning("plugin %s: %s has recovered", self.health.plugin_id, visible(self._name))
+        self._become(recovered=True)
+
+    @property
+    def _name(self) -> str:
+        return f"its service {self.health.id!r}"
+
     def _become(self, **changes: object) -> None:
         self.health = structs.replace(self.health, **changes)
         self._changed()
 
     def _warn(self, fault: Fault) -> None:
-        self._diagnostics.warn(self.health.plugin_id, f"its service {self.health.id!r}", fault)
+        self._diagnostics.warn(self.health.plugin_id, self._name, fault)
 
 
 class Services:
-    """The services of one generation."""
+    """The services of one generation. `changed` is told whenever the health of one changes."""
 
     def __init__(
-        self, engine: Engine, clock: Clock, diagnostics: Diagnostics, generation: Generation
+        self, runtime: Runtime, generation: Generation, changed: Callable[[], None]
     ) -> None:
-        self._engine, self._clock, self._diagnostics = engine, clock, diagnostics
-        self._generation = generation
-        self._key = layout.WORKERS + clock.new_id(clock.now())
-        self._changed = Bell()
+        self._runtime, self._generation, self._changed = runtime, generation, changed
         self._services: list[_Service] = []
-        self._heart: Task[None] | None = None
 
     async def start(self) -> None:
         """In load order. Each runs up to its first `await` before the next begins."""
         for plugin in self._generation.plugins.values():
             for id, body in plugin.services.items():
                 health = ServiceHealth(plugin.id, id)
-                self._services.append(_Service(self._diagnostics, health, body, self._changed.ring))
+                self._services.append(_Service(self._runtime, health, body, self._changed))
                 await self._services[-1].begun.wait()
-        if self._services:
-            self._heart = Task(self._beat, name="plugward heartbeat")
 
     @property
     def health(self) -> list[ServiceHealth]:
@@ -133,31 +135,3 @@ class Services:
     async def stop(self) -> None:
         for service in reversed(self._services):
             await service.stop()
-        if self._heart is not None:
-            await self._heart.stop()
-            with suppress(StoreError), anyio.move_on_after(1):  # else it goes stale by itself
-                await purge.delete(self._engine, [self._key])
-
-    async def _beat(self) -> None:
-        async def publish(draft: Draft) -> None:
-            identity = platform.node(), os.getpid(), self._generation.fingerprint
-            draft.put(self._key, Worker(*identity, self._clock.now(), self.health))
-
-        while True:
-            with suppress(StoreError):
-                await self._engine.write(publish, ())
-            with anyio.move_on_after(_HEARTBEAT):
-                await self._changed.wait()
-
-
-async def workers(reader: Reader, now: datetime) -> tuple[list[Worker], list[str]]:
-    """The hosts that were heard from lately, and the keys of those that were not."""
-    live, gone = [], []
-    async for page in reader.pages(layout.WORKERS):
-        for key, record in page.items():
-            worker = layout.decode(key, record.value, Worker)
-            if abs(now - worker.seen_at) < _GONE_AFTER:
-                live.append(worker)
-            else:
-                gone.append(key)
-    return live, gone

@@ -26,7 +26,7 @@ from plugward.host._sessions.transfer import restore, sources
 from plugward.host._sessions.transfer.copies import SessionCopy
 from plugward.host._sessions.transfer.restore import Restored
 from plugward.host._sessions.transfer.sources import SourceEvent
-from plugward.host._state import acts, sessions
+from plugward.host._state import acts, audit, sessions
 from plugward.host._state.declared import Extension
 from plugward.host._state.family import Family
 from plugward.host._state.keeper import Keeper
@@ -105,8 +105,13 @@ class Sessions:
         written = await activity.last_write(draft, await sessions.require(draft, key))
         return (await activity.last_checks(self._engine.reader, [key], written)).get(key, written)
 
-    async def patch_extension(self, key: str, plugin_id: str, namespace: str, value: Any) -> None:
-        """Replace a plugin's state in an existing session, and refresh its slot."""
+    async def patch_extension(
+        self, key: str, plugin_id: str, namespace: str, value: Any, *, by: str | None = None
+    ) -> None:
+        """Replace a plugin's state in an existing session, and refresh its slot.
+
+        Here and below, an act with `by` is an operator's, and goes into `host.audit`.
+        """
         extension = self._extension(plugin_id, namespace)
         refuse_unknown_keys(value, extension.type, f"the state {extension.name}")
         if extension.remote is not None:
@@ -116,22 +121,26 @@ class Sessions:
 
         async def work(draft: Draft) -> None:
             acts.put(act, await Family.load(self._keeper, draft, key, ()), extension, encoded)
+            self._audit(draft, "patch", by, key, extension.name)
 
         await self._engine.write(work, (sessions.store_key(key),))
 
-    async def unset_extension(self, key: str, plugin_id: str, namespace: str) -> None:
-        await self.patch_extension(key, plugin_id, namespace, UNSET)
+    async def unset_extension(
+        self, key: str, plugin_id: str, namespace: str, *, by: str | None = None
+    ) -> None:
+        await self.patch_extension(key, plugin_id, namespace, UNSET, by=by)
 
-    async def reset(self, key: str) -> CleanupResult:
+    async def reset(self, key: str, *, by: str | None = None) -> CleanupResult:
         """Start the session afresh, with a new `session_id` and no plugin state or approvals."""
 
         async def work(draft: Draft) -> None:
             await ending.reset(draft, key, await sessions.require(draft, key), self._clock.now())
+            self._audit(draft, "reset", by, key)
 
         await self._engine.write(work, ending.reads(key))
         return await ending.finish(self._keeper, self._registry.generation, "reset", [key])
 
-    async def delete(self, key: str) -> CleanupResult:
+    async def delete(self, key: str, *, by: str | None = None) -> CleanupResult:
         """Remove the session and its transcript. Its decisions stay on record."""
         generation = self._registry.generation
         leave_trace = await ending.needs_trace(self._engine.reader, generation)
@@ -139,6 +148,7 @@ class Sessions:
         async def work(draft: Draft) -> None:
             session = await sessions.require(draft, key)
             await ending.delete(draft, key, session, leave_trace=leave_trace)
+            self._audit(draft, "delete", by, key)
 
         await self._engine.write(work, ending.reads(key))
         return await ending.finish(self._keeper, generation, "delete", [key])
@@ -221,6 +231,10 @@ class Sessions:
     def events(self, key: str) -> AsyncIterator[SourceEvent]:
         """The whole transcript as of the first step, with imported events that are no messages."""
         return sources.read(self._engine, key)
+
+    def _audit(self, draft: Draft, act: str, by: str | None, key: str, detail: str = "") -> None:
+        if audit.checked(by):
+            audit.note(draft, self._clock, act, by, detail, session_key=key)
 
     def _extension(self, plugin_id: str, namespace: str) -> Extension:
         plugins = self._registry.generation.plugins.values()

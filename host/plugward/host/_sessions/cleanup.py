@@ -91,14 +91,19 @@ async def refresh_slots(
     keeper: Keeper,
     generation: Generation,
     plugin_ids: Collection[str],
+    kept: Collection[tuple[str, str]],
     draft: Draft,
     key: str,
     session: Session,
 ) -> bool:
-    """Clear these plugins' slots that are no longer declared, and project the others again."""
+    """Clear these plugins' slots that are no longer declared, and project the others again.
+
+    `kept` are slot keys, each with the `PLUGIN/NAMESPACE` that fills it on another worker.
+    """
     before = layout.encode([session.slots, session.slot_keys])
     for owner, namespace, slot_key in slots.claims(session):
-        if owner in plugin_ids and keeper.slots.get(slot_key) != f"{owner}/{namespace}":
+        name, ours = f"{owner}/{namespace}", keeper.slots.get(slot_key)
+        if owner in plugin_ids and ours != name and (ours or (slot_key, name) not in kept):
             slots.withdraw(session, owner, namespace)
     for plugin in filter(None, map(generation.plugins.get, plugin_ids)):
         for namespace, value in session.state.get(plugin.id, {}).items():
@@ -118,9 +123,13 @@ async def _to_project(extension: Extension, value: Value) -> Value | None:
 
 
 async def sweep_slots(
-    keeper: Keeper, generation: Generation, plugin_ids: Collection[str], session_key: str | None
+    keeper: Keeper,
+    generation: Generation,
+    plugin_ids: Collection[str],
+    session_key: str | None,
+    kept: Collection[tuple[str, str]] = (),
 ) -> CleanupResult:
-    revise = partial(refresh_slots, keeper, generation, plugin_ids)
+    revise = partial(refresh_slots, keeper, generation, plugin_ids, kept)
     waits = any(p.isolation and p.id in plugin_ids for p in generation.plugins.values())
     return await sweep(keeper, revise, session_key, waits=waits)
 

@@ -7,6 +7,7 @@ Without the line, n callers on one record would need n² attempts between them.
 from collections.abc import Collection, Set
 from typing import TypeVar
 
+from plugward.host._model import layout
 from plugward.host._storage import attempt
 from plugward.host._storage.attempt import Work
 from plugward.host._storage.draft import Draft
@@ -96,5 +97,10 @@ class SlowWork:
         turn = self._turn
         if others_wait_for := self._turns.contended(draft.writes) - (turn.held if turn else set()):
             raise Conflict(others_wait_for)  # it may not jump their line
-        followed = turn is not None and turn.hand_over(draft.writes) >= _LONG_LINE
+        followed = turn is not None and turn.hand_over(draft.writes, _shared(draft)) >= _LONG_LINE
         await self._writer.submit(adopt, list(draft.reads), draft.deadline, followed=followed)
+
+
+def _shared(draft: Draft) -> dict[str, bytes | None]:
+    """Every check reads the halts. The next in line need not, since its commit checks them."""
+    return {layout.HALTS: draft.peek(layout.HALTS)} if layout.HALTS in draft.reads else {}

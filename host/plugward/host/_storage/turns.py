@@ -74,14 +74,14 @@ class Turn:
         self._handover = queue.handover
         return self._handover.values
 
-    def hand_over(self, writes: dict[str, bytes | None]) -> int:
+    def hand_over(self, writes: dict[str, bytes | None], read: dict[str, bytes | None]) -> int:
         """Let the next in line start on these writes, if this turn built on a handover too.
 
         Return how many can now follow without waiting for their commit.
         """
         if self._handover is None or not self.held <= writes.keys():
             return 0
-        self._handover.values = {key: writes[key] for key in self.held}
+        self._handover.values = read | {key: writes[key] for key in self.held}
         behind = sum(self._queues[key].lock.statistics().tasks_waiting for key in self.held)
         self._release()
         return behind

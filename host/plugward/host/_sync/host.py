@@ -20,7 +20,9 @@ from plugward.host._sync.options import FileOptions, HostOptions
 from plugward.host._sync.parts import (
     SyncActions,
     SyncApprovals,
+    SyncAudit,
     SyncDecisions,
+    SyncFleet,
     SyncJobs,
     SyncOperators,
     SyncSessions,
@@ -101,6 +103,8 @@ class SyncHost(Part):
         self.operators = SyncOperators(resident, attrgetter("operators"))
         self.jobs = SyncJobs(resident, attrgetter("jobs"))
         self.actions = SyncActions(resident, attrgetter("actions"))
+        self.fleet = SyncFleet(resident, attrgetter("fleet"))
+        self.audit = SyncAudit(resident, attrgetter("audit"))
 
     def start(self) -> None:
         """Load the plugins and open the store now, unless this process has."""

@@ -2,6 +2,8 @@
 
 from plugward.host._approvals.api import Approvals
 from plugward.host._approvals.operators import Operators
+from plugward.host._fleet.api import Fleet
+from plugward.host._history.audit import Audit
 from plugward.host._history.queries import Decisions
 from plugward.host._jobs.api import Jobs
 from plugward.host._plugins.operations import Actions
@@ -67,3 +69,16 @@ class SyncOperators(Part):
     get = blocking(Operators.get)
     remove = blocking(Operators.remove)
     verify = blocking(Operators.verify)
+
+
+class SyncFleet(Part):
+    halts = blocking(Fleet.halts)
+    halt = blocking(Fleet.halt)
+    resume = blocking(Fleet.resume)
+    reload = blocking(Fleet.reload)
+
+
+class SyncAudit(Part):
+    list = blocking(Audit.list)
+    record = blocking(Audit.record)
+    stream = iterating(Audit.stream)

@@ -101,7 +101,13 @@ class Census:
             return True
         if uid is not None and self._scratch.run("SELECT 1 FROM lives WHERE uid = ?", uid):
             return bool(self._scratch.run("SELECT 1 FROM queue WHERE uid = ?", uid))
-        return self._scratch.run(_ALL_CHOSEN, call.session_key) == [(True,)]
+        return self.has_key(call.session_key)
+
+    def has_key(self, key: str | None) -> bool:
+        """Whether every session that has had this key is the subject's."""
+        if key is None:
+            return False
+        return key == self.whom.session_key or self._scratch.run(_ALL_CHOSEN, key) == [(True,)]
 
     async def _read_log(self, reader: Reader) -> None:
         async for entries in log.Search(reader):

@@ -14,11 +14,13 @@ from msgspec import Struct
 
 from plugward.host._approvals import ledger
 from plugward.host._base.clock import id_floor
+from plugward.host._history import audit
 from plugward.host._history.erasure import plugins
 from plugward.host._history.erasure.census import Census, Life
 from plugward.host._history.erasure.whom import Whom
 from plugward.host._jobs.api import remove_where
 from plugward.host._model import layout
+from plugward.host._model.halts import marks_of
 from plugward.host._model.layout import Trace, TranscriptHead
 from plugward.host._model.records import outline_of
 from plugward.host._registry import Generation
@@ -107,6 +109,8 @@ class _Erasure:
             if id not in self._generation.plugins:
                 result.failures.append(CleanupFailure(id, "erase", _NOT_LOADED))
         if not self._dry_run:
+            marks = set(marks_of(census.whom.principal, census.whom.attrs))
+            await audit.forget(engine, marks, lambda entry: census.has_key(entry.session_key))
             await purge.finish(engine)
             if not result.failures:
                 await purge.delete_prefix(engine, census.unfinished)

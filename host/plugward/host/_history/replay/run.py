@@ -75,7 +75,7 @@ def _stand_in(live: Runtime, against: Candidate) -> tuple[Runtime, Selection]:
         against = Config.read(against)
     records, timeouts = live.records, (live.policy_timeout, live.engine.reader.timeout)
     if isinstance(against, Config):
-        selection = Selection(against.plugins, file=against.path)
+        selection = Selection.of(against)
         timeouts = against.policy_timeout, against.check_timeout
         # What a hook adds to a call must stay hidden if either configuration would hide it.
         records = structs.replace(

@@ -1,0 +1,58 @@
+"""`plugward audit`."""
+
+from collections.abc import AsyncIterator
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from plugward.cli import _output
+from plugward.cli._common import ConfigOption, JsonOption, StoreOption, host_for, synchronous
+from plugward.cli._moments import parse_moment
+from plugward.host import AuditEntry, Host
+
+_LATEST = 50
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(audit)
+
+
+@synchronous
+async def audit(
+    by: Annotated[str | None, typer.Option(metavar="NAME", help="Only this person's.")] = None,
+    act: Annotated[str | None, typer.Option(help="Only this kind, such as halt.")] = None,
+    session: Annotated[str | None, typer.Option(metavar="KEY", help="Only this session.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="AGE|TIME", help="Nothing older.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help=f"Default: {_LATEST}, or with --json all.")
+    ] = None,
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List what operators did and how approvals were answered, newest first."""
+    wanted = {"by": by, "act": act, "session_key": session}
+    start, left = parse_moment(since, "--since"), limit or (None if as_json else _LATEST)
+    table = _output.Table(["time", "by", "act", "session", "what"], empty="Nothing is on record.")
+    async with host_for(config, store, plugins=False) as host:
+        with _output.JsonList() if as_json else table as output:
+            async for entry in _matching(host, wanted, start):
+                if isinstance(output, _output.JsonList):
+                    output.add(entry)
+                else:
+                    what = " ".join(filter(None, [entry.detail, entry.approval_id]))
+                    who, key = entry.by or "", entry.session_key or ""
+                    output.add(_output.when(entry.at), who, entry.act, key, what)
+                if left is not None and not (left := left - 1):
+                    break
+
+
+async def _matching(
+    host: Host, wanted: dict[str, str | None], since: datetime | None
+) -> AsyncIterator[AuditEntry]:
+    async for entry in host.audit.stream():
+        if since and entry.at < since:
+            return
+        if all(value in (None, getattr(entry, name)) for name, value in wanted.items()):
+            yield entry

@@ -1,0 +1,1 @@
+"""All the hosts on one store: seeing them, halting them and reloading them from one place."""
