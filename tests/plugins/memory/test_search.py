@@ -1,6 +1,8 @@
 """Recall: the tool, ranking, any query, any script, and an index that can be lost."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from functools import partial
 
 import anyio
@@ -168,3 +170,57 @@ async def test_pasted_terminal_output_is_found_without_its_colour_codes(rig):
     await rig.say("It printed \x1b[1;31mError\x1b[0m twice")
     await rig.apply()
     assert await rig.found("error") == ["It printed Error twice"]
+
+
+async def test_a_passage_is_found_by_its_sender_and_its_date(rig):
+    said = {"Ada": "03-08", "Zoë Park": "03-09", "猫田": "11-08"}
+    for n, (sender, day) in enumerate(said.items()):
+        await rig.say(f"The editor is number {100 + n}", day, key=f"agent:main:{n}", sender=sender)
+    await rig.apply()
+
+    async def senders(query):
+        return [hit.sender for hit in await rig.memory.search(query)]
+
+    for query, sender in {
+        "ada": "Ada",
+        "Zoë": "Zoë Park",
+        "猫田": "猫田",
+        "November": "猫田",
+    }.items():
+        assert await senders(query) == [sender]
+    assert await senders("8") == []
+    assert await rig.records("recalls") == {}, "only a passage's own words count as a recall"
+    for day in ("8 March", "March 8th, 2026", "the 8th of mar", "Mar. 08", "2026-03-08"):
+        assert (await senders(f"the editor on {day}"))[0] == "Ada", day
+    assert (await senders("Which editor does Ada use?"))[0] == "Ada"
+
+
+async def test_a_passage_that_is_staged_late_is_tied_to_its_neighbours(rig):
+    for n, day in enumerate(("01-02", "01-02", "01-01", "01-02", "01-02")):
+        await rig.say(f"Remark{n} about the editor", day)
+    await rig.apply(from_="2026-01-02")
+    assert "Remark3 about the editor" in await rig.found("remark1")
+    await rig.apply()
+    mended = await rig.memory.search("remark1 remark0")
+    assert sorted(hit.seq for hit in mended) == [1, 2, 3]
+    await rig.memory.rebuild()
+    assert await rig.memory.search("remark1 remark0") == mended
+
+
+async def test_an_index_of_the_first_release_is_built_anew_and_the_diary_left_alone(rig):
+    await rig.say("The editor is Nova", "03-01")
+    await rig.apply()
+    head = (await rig.records("heads"))["main/"]
+    rig.diary.write_text("I took the block out\n")
+    (index := rig.workspace / ".plugward-memory" / "main.index").unlink()
+    with closing(sqlite3.connect(index)) as db:
+        db.executescript(f"""
+            CREATE TABLE mark (head, removals, serial, diary);
+            CREATE TABLE passages (serial, transcript, seq, part, claim, terms, body);
+            CREATE INDEX in_order ON passages (transcript, seq, part);
+            CREATE VIRTUAL TABLE search USING fts5 (own, neighbours);
+            INSERT INTO mark VALUES ('{head["id"]}', 0, 1, 1);
+        """)
+    assert await rig.found("March") == ["The editor is Nova"]
+    await rig.apply()
+    assert rig.diary.read_text() == "I took the block out\n"

@@ -7,6 +7,7 @@ timezone = "Europe/Berlin"
 
 # A backfill flows _scan (_agents, _trust, _text) -> _spool -> _staging -> the store (_records).
 # _mirror derives the index (_index, _terms) and the files (_diary, _promotion) from the store.
+# _search and _ranking read the index; _embedder (_model, _vectors) adds meaning to words.
 # _run puts these in order, _removal undoes them, and _memory is the way in.
 
 from typing import Annotated, Any

@@ -10,6 +10,7 @@ from datetime import date
 from typing import NamedTuple
 
 from plugward.plugins.memory._results import Day
+from plugward.plugins.memory._terms import MONTHS
 from plugward.plugins.memory._text import checksum, inert
 
 START = "<!-- openclaw:dreaming:diary:start -->"
@@ -19,10 +20,6 @@ _RULE = "---"
 _MARKER = "<!-- openclaw:dreaming:backfill-entry day="
 _STAMP = re.compile(
     r"<!-- plugward:memory agent=(\S+) day=(\d{4}-\d\d-\d\d) block=(\S+) lines=([0-9a-f,]+) -->"
-)
-_MONTHS = (  # `strftime` would follow the locale
-    *("January", "February", "March", "April", "May", "June", "July"),
-    *("August", "September", "October", "November", "December"),
 )
 
 
@@ -179,7 +176,7 @@ def _gist(lines: Iterable[str]) -> tuple[str, ...]:
 
 
 def _title(day: date) -> str:
-    return f"*{_MONTHS[day.month - 1]} {day.day}, {day.year}*"
+    return f"*{MONTHS[day.month - 1]} {day.day}, {day.year}*"
 
 
 def _marker(day: date) -> str:

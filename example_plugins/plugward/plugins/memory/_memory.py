@@ -10,6 +10,7 @@ from anyio import to_thread
 
 from plugward.plugins.memory import _archives, _recall
 from plugward.plugins.memory._agents import agent_of, check_agent, slug
+from plugward.plugins.memory._embedder import Embedder
 from plugward.plugins.memory._mirror import MEMORY
 from plugward.plugins.memory._options import (
     BackfillOptions,
@@ -49,6 +50,8 @@ class Memory:
         self._records = Records.declare(api)
         api.on_erase(self._erase)
         self._zone = zone_named(api.settings.timezone)
+        model = api.settings.model_source
+        self._embedder = None if model is None else Embedder(model)
 
     async def session_backfill(
         self, *, progress: Progress | None = None, **options: Unpack[BackfillOptions]
@@ -127,11 +130,9 @@ class Memory:
     async def rebuild(
         self, *, agent: str | None = None, progress: Progress | None = None
     ) -> RebuildResult:
-        """Make this machine's index and diary anew from the store."""
+        """Make this machine's index, vectors and diary anew from the store."""
         run = self._run(agent, progress)
-        async with run.exclusive():
-            with run.progress("Indexing", None) as advance:
-                changes, size = await run.mirror.rebuild(advance)
+        changes, size = await run.rebuild()
         return RebuildResult(
             agent_id=run.ledger.agent,
             indexed_passages=size,
@@ -186,7 +187,7 @@ class Memory:
             )
         ledger = self._ledger(agent)
         folder = Path(str(self._settings.workspace).replace(_AGENT, slug(ledger.agent)))
-        return Run(ledger, Workspace(folder, ledger.agent), progress)
+        return Run(ledger, Workspace(folder, ledger.agent), self._embedder, progress)
 
     def _ledger(self, agent: str | None) -> Ledger:
         agent = self._settings.agent if agent is None else check_agent(agent)

@@ -8,13 +8,16 @@ from collections.abc import Awaitable, Callable, Sequence
 from datetime import date
 from typing import NamedTuple, TypeVar
 
-from plugward.plugins.memory import _diary, _promotion
+from plugward.plugins.memory import _diary, _promotion, _search
 from plugward.plugins.memory._agents import slug
 from plugward.plugins.memory._days import tally
 from plugward.plugins.memory._diary import Block, Revision, Stamp
-from plugward.plugins.memory._index import Index, Mark, Match
+from plugward.plugins.memory._embedder import Embedder
+from plugward.plugins.memory._index import Index, Mark
 from plugward.plugins.memory._records import Head, Ledger
 from plugward.plugins.memory._results import Day
+from plugward.plugins.memory._search import Match
+from plugward.plugins.memory._terms import query_words
 from plugward.plugins.memory._workspace import Workspace, WorkspaceError
 
 T = TypeVar("T")
@@ -22,6 +25,8 @@ Advance = Callable[[int], None]
 
 DIARY = "DREAMS.md"
 MEMORY = "MEMORY.md"
+
+_EMBEDDED_BY_A_SEARCH = 1000  # a larger backlog must not hold up one search for minutes
 
 
 class Changes(NamedTuple):
@@ -32,14 +37,20 @@ class Changes(NamedTuple):
 
 
 class Mirror:
-    def __init__(self, ledger: Ledger, workspace: Workspace) -> None:
-        self._ledger, self._workspace = ledger, workspace
+    def __init__(self, ledger: Ledger, workspace: Workspace, embedder: Embedder | None) -> None:
+        self._ledger, self._workspace, self._embedder = ledger, workspace, embedder
         self._index, self._agent = Index(workspace.index), slug(ledger.agent)
 
     async def search(self, query: str, limit: int) -> list[Match]:
+        workspace, index, embedder = self._workspace, self._index, self._embedder
+
         async def attempt() -> list[Match]:
             await self._catch_up(lambda _: None)
-            return await self._workspace.call(self._index.search, query, limit)
+            meaning = None
+            if embedder and query_words(query):
+                await embedder.catch_up(workspace, index, lambda _: None, _EMBEDDED_BY_A_SEARCH)
+                meaning = await embedder.meaning(query)
+            return await workspace.call(_search.search, index, query, limit, meaning)
 
         return await self._mending(attempt) if (await self._ledger.head()).serial else []
 
@@ -62,12 +73,19 @@ class Mirror:
         await workspace.call(self._index.note_diary, head)
         return changes
 
+    async def embed(self, embedder: Embedder, advance: Advance) -> None:
+        async def attempt() -> None:
+            await self._catch_up(lambda _: None)
+            await embedder.catch_up(self._workspace, self._index, advance)
+
+        await self._mending(attempt)
+
     async def rebuild(self, advance: Advance) -> tuple[Changes, int]:
         """Returns the size of the index as well."""
         call, index = self._workspace.call, self._index
 
         async def empty() -> None:
-            await call(index.empty, await call(index.mark), await self._ledger.head())
+            await call(index.empty, await call(index.mark), await self._ledger.head(), True)
 
         await self._mending(empty)
         return await self.sync(advance), await call(index.size)

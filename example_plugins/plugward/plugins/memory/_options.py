@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import date
 from os import PathLike
 from pathlib import Path
-from typing import Self, TypedDict
+from typing import Any, Self, TypedDict
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
@@ -13,6 +13,8 @@ from msgspec import Struct
 from plugward.plugins.memory._agents import check_agent
 from plugward.sdk import UsageError
 from plugward.sdk.text import did_you_mean
+
+_MODEL_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -22,6 +24,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     """An IANA name, which decides on what day a message falls. The default is the machine's."""
     agent: str = "main"
     """The agent that is meant when none is named."""
+    embedding_model: Any = None
+    """A name on Hugging Face, or a folder. It is text or a `Path`, which msgspec cannot express."""
 
     def __post_init__(self) -> None:
         try:
@@ -29,6 +33,17 @@ class Settings(Struct, frozen=True, kw_only=True):
             zone_named(self.timezone)
         except UsageError as error:
             raise ValueError(str(error)) from None
+        if not isinstance(model := self.embedding_model, str | Path | None) or model == "":
+            raise ValueError("`embedding_model` must name a model on Hugging Face, or a folder")
+
+    @property
+    def model_source(self) -> str | Path | None:
+        """A name as text, and a folder as a `Path`."""
+        if (model := self.embedding_model) is None:
+            return None
+        if isinstance(model, str) and _MODEL_NAME.fullmatch(model) and not Path(model).is_dir():
+            return model
+        return Path(model).expanduser().absolute()
 
 
 class BackfillOptions(TypedDict, total=False):

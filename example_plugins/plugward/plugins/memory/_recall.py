@@ -7,10 +7,10 @@ from datetime import date, datetime
 from msgspec import structs
 
 from plugward.plugins.memory import _promotion
-from plugward.plugins.memory._index import Match
 from plugward.plugins.memory._mirror import MEMORY, Mirror
 from plugward.plugins.memory._records import Ledger, Recall
 from plugward.plugins.memory._results import Hit, Promotion
+from plugward.plugins.memory._search import Match
 from plugward.plugins.memory._staging import with_day
 from plugward.plugins.memory._terms import query_words
 from plugward.plugins.memory._text import digest
@@ -77,6 +77,7 @@ def _hit(match: Match) -> Hit:
         day=passage.day,
         timestamp=passage.at,
         score=round(match.score, 3),
+        sender=passage.sender,
     )
 
 

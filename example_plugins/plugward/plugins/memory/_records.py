@@ -26,6 +26,12 @@ class Passage(Struct, frozen=True, kw_only=True):
     text: str
     batch: int = 0
     """The serial of the first passage of its batch."""
+    sender: str | None = None
+
+    @property
+    def attributed(self) -> str:
+        """What is embedded. Without the name, "I" would mean the same from everybody."""
+        return f"{self.sender}: {self.text}" if self.sender else self.text
 
     @property
     def snippet(self) -> str:

@@ -58,7 +58,7 @@ class BatchOutcome(NamedTuple):
     continuation: Continuation
 
 
-class Hit(Struct, kw_only=True):
+class Hit(Struct, kw_only=True, omit_defaults=True):
     text: str
     role: Role
     session_key: str
@@ -67,6 +67,7 @@ class Hit(Struct, kw_only=True):
     timestamp: datetime
     score: float
     """From 0 to 1, relative to the best hit of this search."""
+    sender: str | None = None
 
 
 class Promotion(Struct, kw_only=True):

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from plugward.plugins.memory import _diary, _rem, _removal
 from plugward.plugins.memory._days import tally
+from plugward.plugins.memory._embedder import Embedder
 from plugward.plugins.memory._mirror import DIARY, MEMORY, Changes, Mirror
 from plugward.plugins.memory._options import Scope
 from plugward.plugins.memory._records import Head, Ledger, Passage, Removal
@@ -24,8 +25,15 @@ Progress: TypeAlias = Callable[[str, int | None], AbstractContextManager[Callabl
 
 
 class Run:
-    def __init__(self, ledger: Ledger, workspace: Workspace, progress: Progress | None) -> None:
-        self.ledger, self.workspace, self.mirror = ledger, workspace, Mirror(ledger, workspace)
+    def __init__(
+        self,
+        ledger: Ledger,
+        workspace: Workspace,
+        embedder: Embedder | None,
+        progress: Progress | None,
+    ) -> None:
+        self.ledger, self.workspace, self._embedder = ledger, workspace, embedder
+        self.mirror = Mirror(ledger, workspace, embedder)
         self.progress: Progress = progress or (lambda *_: nullcontext(lambda _: None))
 
     def result(self) -> BackfillResult:
@@ -61,7 +69,17 @@ class Run:
             result.written_diary_entries = changes.written
             result.replaced_diary_entries = changes.replaced
             result.applied = True
-            return result
+        await self._embed()
+        return result
+
+    async def rebuild(self) -> tuple[Changes, int]:
+        if self._embedder:
+            await self._embedder.load()  # fail while the old vectors are still there
+        async with self.exclusive():
+            with self.progress("Indexing", None) as advance:
+                rebuilt = await self.mirror.rebuild(advance)
+        await self._embed()
+        return rebuilt
 
     async def remove(self, session_key: str | None) -> tuple[Removal, Changes]:
         """Forget a session or, without one, roll back."""
@@ -99,6 +117,12 @@ class Run:
                 f"a {what} is under way or was interrupted; wait for it, or run it again",
                 code="removal_pending",
             )
+
+    async def _embed(self) -> None:
+        """Call it without the agent's lock. It can take minutes, and an erasure must not wait."""
+        if self._embedder:
+            with self.progress("Embedding", None) as advance:
+                await self.mirror.embed(self._embedder, advance)
 
     async def _check_files(self, memory_too: bool) -> None:
         """Refuse a file that cannot be written now, while the store is still unchanged."""

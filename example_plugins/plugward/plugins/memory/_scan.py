@@ -114,6 +114,7 @@ class Scan:
                 at=message.timestamp,
                 day=day,
                 text=piece,
+                sender=message.sender,
             )
             for part, piece in enumerate(_text.wrap(_text.redact(text, self._secrets)))
         ]

@@ -2,9 +2,14 @@
 
 import re
 import unicodedata
+from datetime import date
 from itertools import groupby
 
-_MAX_QUERY_LENGTH = 2000
+MONTHS = (  # `strftime` would follow the locale
+    *("January", "February", "March", "April", "May", "June", "July"),
+    *("August", "September", "October", "November", "December"),
+)
+MAX_QUERY_LENGTH = 2000
 _MAX_TERMS = 64
 
 # Scripts without spaces between words, and Korean, whose particles attach: Thai and Lao, Myanmar,
@@ -15,6 +20,17 @@ _UNSPACED = re.compile(
 )
 # Hebrew and Arabic vowel marks, which writers mostly leave out, and emoji's variation selectors.
 _OPTIONAL = re.compile("[\u0591-\u05bd\u05bf-\u05c2\u0640\u064b-\u065f\u0670\ufe00-\ufe0f]")
+_MONTH_NAMES = {name[:length].lower(): name.lower() for name in MONTHS for length in (3, 4, None)}
+_MONTH = rf"(?P<month>{'|'.join(_MONTH_NAMES)})"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+_DATES = [
+    re.compile(rf"\b{pattern}\b", re.ASCII)
+    for pattern in (
+        rf"{_DAY}\.? (?:of )?{_MONTH}",
+        rf"{_MONTH}\.? {_DAY}",
+        r"\d{4}-(?P<month>0[1-9]|1[0-2])(?:-(?P<day>\d\d))?",
+    )
+]
 _STOP_WORDS = frozenset(
     re.findall(
         r"\w+",
@@ -48,21 +64,36 @@ def indexed(text: str) -> str:
     return " ".join(term for word in found for term in (*_pairs(word), *_singles(word)))
 
 
+def of_day(day: date) -> str:
+    """The day of the month is joined to the month, or any small number in a query would match."""
+    month = MONTHS[day.month - 1].lower()
+    return f"{month} {month}{day.day} {day.year}"
+
+
 def query_words(query: str) -> list[str]:
-    query = query[:_MAX_QUERY_LENGTH]
+    query = query[:MAX_QUERY_LENGTH]
     return content_words(query) or words(query)
 
 
 def expressions(query: str) -> list[str]:
     """FTS5 expressions, to be tried until one finds something. Every term is a quoted word."""
     found = query_words(query)
-    precise = [term for word in found for term in _pairs(word) or word]
+    precise = [*_dates(query), *(term for word in found for term in _pairs(word) or word)]
     loose = [term for word in found for term in _singles(word)]
     return [
         " OR ".join(f'"{term}"' for term in list(dict.fromkeys(terms))[:_MAX_TERMS])
         for terms in (precise, loose)
         if terms
     ]
+
+
+def _dates(query: str) -> list[str]:
+    """The terms of `of_day` for each date such as 8 May, May 8th or 2026-05-08."""
+    terms, query = [], query[:MAX_QUERY_LENGTH].lower()
+    for found in (found for pattern in _DATES for found in pattern.finditer(query)):
+        month = _MONTH_NAMES.get(found["month"]) or MONTHS[int(found["month"]) - 1].lower()
+        terms += [month, f"{month}{int(found['day'])}"] if found["day"] else [month]
+    return terms
 
 
 def _pairs(word: str) -> list[str]:
