@@ -6,6 +6,7 @@ from plugward.host import Host
 from plugward.openclaw import export_openclaw, import_openclaw, import_transcripts
 from plugward.sdk import UsageError
 from tests.openclaw.files import chat, codes, header, read_back, said, stamp, texts, write
+from tests.openclaw.prompts import HUMAN_LOOKALIKES, MACHINE_PROMPTS
 
 pytestmark = pytest.mark.anyio
 
@@ -52,6 +53,13 @@ async def test_owner_flags_count_for_nothing_even_after_an_export(
         await import_openclaw(other, tmp_path / "out")
         for each in (host, other):
             assert [m.seq for m in await each.sessions.messages(OPENCLAW) if m.owner] == trusted
+
+
+async def test_openclaws_own_prompts_are_told_from_a_persons(host, file):
+    prompts = enumerate([*MACHINE_PROMPTS, *HUMAN_LOOKALIKES], 1)
+    write(file, [header(), *(said(n, prompt) for n, prompt in prompts)])
+    await import_transcripts(host, [file], owner=True)
+    assert [m.text for m in await host.sessions.messages(OPENCLAW) if m.owner] == HUMAN_LOOKALIKES
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,15 @@ _MACHINE_TEXT = re.compile(
     r"""\s*(?:\[[A-Z][a-z]{2}\ \d{4}-\d\d-\d\d\ [^\]\n]{0,64}\]\s*)?
     (?: System(?:\ \(untrusted\))?:\ \[
       | \[cron:
-      | \[OpenClaw\ heartbeat
+      | \[OpenClaw\ (?:heartbeat|exec\ completion\]|cron\ wake\]|session\ event\])
+      | \[(?:Subagent\ (?:Context|Task)|Inter-session\ message)\]
       | Read\ HEARTBEAT\.md\ if\ it\ exists
-      | (?i:exec\ (?:finished|completed|failed))\ \(
+      | Follow\ the\ heartbeat\ monitor\ scratch\ context
+      | Pre-compaction\ memory\ flush
+      | A\ new\ session\ was\ started\ via\ /new\ or\ /reset
+      | (?i:exec\ finished)(?::|\ ?\()
+      | (?i:exec\ (?:completed|failed)\ \([\w-]{1,64},\ (?:code\ -?\d+|signal\ [^)]{1,64})\))
+        (?:\s*\Z|\ ::)
     )""",
     re.VERBOSE,
 )

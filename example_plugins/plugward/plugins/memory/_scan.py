@@ -90,6 +90,8 @@ class Scan:
             passages = refusal or self._passages(session, message)
             if isinstance(passages, str):
                 self.skipped[passages] += 1
+                if message.role == "user" and passages in ("automated", "own_output"):
+                    turn = None  # the reply answers a machine, whoever's flag the prompt had
             else:
                 found += [Candidate(passage, message.session_id) for passage in passages]
         return found, structs.replace(cursor, seq=messages[-1].seq, owner_turn=turn)

@@ -21,6 +21,11 @@ _RECALLED = re.compile(
     r"<active_memory_plugin>.*?(?:</active_memory_plugin>|\Z)",
     re.DOTALL | re.MULTILINE,
 )
+# What a channel appends, such as a group's topic. It has blank lines of its own, and no end mark.
+_APPENDED = re.compile(
+    r"^[^\S\n]*(?:Context: ⟦openclaw:ctx⟧|Untrusted context \(metadata[^\n]{0,80}\):)[^\S\n]*$.*",
+    re.DOTALL | re.MULTILINE,
+)
 # A header with its fenced JSON, or else its paragraph. These quote other people.
 _METADATA = re.compile(
     r"^[^\n]{0,200}(?:⟦openclaw:ctx⟧|\(untrusted[^\n()]{0,80}\):)[ \t]*(?:\n|\Z)"
@@ -32,16 +37,29 @@ _STAMP = re.compile(r"\A\s*\[[A-Za-z]{3} \d{4}-\d\d-\d\d \d\d:\d\d[^\]\n]{0,40}\
 _COLOURS = re.compile(r"\x1b\[[0-?]{0,64}[@-~]")  # or pasted terminal output would read "32mError"
 _CONTROLS = re.compile("[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\u202a-\u202e\u2066-\u2069\ufeff]")
 
-_NO_REPLY = r'NO_REPLY\Z|\{ ?"action" ?: ?"NO_REPLY" ?\}\Z'
+# The token alone, with any quotes or emphasis, or as JSON.
+_SILENCE = r'(?i:(?:[\W_]{0,8}NO_REPLY){1,8}[\W_]{0,8}|\{ ?"action" ?: ?"NO_REPLY" ?\})\Z'
+_THINKING = r"(?i:(?:\w+:)?(?:think(?:ing)?|thought|antthinking))"
+_SILENCE_AFTER_THINKING = (
+    rf"<{_THINKING}\b(?:.*</{_THINKING}>|(?!.*</{_THINKING}>).*[ >]) ?{_SILENCE}"
+)
 _EXEC_NOTICE = (
-    r"(?i:exec finished(?:\Z|:| \()|exec (?:completed|failed) \([\w-]+, (?:code|signal) )"
+    r"(?i:exec finished(?:\Z|:| ?\()"
+    r"|exec (?:completed|failed) \([\w-]{1,64}, (?:code -?\d+|signal [^)]{1,64})\)(?:\Z| ::))"
+)
+_PROMPTS = (
+    r"System(?: \(untrusted\))?: ?\[",
+    r"\[cron:",
+    r"\[OpenClaw (?:heartbeat|exec completion\]|cron wake\]|session event\])",
+    r"\[(?:Subagent (?:Context|Task)|Inter-session message)\]",
+    r"Read HEARTBEAT\.md if it exists",
+    r"Follow the heartbeat monitor scratch context",
+    r"Pre-compaction memory flush",
+    r"A new session was started via /new or /reset",
 )
 _AUTOMATED = {
-    "user": re.compile(
-        rf"{_NO_REPLY}|{_EXEC_NOTICE}|System(?: \(untrusted\))?: ?\[|\[cron:"
-        r"|\[OpenClaw heartbeat poll\]|Read HEARTBEAT\.md if it exists|Pre-compaction memory flush"
-    ),
-    "assistant": re.compile(rf"{_NO_REPLY}|{_EXEC_NOTICE}|HEARTBEAT_OK\Z"),
+    "user": re.compile("|".join((_SILENCE, _EXEC_NOTICE, *_PROMPTS))),
+    "assistant": re.compile(rf"{_SILENCE}|{_SILENCE_AFTER_THINKING}|{_EXEC_NOTICE}|HEARTBEAT_OK\Z"),
 }
 _OWN_OUTPUT = re.compile(
     r"(?:User|Assistant): |(?:- )?<!-- openclaw-memory-promotion:|Write a dream diary entry"
@@ -54,7 +72,7 @@ def clean(text: str, role: Role) -> str:
     text = _CONTEXT.sub(" ", text.replace("\r\n", "\n"))
     if role == "user":
         text = _STAMP.sub("", text)
-        for wrapping in (_RECALLED, _METADATA, _DELIVERY_HINT):
+        for wrapping in (_RECALLED, _APPENDED, _METADATA, _DELIVERY_HINT):
             text = wrapping.sub("\n", text)
         text = _STAMP.sub("", text)
     return " ".join(_CONTROLS.sub("", _COLOURS.sub("", text)).split())

@@ -13,8 +13,12 @@ class Ruling(NamedTuple):
 
 
 def rule(message: Message, owner_turn: str | None) -> Ruling:
-    """Every user message opens a turn, even one whose text is dropped. A reset closes it."""
+    """Every user message opens a turn, unless it says otherwise. A reset closes the turn."""
     provenance = message.provenance or {}
+    if provenance.get("kind") == "internal_system" and (
+        message.role == "assistant" or provenance.get("within_turn") is True
+    ):
+        return Ruling("internal_system", owner_turn)  # such as an API's error, or a skill's text
     if message.role == "assistant":
         if owner_turn != message.session_id:
             return Ruling("untrusted_turn", None)
