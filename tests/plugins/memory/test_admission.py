@@ -111,7 +111,8 @@ async def test_a_fork_is_admitted_only_while_its_parent_is_known(rig):
 async def test_only_the_agents_own_keys_are_read(rig):
     for key in ("main", "agent:main", "agent:main2:x", "agent:Main:x", "user:agent:main:x"):
         await rig.say(WORDS, key=key)
-    assert (await rig.preview()).session_count == 0
+    result = await rig.preview()
+    assert (result.session_count, result.skipped_sessions) == (0, {"no_agent": 3})
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,13 @@
 """Whose a session is, and whether its messages may become memory."""
 
 import re
+from collections.abc import AsyncIterator
+from contextlib import suppress
 
 from plugward.sdk import SessionInfo, Transcripts, UsageError
 
 _MAX_ID_BYTES = 64
+_PAGE = 256
 _KEY = re.compile(r"agent:([^:]+):(.*)", re.DOTALL)
 
 
@@ -25,6 +28,20 @@ def agent_of(session_key: str) -> str:
             code="no_agent",
         )
     return check_agent(match[1])
+
+
+async def survey(transcripts: Transcripts) -> AsyncIterator[tuple[str | None, str]]:
+    """Each agent with the key of its first session, and `None` with each key that has no agent."""
+    after = last = None
+    while page := await transcripts.sessions(after=after, limit=_PAGE):
+        for session in page:
+            agent = None
+            with suppress(UsageError):
+                agent = agent_of(session.key)
+            if agent is None or agent != last:
+                yield agent, session.key
+            last = agent
+        after = page[-1].key if last is None else f"agent:{last};"  # past all its other sessions
 
 
 def slug(agent: str) -> str:

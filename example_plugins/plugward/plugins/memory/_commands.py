@@ -150,7 +150,10 @@ def _show_backfill(ctx: CommandContext, result: BackfillResult) -> None:
     for reason, count in result.skipped.items():
         ctx.print(f"Skipped {count:,} {reason}: {REASONS[reason]}")
     for kind, count in result.skipped_sessions.items():
-        ctx.print(f"Skipped {count:,} of {result.session_count:,} sessions as {kind}")
+        if kind == "no_agent":
+            ctx.print(f"Skipped {count:,} sessions as {kind}: their key is not agent:<id>:<name>")
+        else:
+            ctx.print(f"Skipped {count:,} of {result.session_count:,} sessions as {kind}")
     if result.remaining_count:
         ctx.print(f"This is one batch; {result.remaining_count:,} more candidates follow it.")
     if result.rem:

@@ -8,8 +8,8 @@ from typing import Unpack
 
 from anyio import to_thread
 
-from plugward.plugins.memory import _archives, _recall
-from plugward.plugins.memory._agents import agent_of, check_agent, slug
+from plugward.plugins.memory import _archives, _recall, _schedule
+from plugward.plugins.memory._agents import agent_of, check_agent, slug, survey
 from plugward.plugins.memory._embedder import Embedder
 from plugward.plugins.memory._mirror import MEMORY
 from plugward.plugins.memory._options import (
@@ -52,6 +52,8 @@ class Memory:
         self._zone = zone_named(api.settings.timezone)
         model = api.settings.model_source
         self._embedder = None if model is None else Embedder(model)
+        if api.settings.schedule is not None:
+            _schedule.register(api, api.settings.schedule, self._keep_current)
 
     async def session_backfill(
         self, *, progress: Progress | None = None, **options: Unpack[BackfillOptions]
@@ -177,7 +179,13 @@ class Memory:
         else:
             result = await (run.reflect(scope) if options.get("rem") else run.preview(scope))
         result.skipped = dict((Counter(result.skipped) + foreign).most_common())
+        if strays := sum([agent is None async for agent, _ in survey(self._api.transcripts)]):
+            result.skipped_sessions["no_agent"] = strays
         return result
+
+    async def _keep_current(self, agent: str) -> None:
+        scope = await to_thread.run_sync(Scope.of, BackfillOptions(), self._settings)
+        await self._run(agent).apply(scope, _MAX_BATCHES)
 
     def _run(self, agent: str | None, progress: Progress | None = None) -> Run:
         if self._settings.workspace is None:

@@ -26,6 +26,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     """The agent that is meant when none is named."""
     embedding_model: Any = None
     """A name on Hugging Face, or a folder. It is text or a `Path`, which msgspec cannot express."""
+    schedule: str | None = None
+    """When to apply every agent's backfill: a cron expression, and then a time zone or none."""
 
     def __post_init__(self) -> None:
         try:
@@ -33,6 +35,8 @@ class Settings(Struct, frozen=True, kw_only=True):
             zone_named(self.timezone)
         except UsageError as error:
             raise ValueError(str(error)) from None
+        if self.schedule is not None and self.workspace is None:
+            raise ValueError("`schedule` needs a `workspace`")
         if not isinstance(model := self.embedding_model, str | Path | None) or model == "":
             raise ValueError("`embedding_model` must name a model on Hugging Face, or a folder")
 

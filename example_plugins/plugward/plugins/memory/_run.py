@@ -16,7 +16,7 @@ from plugward.plugins.memory._records import Head, Ledger, Passage, Removal
 from plugward.plugins.memory._results import BackfillResult, BatchSummary, Day
 from plugward.plugins.memory._scan import Scan
 from plugward.plugins.memory._spool import Spool
-from plugward.plugins.memory._staging import stage
+from plugward.plugins.memory._staging import announce, stage
 from plugward.plugins.memory._workspace import Workspace
 from plugward.sdk import UsageError
 
@@ -63,6 +63,8 @@ class Run:
     async def apply(self, scope: Scope, max_batches: int) -> BackfillResult:
         async with self.exclusive() as head:
             async with self._scanned(scope) as (spool, result):
+                if not head.id and (read := await self.workspace.call(spool.transcripts)):
+                    await announce(self.ledger, read)
                 await self._drain(spool, scope, head, result, max_batches)
             with self.progress("Indexing", None) as advance:
                 changes = await self.mirror.sync(advance)

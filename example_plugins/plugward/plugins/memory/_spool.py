@@ -94,6 +94,11 @@ class Spool:
         self._db.execute("INSERT INTO sources VALUES (?,?,?,0)", row)
         self._db.execute(_OPEN_LANES, (source,))
 
+    def transcripts(self) -> dict[str, str]:
+        """Those that were read, by the key of their session."""
+        rows = self._db.execute("SELECT cursor, transcript FROM sources")
+        return {msgspec.json.decode(cursor, type=Cursor).session_key: id for cursor, id in rows}
+
     def take(self, limit_days: int) -> Batch:
         """The next batch. It goes on to a later day only when the earlier one is finished."""
         taken: list[tuple[int, Candidate]] = []

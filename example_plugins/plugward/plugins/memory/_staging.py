@@ -58,6 +58,22 @@ async def stage(ledger: Ledger, batch: Batch, removals: int) -> tuple[list[Passa
     return await ledger.api.transaction(work)
 
 
+async def announce(ledger: Ledger, read: dict[str, str]) -> None:
+    """Give the agent its head before its first batch. `read` has transcripts by session key.
+
+    An erasure passes over an agent that has no head, so one may have come and gone unnoticed.
+    """
+
+    async def work(tx: Transaction) -> None:
+        await tx.set(ledger.records.heads, ledger.root, await head_in(tx, ledger))
+
+    await ledger.api.transaction(work)
+    for key, transcript in read.items():
+        session = await ledger.api.transcripts.session(key)
+        if session is None or session.transcript_id != transcript:
+            raise StoreError("a deletion overtook this backfill; run it again", code="busy")
+
+
 async def head_in(tx: Transaction, ledger: Ledger) -> Head:
     return await tx.get(ledger.records.heads, ledger.root) or Head(id=uuid.uuid4().hex)
 
