@@ -181,13 +181,13 @@ async def test_a_change_of_mind_about_the_owner_is_not_ignored(host, file):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (b"", "is empty"),
         (b'{\n "sessions": []\n}\n', "one JSON record a line (it looks like one JSON document"),
         (b"role,text\n", "one JSON record a line (line 1: the line is not valid JSON)"),
-        (b'{"type": "session_meta"}\n', "has no message of OpenClaw, pi or Claude Code"),
+        (b'{"type": "summary"}\n' * 1001, "Claude Code or Codex in its first 1,000 lines"),
         (b"\x89PNG\xff\xfe", "not valid text"),
         (None, "No such file"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 async def test_another_file_is_refused_and_the_rest_go_in(host, file, tmp_path, data, cause):
     if data is not None:
@@ -196,4 +196,23 @@ async def test_another_file_is_refused_and_the_rest_go_in(host, file, tmp_path, 
     (refusal,) = report.refused
     assert str(file) in refusal.message
     assert cause in refusal.message
+    assert [session.key for session in await host.sessions.list()] == [OPENCLAW]
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "it is empty"),
+        (b"\xef\xbb\xbf\r\n", "it is empty"),
+        (b'{"type": "summary"}\n{"type": "file-history-snapshot"}\n', "it has no message"),
+        (b'{"type": "session_meta", "payload": {"id": "x"}}\n', "it has no message"),
+        (b'{"type": "summary"}\n{"type": "us', "(line 2: the line is not valid JSON)"),
+    ],
+)
+async def test_a_file_without_a_message_is_only_a_notice(host, file, tmp_path, data, cause):
+    file.write_bytes(data)
+    report = await import_transcripts(host, [file, write(tmp_path / "good.jsonl", chat(1))])
+    (notice,) = report.notices
+    assert (report.refused, notice.code, notice.source) == ([], "no_messages", str(file))
+    assert cause in notice.message
     assert [session.key for session in await host.sessions.list()] == [OPENCLAW]

@@ -1,7 +1,7 @@
-"""Moving sessions in from OpenClaw, pi and Claude Code, and back out to OpenClaw.
+"""Moving sessions in from OpenClaw, pi, Claude Code and Codex, and back out to OpenClaw.
 
-`_legacy` and `_sqlite` find sessions on disk. `_entries`, `_events` and `_claude` translate them,
-without I/O. `_importer` hands the result to a host, which decides what is new.
+`_legacy` and `_sqlite` find sessions on disk. `_entries`, `_events`, `_claude` and `_codex`
+translate them, without I/O. `_importer` hands the result to a host, which decides what is new.
 """
 
 from plugward.openclaw._export import export_openclaw

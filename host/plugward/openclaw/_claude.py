@@ -7,7 +7,14 @@ reminders, summaries and the prompts of subagents. Here each gets its true role 
 import re
 from typing import Any
 
-from plugward.openclaw._events import Unreadable, is_tool_output, refuse_stray_message
+from plugward.openclaw._events import (
+    MACHINE,
+    WITHIN_TURN,
+    Unreadable,
+    is_tool_output,
+    refuse_stray_message,
+    typed,
+)
 from plugward.openclaw._json import Object, as_list, as_object, as_text
 
 _OUTPUT = re.compile(r"<(?:local-command|bash)-std(?:out|err)>")
@@ -16,6 +23,12 @@ _WRAPPER = re.compile(
     r"|task-notification|teammate-message|[a-z-]{1,40}-hook)[ >]"
     r"|\A\s*(?:Caveat: The messages below|\[Request interrupted by user"
     r"|This session is being continued from a previous conversation)"
+)
+_COMMAND = re.compile(
+    r"\s*(?:<command-message>[^<]*</command-message>\s*)?<command-name>(?P<name>[^<]*)</command-name>"
+    r"\s*(?:<command-message>[^<]*</command-message>\s*)?"
+    r"(?:<command-args>(?P<arguments>.*)</command-args>\s*)?",
+    re.DOTALL,
 )
 _CONTEXT_TAGS = r"(?:system-reminder|ide_[a-z_]{1,40})"
 _CONTEXT_START = re.compile(f"<{_CONTEXT_TAGS}>")
@@ -27,31 +40,59 @@ def is_message(record: Object) -> bool:
     return record.get("type") in ("user", "assistant")
 
 
-def events(record: Object) -> list[Object]:
-    """One event, or one for each result if the record holds the output of several tools."""
-    links = {"id": record.get("uuid"), "parentId": record.get("parentUuid")}
-    if not is_message(record):
-        refuse_stray_message(record)
-        dated = {"timestamp": record["timestamp"]} if "timestamp" in record else {}
-        name = f"claude-code.{record['type']}"
-        linked = links if links["id"] else {}
-        return [{"type": "custom", **linked, **dated, "customType": name, "data": record}]
+class Reader:
+    """For the records of one file, in order."""
 
-    body = as_object(record.get("message"))
-    content = body.get("content")
-    blocks = [block for block in as_list(content) if isinstance(block, dict)]
-    if not (isinstance(content, str) or blocks or content == []):
-        raise Unreadable("the message has no readable content")
-    rest = {k: v for k, v in record.items() if k not in ("uuid", "parentUuid", "message")}
-    event = {**rest, "type": "message", **links}
-    if isinstance(content, str):
-        blocks = [{"type": "text", "text": content}]
-    if record["type"] == "assistant":
-        said = [_tool_call(block) if block.get("type") == "tool_use" else block for block in blocks]
-        return [{**event, "message": {**body, "role": "assistant", "content": said}}]
-    if any(map(is_tool_output, blocks)):
-        return _tool_results(event, blocks)
-    return [{**event, "message": _user_message(record, body, blocks)}]
+    def __init__(self) -> None:
+        self._after_prompt = False
+
+    def events(self, record: Object) -> list[Object]:
+        """One event, or one for each result if the record holds the output of several tools."""
+        record = _unqueued(typed(record))
+        links = {"id": record.get("uuid"), "parentId": record.get("parentUuid")}
+        if not is_message(record):
+            refuse_stray_message(record)
+            dated = {"timestamp": record["timestamp"]} if "timestamp" in record else {}
+            name = f"claude-code.{record['type']}"
+            linked = links if links["id"] else {}
+            return [{"type": "custom", **linked, **dated, "customType": name, "data": record}]
+
+        after_prompt, self._after_prompt = self._after_prompt, False
+        body = as_object(record.get("message"))
+        content = body.get("content")
+        blocks = [block for block in as_list(content) if isinstance(block, dict)]
+        if not (isinstance(content, str) or blocks or content == []):
+            raise Unreadable("the message has no readable content")
+        rest = {k: v for k, v in record.items() if k not in ("uuid", "parentUuid", "message")}
+        event = {**rest, "type": "message", **links}
+        if isinstance(content, str):
+            blocks = [{"type": "text", "text": content}]
+        if record["type"] == "assistant":
+            return [{**event, "message": _assistant_message(record, body, blocks)}]
+        if any(map(is_tool_output, blocks)):
+            return _tool_results(event, blocks)
+        message = _user_message(record, body, blocks, after_prompt)
+        if message["role"] == "user":
+            self._after_prompt = message.get("provenance") in (None, WITHIN_TURN)
+        return [{**event, "message": message}]
+
+
+def _unqueued(record: Object) -> Object:
+    """A prompt that came while a tool ran is saved only as an attachment. This is its message."""
+    queued = as_object(record.get("attachment"))
+    if (queued.get("type"), queued.get("commandMode", "prompt")) != ("queued_command", "prompt"):
+        return record
+    rest = {name: value for name, value in record.items() if name != "attachment"}
+    source = {name: queued[name] for name in ("origin", *_MACHINE_FLAGS) if queued.get(name)}
+    return {**rest, **source, "type": "user", "message": {"content": queued.get("prompt")}}
+
+
+def _assistant_message(record: Object, body: Object, blocks: list[Object]) -> Object:
+    said = [_tool_call(block) if block.get("type") == "tool_use" else block for block in blocks]
+    message = {**body, "role": "assistant", "content": said}
+    if body.get("model") == "<synthetic>" or record.get("isApiErrorMessage"):
+        return {**message, "provenance": MACHINE}
+    return message
 
 
 def _tool_call(block: Object) -> Object:
@@ -85,29 +126,36 @@ def _as_blocks(content: object) -> list[Any]:
     return [item if isinstance(item, dict) else {"type": "text", "text": item} for item in items]
 
 
-def _user_message(record: Object, body: Object, blocks: list[Object]) -> Object:
+def _user_message(record: Object, body: Object, blocks: list[Object], after_prompt: bool) -> Object:
     texts = [text for block in blocks if (text := as_text(block.get("text")))]
     message = {**body, "role": "user", "content": blocks}
     if "toolUseResult" in record or any(map(_OUTPUT.search, texts)):
         return {**message, "role": "toolResult"}
     if record.get("isSidechain"):
         return {**message, "provenance": {"kind": "inter_session"}}
+    if as_object(record.get("origin")).get("kind") not in (None, "human"):
+        return {**message, "provenance": MACHINE}
+    if record.get("sourceToolUseID") or (record.get("isMeta") and after_prompt):
+        return {**message, "provenance": WITHIN_TURN}  # such as a skill's or a command's text
+    if any(record.get(flag) for flag in _MACHINE_FLAGS):
+        return {**message, "provenance": MACHINE}
 
     own, context = [], []
     for block in blocks:
         text, added = _without_context(as_text(block.get("text")) or "")
         if added:
             context.append(added)
-        if text or not added:
+        if command := _COMMAND.fullmatch(text):
+            if not (arguments := as_text(command["arguments"])):
+                return {**message, "provenance": WITHIN_TURN}
+            own.append({**block, "text": f"{command['name'].strip()} {arguments.strip()}"})
+        elif _WRAPPER.search(text):
+            return {**message, "provenance": MACHINE}
+        elif text or not added:
             own.append({**block, "text": text} if added else block)
-    if (
-        any(record.get(flag) for flag in _MACHINE_FLAGS)
-        or as_object(record.get("origin")).get("kind") not in (None, "human")
-        or any(_WRAPPER.search(as_text(block.get("text")) or "") for block in own)
-        or (context and not own)
-    ):
-        return {**message, "provenance": {"kind": "internal_system"}}
-    return {**message, "content": own, "context": context} if context else message
+    if context and not own:
+        return {**message, "provenance": MACHINE}
+    return {**message, "content": own, **({"context": context} if context else {})}
 
 
 def _without_context(text: str) -> tuple[str, str]:

@@ -8,6 +8,11 @@ from plugward.openclaw import _json
 from plugward.openclaw._json import OURS, Object, as_list, as_object, as_text
 from plugward.sdk import Message, UsageError
 
+MACHINE = {"kind": "internal_system"}
+"""The provenance of what a runtime says under a person's role, or the model's."""
+WITHIN_TURN = {**MACHINE, "within_turn": True}
+"""The same, where it only adds to the turn that is under way."""
+
 _MACHINE_KINDS = ("internal_system", "inter_session")
 _MACHINE_TEXT = re.compile(
     r"""\s*(?:\[[A-Z][a-z]{2}\ \d{4}-\d\d-\d\d\ [^\]\n]{0,64}\]\s*)?
@@ -28,9 +33,17 @@ _MACHINE_TEXT = re.compile(
 _CHAT_ROLES = ("user", "assistant")
 _MAX_NAME = 256
 
+UNTYPED = "the line is not an object with a type"
+
 
 class Unreadable(Exception):
     """A line that gives no message. The text says why, and quotes nothing from the line."""
+
+
+def typed(record: Object) -> Object:
+    if not isinstance(record.get("type"), str):
+        raise Unreadable(UNTYPED)
+    return record
 
 
 def role_of(event: Object) -> str | None:

@@ -21,6 +21,9 @@ from plugward.openclaw._reports import (
 from plugward.openclaw._sources import Lines, Transcript
 from plugward.sdk import MissingExtraError, UsageError
 
+Dialect = Callable[[Object], list[Object]]
+"""From a record to OpenClaw's events. It raises `Unreadable`."""
+
 MAX_NOTICES = 1000
 
 _BATCH_EVENTS = 250
@@ -42,13 +45,13 @@ def record_of(line: Line) -> Object:
         record = _json.loads(line.text)
     except ValueError:
         raise Unreadable("the line is not valid JSON") from None
-    if not isinstance(record, dict) or not isinstance(record.get("type"), str):
-        raise Unreadable("the line is not an object with a type")
+    if not isinstance(record, dict):
+        raise Unreadable(_events.UNTYPED)
     return record
 
 
 def as_openclaw(record: Object) -> list[Object]:
-    return [record]
+    return [_events.typed(record)]
 
 
 class Translator:
@@ -59,7 +62,7 @@ class Translator:
         session_id: str,
         undated: datetime,
         owner: bool | None,
-        dialect: Callable[[Object], list[Object]] = as_openclaw,
+        dialect: Dialect = as_openclaw,
     ) -> None:
         self._session_id, self._dialect = session_id, dialect
         self._owner = owner
@@ -144,7 +147,11 @@ class Importer:
             if isinstance(error, MissingExtraError) or error.code == "not_running":
                 raise
             source, message = _json.mended([str(name), str(error)])
-            self.report.refused.append(Notice(code=error.code, source=source, message=message))
+            notice = Notice(code=error.code, source=source, message=message)
+            if error.code == "no_messages":
+                self.note(notice)
+            else:
+                self.report.refused.append(notice)
 
     def skip(self, key: str, code: str, reason: str) -> None:
         self.report.sessions.append(ImportedSession(key=_json.mended(key), outcome="skipped"))

@@ -1,29 +1,22 @@
 """Importing transcript files that come without an index, and that nobody vouches for."""
 
 import os
-import re
-from collections import deque
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from anyio import to_thread
 from msgspec.structs import replace
 
-from plugward._files import Line
 from plugward.host import Host, SessionCopy
-from plugward.openclaw import _claude, _events, _json, _keys
-from plugward.openclaw._events import Unreadable
-from plugward.openclaw._importer import Importer, Translator, as_openclaw, record_of
-from plugward.openclaw._json import Object, as_object, as_text
+from plugward.openclaw import _events, _formats, _json, _keys
+from plugward.openclaw._formats import Replay
+from plugward.openclaw._importer import Importer, Translator
+from plugward.openclaw._json import as_object
 from plugward.openclaw._reports import ImportReport, Progress
-from plugward.openclaw._sources import Lines, Transcript, file_transcript, unknown_format
+from plugward.openclaw._sources import Transcript, file_transcript
 from plugward.sdk import UsageError
 
 _FIELD = "importedTranscript"
-_HEAD_LINES = 1000
-_HEAD_CHARACTERS = 32 * 2**20
-_ONE_DOCUMENT = "it looks like one JSON document; `jq -c '.[]'` splits an array into lines"
-_PLAIN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 
 
 async def import_transcripts(
@@ -36,7 +29,7 @@ async def import_transcripts(
     restore_deleted: bool = False,
     progress: Progress | None = None,
 ) -> ImportReport:
-    """Import JSONL transcripts of OpenClaw, pi or Claude Code, each as a session of `agent`.
+    """Import JSONL transcripts of OpenClaw, pi, Claude Code or Codex as sessions of `agent`.
 
     Owner flags in a file count for nothing. `owner` is the caller's word that the agent's owner
     wrote every human turn in these files; tool output and other machine text is never theirs.
@@ -50,7 +43,7 @@ async def import_transcripts(
         for source in sources:
             with run.reading(source.name):
                 async with source.open() as lines:
-                    await _import_file(host, run, source, _Replay(lines), agent, owner)
+                    await _import_file(host, run, source, Replay(lines), agent, owner)
     return run.report
 
 
@@ -63,12 +56,10 @@ def _find(run: Importer, paths: list[Path]) -> list[Transcript]:
 
 
 async def _import_file(
-    host: Host, run: Importer, source: Transcript, lines: "_Replay", agent: str, owner: bool
+    host: Host, run: Importer, source: Transcript, lines: Replay, agent: str, owner: bool
 ) -> None:
-    head = await _read_head(source.name, lines)
-    claude = _claude.is_message(head[-1]) and not any(map(_events.is_header, head))
-    format = "claude-code" if claude else "openclaw"
-    session_id, kind = _identify_claude(head) if claude else _identify_openclaw(head)
+    head = await _formats.read_head(source.name, lines)
+    format, dialect, session_id, kind = _formats.identify(head)
     started = next(filter(None, map(_events.time_of, head)), None)
     copy = SessionCopy(
         key=f"agent:{agent}:import:{format}:{session_id}",
@@ -88,73 +79,7 @@ async def _import_file(
         run.advance(source.size)
         return
     undated = started or source.modified or _json.EPOCH
-    translator = Translator(session_id, undated, owner, _claude.events if claude else as_openclaw)
+    translator = Translator(session_id, undated, owner, dialect)
     await run.feed(session, source, lines, translator)
     if not run.report.dry_run and (translator.time != source.modified or earlier is None):
         await host.sessions.restore(replace(copy, updated_at=translator.time))
-
-
-async def _read_head(name: str, lines: "_Replay") -> list[Object]:
-    """The records up to the first message, which show the format. Raises if there is none."""
-    records: list[Object] = []
-    problem, count, characters = None, 0, 0
-    while count < _HEAD_LINES and characters < _HEAD_CHARACTERS and (line := await lines.peek()):
-        count, characters = count + 1, characters + len(line.text)
-        try:
-            records.append(record := record_of(line))
-        except Unreadable as error:
-            if problem is None:
-                whole = line.text == "{" or line.text.startswith("[")
-                problem = _ONE_DOCUMENT if whole else f"line {line.number}: {error}"
-            continue
-        if "message" in record and (record["type"] == "message" or _claude.is_message(record)):
-            return records
-    if any(map(_events.is_header, records)):
-        return records
-    if not count:
-        raise unknown_format(name, "is empty")
-    if not records:
-        raise unknown_format(name, f"is not a transcript with one JSON record a line ({problem})")
-    where = "" if await lines.peek() is None else f" in its first {count:,} lines"
-    raise unknown_format(name, f"has no message of OpenClaw, pi or Claude Code{where}")
-
-
-def _identify_openclaw(head: list[Object]) -> tuple[str, str]:
-    named = next((record.get("id") for record in head if _events.is_header(record)), None)
-    kind = "interactive"
-    for record in head:
-        for holder in (record, as_object(record.get("data"))):
-            for run in filter(None, map(as_text, map(holder.get, ("sessionKey", "runId")))):
-                kind = _keys.kind_of(run, {run: {}}) if kind == "interactive" else kind
-    return _session_id(named, head), kind
-
-
-def _identify_claude(head: list[Object]) -> tuple[str, str]:
-    first = head[-1]
-    if first.get("isSidechain"):  # a subagent's file carries its parent's session id
-        agent = as_text(first.get("agentId")) or _json.digest(first)[:8]
-        return _session_id(f"{first.get('sessionId')}.{agent}", head), "subagent"
-    return _session_id(first.get("sessionId"), head), "interactive"
-
-
-def _session_id(named: object, head: list[Object]) -> str:
-    """It comes from the content, so a file is the same session under any name or path."""
-    if isinstance(named, str) and _PLAIN_ID.fullmatch(named):
-        return named
-    return _json.digest(named or head[-1])
-
-
-class _Replay(AsyncIterator[Line]):
-    """Gives again the lines that were peeked at, so that a pipe can be read too."""
-
-    def __init__(self, lines: Lines) -> None:
-        self._lines = lines
-        self._peeked: deque[Line] = deque()
-
-    async def peek(self) -> Line | None:
-        if (line := await anext(self._lines, None)) is not None:
-            self._peeked.append(line)
-        return line
-
-    async def __anext__(self) -> Line:
-        return self._peeked.popleft() if self._peeked else await anext(self._lines)

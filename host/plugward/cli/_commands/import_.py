@@ -31,7 +31,7 @@ _MOST_ROWS = 20
 
 
 def register(app: typer.Typer) -> None:
-    group = new_app("Bring in sessions from OpenClaw, pi or Claude Code.")
+    group = new_app("Bring in sessions from OpenClaw, pi, Claude Code or Codex.")
     for command in (openclaw, transcript):
         group.command()(command)
     app.add_typer(group, name="import")
@@ -76,7 +76,7 @@ async def transcript(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> int:
-    """Import transcripts of OpenClaw, pi or Claude Code, each as a session.
+    """Import transcripts of OpenClaw, pi, Claude Code or Codex, each as a session.
 
     Owner flags in a file count for nothing. Without --owner, no message is trusted.
     """
