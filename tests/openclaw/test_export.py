@@ -1,5 +1,6 @@
 """Exporting, and round trips in both directions."""
 
+import json
 import stat
 import tempfile
 from pathlib import Path
@@ -234,3 +235,119 @@ async def test_a_long_transcript_keeps_its_order(host, source, out):
     assert 0 < steps[0] < sum(steps) == 199
     assert read_back(out)[1] == {"s1.jsonl": events}
     assert len(await texts(host, KEY)) == 199
+
+
+async def comes_back_whole(home, out, tmp_path):
+    """Into the host that it came from, and into a new one, which then exports the same."""
+    before = await picture(home)
+    assert (await import_openclaw(home, out)).messages == 0
+    async with Host(":memory:") as other:
+        assert (await import_openclaw(other, out)).notices == []
+        assert await picture(other) == await picture(home) == before
+        await export_openclaw(other, tmp_path / "again")
+    assert contents(tmp_path / "again") == contents(out)
+
+
+def attached(out, key):
+    """The earlier transcripts that pass the tests of OpenClaw's doctor, as texts."""
+    index, transcripts = read_back(out)
+    ids = [*index[key].get("usageFamilySessionIds", ()), index[key]["previousSessionId"]]
+    found = []
+    for id in ids:
+        first, *events = transcripts[f"{id}.jsonl"]
+        assert (first["type"], first["id"], first["version"]) == ("session", id, 3)
+        assert all("id" in event and "parentId" in event for event in events)
+        found.append([event["message"]["content"] for event in events if "message" in event])
+    return found
+
+
+async def test_transcripts_from_before_a_reset_are_written_for_openclaw_to_attach(out, tmp_path):
+    async with Host(":memory:", clock=Clock()) as home:
+        await home.sessions.upsert(KEY, session_id="v1.0")
+        for text in ("first", "second", "third"):
+            await home.sessions.append_message(KEY, role="user", content=text)
+            await home.sessions.reset(KEY)
+        await home.sessions.append_message(KEY, role="user", content="now")
+        await export_openclaw(home, out)
+        assert attached(out, KEY) == [["first"], ["second"], ["third"]]
+        await comes_back_whole(home, out, tmp_path)
+
+
+async def test_so_is_an_imported_archive_under_the_current_id(host, source, out, tmp_path):
+    folder = files.legacy(source, {KEY: entry()}, {"s1": [header(), said(2, "now")]})
+    earlier = [{**header(), "timestamp": files.stamp(-9)}, {"type": "label"}, said(1, "before")]
+    files.write(folder / "s1.jsonl.reset.2026-01-01T00-00-00.000Z", earlier)
+    await import_openclaw(host, source)
+    await export_openclaw(host, out)
+    assert attached(out, KEY) == [["before"]]
+    await comes_back_whole(host, out, tmp_path)
+
+
+async def test_each_tool_result_answers_a_call(out, tmp_path):
+    def call(id, type="toolCall"):
+        return {"type": type, "id": id, "name": f"tool_{id}", "input": {}}
+
+    def result(id, **more):
+        return {"type": "tool_result", "tool_use_id": id, "content": f"for {id}", **more}
+
+    async with Host(":memory:", clock=Clock()) as home:
+        for role, content, provenance in [
+            ("assistant", [call("a"), call("b"), call("c")], None),
+            ("toolResult", "for b", {"toolCallId": "b"}),
+            ("toolResult", "for a", None),
+            ("tool", [{"type": "text", "text": "for c"}], None),
+            ("assistant", [call("d", "tool_use"), call("e", "tool_use"), call("never")], None),
+            ("user", [result("e"), result("d", is_error=True)], None),
+            ("user", "A new turn", None),
+            ("toolResult", "for nobody", {"toolName": "search"}),
+        ]:
+            await home.sessions.append_message(
+                KEY, role=role, content=content, provenance=provenance
+            )
+        await export_openclaw(home, out)
+        await comes_back_whole(home, out, tmp_path)
+
+    [(_, *events)] = read_back(out)[1].values()
+    assert [e["parentId"] for e in events] == [None, *(e["id"] for e in events[:-1])]
+    calls, results = {}, []
+    for body in (event["message"] for event in events):
+        if body["role"] == "assistant":
+            calls = {b["id"]: b["name"] for b in body["content"] if b["type"] == "toolCall"}
+        elif body["role"] == "toolResult":
+            assert calls.pop(body["toolCallId"]) == body["toolName"]
+            results.append((body["toolName"], body["content"][0]["text"], body["isError"]))
+    expected = [(f"tool_{id}", f"for {id}", id == "d") for id in "baced"]
+    assert results == [*expected, ("search", "for nobody", False)]
+
+
+async def test_a_second_agents_bare_key_goes_back_bare(host, source, out):
+    for agent in ("main", "work"):
+        files.legacy(source, {"global": entry()}, {"s1": chat(1)}, agent)
+    await import_openclaw(host, source)
+    assert (await export_openclaw(host, out)).notices == []
+    for agent in ("main", "work"):
+        index = out / "agents" / agent / "sessions" / "sessions.json"
+        assert json.loads(index.read_text()) == {"global": entry()}
+
+
+async def test_keys_that_openclaw_would_rename_or_merge(out, tmp_path):
+    kept = ["agent:main:bob", "agent:main:signal:group:AbC", "agent:main:signal:group:abc"]
+    kept += ["agent:main:matrix:channel:!Ab:x.org:thread:$Cd", "global"]
+    renamed = {"agent:main:Ada": "agent:main:ada", " user:42": "agent:main:user:42"}
+    merged = ["BOB", "agent:main:Bob"]
+    async with Host(":memory:", clock=Clock()) as home:
+        for key in (*kept, *renamed, *merged):
+            await home.sessions.upsert(key, session_id="one-id-for-all")
+            await home.sessions.append_message(key, role="user", content=key)
+        await home.sessions.upsert("agent:main:child", parent="agent:main:Bob")
+        notices = (await export_openclaw(home, out)).notices
+        await comes_back_whole(home, out, tmp_path)
+
+    said = {(n.code, n.source): n.message.rpartition(" ")[2] for n in notices}
+    new = [said.pop(("key_taken", key)) for key in merged]
+    assert said == {("key_renamed", key): to for key, to in renamed.items()}
+    assert len({*new, *kept}) == len(new) + len(kept)
+    index = read_back(out)[0]
+    assert index["agent:main:child"]["parentSessionKey"].lower() == new[1]
+    assert index["agent:main:child"]["parentSessionKey"] in index
+    assert len({entry["sessionId"] for entry in index.values()}) == len(index) == 10

@@ -5,13 +5,12 @@ reminders, summaries and the prompts of subagents. Here each gets its true role 
 """
 
 import re
-from typing import Any
 
+from plugward.openclaw._blocks import as_tool_call, is_tool_output, tool_results
 from plugward.openclaw._events import (
     MACHINE,
     WITHIN_TURN,
     Unreadable,
-    is_tool_output,
     refuse_stray_message,
     typed,
 )
@@ -88,30 +87,14 @@ def _unqueued(record: Object) -> Object:
 
 
 def _assistant_message(record: Object, body: Object, blocks: list[Object]) -> Object:
-    said = [_tool_call(block) if block.get("type") == "tool_use" else block for block in blocks]
-    message = {**body, "role": "assistant", "content": said}
+    message = {**body, "role": "assistant", "content": list(map(as_tool_call, blocks))}
     if body.get("model") == "<synthetic>" or record.get("isApiErrorMessage"):
         return {**message, "provenance": MACHINE}
     return message
 
 
-def _tool_call(block: Object) -> Object:
-    rest = {name: value for name, value in block.items() if name != "input"}
-    return {**rest, "type": "toolCall", "arguments": block.get("input", {})}
-
-
 def _tool_results(event: Object, blocks: list[Object]) -> list[Object]:
-    bodies: list[Object] = [
-        {
-            "role": "toolResult",
-            "toolCallId": block.get("tool_use_id"),
-            "content": _as_blocks(block.get("content")),
-            "isError": block.get("is_error") is True,
-        }
-        for block in blocks
-        if is_tool_output(block)
-    ]
-    bodies[-1]["content"] += [block for block in blocks if not is_tool_output(block)]
+    bodies = tool_results(blocks)
     results, parent_id = [], event["parentId"]
     for number, body in enumerate(bodies, 1):
         # The last keeps the record's id, since the next record names that as its parent.
@@ -119,11 +102,6 @@ def _tool_results(event: Object, blocks: list[Object]) -> list[Object]:
         results.append({**event, "id": id, "parentId": parent_id, "message": body})
         parent_id = id
     return results
-
-
-def _as_blocks(content: object) -> list[Any]:
-    items = content if isinstance(content, list) else [] if content is None else [content]
-    return [item if isinstance(item, dict) else {"type": "text", "text": item} for item in items]
 
 
 def _user_message(record: Object, body: Object, blocks: list[Object], after_prompt: bool) -> Object:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from plugward.host import Injection, SessionCopy
 from plugward.openclaw import _json, _keys
 from plugward.openclaw._json import OURS, Object, as_list, as_object, as_text
+from plugward.openclaw._revisions import add_ours, revised
 from plugward.sdk import UsageError
 
 _STATE, _SLOT_KEYS = "pluginExtensions", "pluginExtensionSlotKeys"
@@ -71,8 +72,18 @@ def outgoing(copy: SessionCopy) -> Object:
     return entry
 
 
-def add_ours(entry: Object, **facts: object) -> None:
-    entry[OURS] = {**as_object(entry.get(OURS)), **facts}
+def rekeyed(key: str, entry: Object, written: dict[str, str]) -> Object:
+    """For an export that writes some keys otherwise. A child must follow its parent."""
+    moved = {
+        name: written[parent]
+        for name in ("spawnedBy", "parentSessionKey")
+        if (parent := as_text(entry.get(name))) in written
+        and written[parent] != _keys.unqualified(parent)
+    }
+    entry = revised(entry, **moved)
+    if written[key] != _keys.unqualified(key):
+        add_ours(entry, key=key)
+    return entry
 
 
 def _as_before_export(entry: Object, ours: Object) -> Object:

@@ -5,13 +5,18 @@ from datetime import datetime
 
 from plugward.host import SourceEvent
 from plugward.openclaw import _json
+from plugward.openclaw._blocks import is_tool_output
 from plugward.openclaw._json import OURS, Object, as_list, as_object, as_text
+from plugward.openclaw._revisions import unrevised
 from plugward.sdk import Message, UsageError
 
 MACHINE = {"kind": "internal_system"}
 """The provenance of what a runtime says under a person's role, or the model's."""
 WITHIN_TURN = {**MACHINE, "within_turn": True}
 """The same, where it only adds to the turn that is under way."""
+
+FILLER = {"filler": True}
+"""Under `OURS`, on an event that an export made up."""
 
 _MACHINE_KINDS = ("internal_system", "inter_session")
 _MACHINE_TEXT = re.compile(
@@ -52,10 +57,6 @@ def role_of(event: Object) -> str | None:
     if role == "user" and any(map(is_tool_output, as_list(body.get("content")))):
         return "toolResult"
     return "custom" if role == "hookMessage" else role
-
-
-def is_tool_output(block: object) -> bool:
-    return as_object(block).get("type") in ("tool_result", "toolResult")
 
 
 def refuse_stray_message(record: Object) -> None:
@@ -152,7 +153,7 @@ def _message(event: Object, session_id: str, undated: datetime) -> Message | Non
     return Message(
         seq=ours["seq"] if exported else 0,
         session_id=session_id,
-        role=role,
+        role=body["role"] if exported else role,
         content=_json.mended(content),
         timestamp=time_of(event) or undated,
         sender=_name(flags.get("senderId")),
@@ -205,7 +206,21 @@ def outgoing(event: SourceEvent, parent_id: str | None) -> Object:
 def header(session_id: str, started: datetime) -> Object:
     """For a transcript that has none. An import passes over it."""
     when = _json.iso(started)
-    return {"type": "session", "version": 4, "id": session_id, "timestamp": when, OURS: {}}
+    return {"type": "session", "version": 4, "id": session_id, "timestamp": when, OURS: FILLER}
+
+
+def before_export(event: Object) -> Object | None:
+    """The event without what an export changed in it, or `None` if the export made it up."""
+    event = unrevised(event)
+    if isinstance(body := event.get("message"), dict):
+        event = {**event, "message": unrevised(body)}
+    # The first release marked its headers with an empty object.
+    return None if event.get(OURS) == FILLER or (is_header(event) and OURS in event) else event
+
+
+def is_own(event: Object) -> bool:
+    """Whether it is a message that was written in Plugward."""
+    return "seq" in as_object(event.get(OURS)) and as_text(event.get("id")) is not None
 
 
 def is_header(event: Object) -> bool:

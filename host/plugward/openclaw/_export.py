@@ -2,10 +2,10 @@
 
 import itertools
 import os
-import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -14,13 +14,16 @@ from anyio import to_thread
 from plugward.host import Host, SessionCopy
 from plugward.openclaw import _entries, _events, _json, _keys, _legacy, _sqlite
 from plugward.openclaw._json import Object, as_text
+from plugward.openclaw._naming import Folder, Outgoing, Segment, name_keys
+from plugward.openclaw._pairing import Pairing
 from plugward.openclaw._reports import Advance, ExportReport, Notice, Progress, unshown
+from plugward.openclaw._revisions import add_ours, revised
 from plugward.openclaw._staging import Staging
 from plugward.sdk import NotFoundError, UsageError
 
-_FILE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,180}\.jsonl")
 _BUFFER = 2**20
 _PAGE = 500
+_EARLIER_VERSION = 3  # OpenClaw attaches no earlier transcript whose header says more
 
 
 async def export_openclaw(
@@ -54,13 +57,10 @@ async def export_openclaw(
     return report
 
 
-@dataclass(eq=False)
-class _Segment:
-    """A header and its events, which make one file. It is named once its place is known."""
-
-    session_id: str
-    started: datetime
-    draft: str
+@dataclass
+class _Writer:
+    segment: Segment
+    pairing: Pairing = field(default_factory=Pairing)
     last_id: str | None = None
     lines: list[str] = field(default_factory=list)
 
@@ -71,13 +71,12 @@ class _Export:
         self._sessions, self._staging, self._advance = host.sessions, staging, advance
         self._shown = 0
         self._drafts = map(str, itertools.count())
-        self._taken: set[str] = set()
 
     async def run(self) -> None:
         keys: list[str] = []
         while page := await self._sessions.list(after=keys[-1] if keys else None, limit=_PAGE):
             keys += (entry.key for entry in page)
-        entries, kinds = {}, {}
+        entries, kinds, folders = {}, {}, defaultdict(list)
         for key in keys:
             try:
                 copy = await self._sessions.dump(key)
@@ -85,83 +84,61 @@ class _Export:
             except NotFoundError:
                 continue  # it was deleted meanwhile
             entries[key], kinds[key] = _entries.outgoing(copy), copy.kind
-            self._name_files(copy, entries[key], segments)
-
-        indexes: dict[str, Object] = defaultdict(dict)
+            session = Outgoing(key, copy.session_id, entries[key], segments)
+            folders[_keys.folder_of(key)].append(session)
         for key, entry in entries.items():
             if kinds[key] != _keys.kind_of(key, entries):
-                _entries.add_ours(entry, kind=kinds[key])
-            indexes[_keys.folder_of(key)][key] = entry
+                add_ours(entry, kind=kinds[key])
+
         self.report.sessions = len(entries)
-        for agent, index in (indexes or {_keys.MAIN: {}}).items():
+        written, self.report.notices = await to_thread.run_sync(name_keys, entries)
+        for agent, sessions in (folders or {_keys.MAIN: []}).items():
+            index = await to_thread.run_sync(self._place, agent, sessions, written)
             await to_thread.run_sync(self._write_index, agent, index)
 
-    async def _write_transcript(self, copy: SessionCopy) -> list[_Segment]:
-        segments: list[_Segment] = []
-        latest: dict[str, _Segment] = {}
+    async def _write_transcript(self, copy: SessionCopy) -> list[Segment]:
+        writers: list[_Writer] = []
+        latest: dict[str, _Writer] = {}
         buffered = 0
         async for stored in self._sessions.events(copy.key):
-            segment = latest.get(stored.session_id)
-            event = _events.outgoing(stored, segment.last_id if segment else None)
-            if segment is None or _events.is_header(event):
-                started = _events.time_of(event) or copy.updated_at
-                segment = _Segment(stored.session_id, started, next(self._drafts))
-                segments.append(segment)
-                latest[stored.session_id] = segment
+            writer = latest.get(id := stored.session_id)
+            event = _events.outgoing(stored, writer.last_id if writer else None)
+            if writer is None or _events.is_header(event):
+                writers.append(writer := _Writer(Segment(id, next(self._drafts))))
+                latest[id] = writer
                 if not _events.is_header(event):
-                    segment.lines.append(_json.dumps(_events.header(segment.session_id, started)))
+                    started = _events.time_of(event) or copy.updated_at
+                    writer.lines.append(_json.dumps(_events.header(id, started)))
             if not _events.is_header(event):
-                segment.last_id = as_text(event.get("id")) or segment.last_id
-            segment.lines.append(line := _json.dumps(event))
+                writer.last_id = as_text(event.get("id")) or writer.last_id
+            writer.segment.own |= _events.is_own(event)
+            writer.lines += (lines := list(map(_json.dumps, writer.pairing.events(event))))
             self.report.messages += stored.message is not None
-            if (buffered := buffered + len(line)) >= _BUFFER:
-                await self._flush(segments)
+            if (buffered := buffered + sum(map(len, lines))) >= _BUFFER:
+                await self._flush(writers)
                 buffered = 0
-        await self._flush(segments)
-        return segments
+        await self._flush(writers)
+        return [writer.segment for writer in writers]
 
-    async def _flush(self, segments: list[_Segment]) -> None:
-        for segment in segments:
-            if segment.lines:
-                text, segment.lines = "\n".join(segment.lines) + "\n", []
-                await to_thread.run_sync(self._staging.append, segment.draft, text)
+    async def _flush(self, writers: list[_Writer]) -> None:
+        for writer in writers:
+            if writer.lines:
+                text, writer.lines = "\n".join(writer.lines) + "\n", []
+                await to_thread.run_sync(self._staging.append, writer.segment.draft, text)
         self._advance(self.report.messages - self._shown)
         self._shown = self.report.messages
 
-    def _name_files(self, copy: SessionCopy, entry: Object, segments: list[_Segment]) -> None:
-        """Names come from session ids and `sessionFile` only where those are safe and unique."""
-        folder = f"agents/{_keys.folder_of(copy.key)}/sessions"
-        given, usual = entry.get("sessionFile"), f"{copy.session_id}.jsonl"
-        spare = f"{_json.digest(copy.key, copy.session_id)}.jsonl"
-        names = (_legacy.file_name(as_text(given) or ""), usual, spare)
-        name = next(n for n in names if _FILE_NAME.fullmatch(n) and self._take(folder, n))
-        if name != (given or usual):
-            entry["sessionFile"] = name
-            _entries.add_ours(entry, sessionFile=given)
-
-        live = next((s for s in reversed(segments) if s.session_id == copy.session_id), None)
-        earlier = []
-        for segment in segments:
-            file = name if segment is live else self._archive_name(folder, segment)
-            self._staging.name(segment.draft, f"{folder}/{file}")
-            if segment is not live:
-                earlier.append({"sessionId": segment.session_id, "file": file})
-        if earlier:
-            _entries.add_ours(entry, earlier=earlier)
-
-    def _archive_name(self, folder: str, segment: _Segment) -> str:
-        stem, moment = f"{segment.session_id}.jsonl", segment.started
-        if not _FILE_NAME.fullmatch(stem):
-            stem = f"{_json.digest(segment.session_id)}.jsonl"
-        while not self._take(folder, name := f"{stem}.reset.{_json.iso(moment).replace(':', '-')}"):
-            moment += timedelta(milliseconds=1)
-        return name
-
-    def _take(self, folder: str, name: str) -> bool:
-        path = f"{folder}/{name}".lower()  # the disk may not tell cases apart
-        free = path not in self._taken
-        self._taken.add(path)
-        return free
+    def _place(self, agent: str, sessions: list[Outgoing], written: dict[str, str]) -> Object:
+        """Name the agent's transcripts, and return its index."""
+        Folder().name(sessions)
+        for session in sessions:
+            live = session.live
+            for segment in session.segments:
+                if segment is not live or segment.exported_id != segment.session_id:
+                    change = partial(_as_attached, segment.exported_id, segment is not live)
+                    self._staging.rewrite(segment.draft, change)
+                self._staging.name(segment.draft, f"agents/{agent}/sessions/{segment.file}")
+        return {written[s.key]: _entries.rekeyed(s.key, s.entry, written) for s in sessions}
 
     def _write_index(self, agent: str, index: Object) -> None:
         self._staging.append(draft := next(self._drafts), _json.pretty(index) + "\n")
@@ -172,3 +149,17 @@ class _Export:
             message = "OpenClaw reads this, and not the export, until `openclaw doctor` imports it"
             notice = Notice(code="superseded", source=str(database), message=message)
             self.report.notices.append(notice)
+
+
+def _as_attached(id: str, is_earlier: bool, lines: Iterator[str]) -> Iterator[str]:
+    """OpenClaw is stricter about an earlier transcript: it wants an id on every event, too."""
+    header = _json.loads(next(lines))
+    version = header.get("version")
+    linked = is_earlier and type(version) is int and version >= _EARLIER_VERSION
+    yield _json.dumps(revised(header, id=id, **({"version": _EARLIER_VERSION} if linked else {})))
+    last_id = None
+    for number, event in enumerate(map(_json.loads, lines)):
+        if linked and not as_text(event.get("id")):
+            event = revised(event, id=_json.digest(id, number), parentId=last_id)
+        last_id = event.get("id")
+        yield _json.dumps(event)

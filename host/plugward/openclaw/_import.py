@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from plugward.host import Host
 from plugward.openclaw import _entries, _keys, _legacy, _sqlite
 from plugward.openclaw._importer import Importer, Translator
-from plugward.openclaw._json import Object
+from plugward.openclaw._json import OURS, Object, as_object, as_text
 from plugward.openclaw._reports import ImportReport, Notice, Progress
+from plugward.openclaw._revisions import unrevised
 from plugward.openclaw._snapshot import Snapshot
 from plugward.openclaw._sources import Found, unknown_format, unreadable
 from plugward.sdk import UsageError
@@ -92,13 +93,23 @@ def _find(root: Path, run: Importer, stack: ExitStack) -> dict[str, Found]:
     for agent, folder in _agents(root.expanduser()).items():
         with run.reading(folder):
             for found in _read_agent(folder, run, stack):
-                found.key = _keys.qualified(found.key, agent)
+                _undo_export(found, agent)
                 if (rival := sessions.setdefault(found.key, found)) is found:
                     continue
                 if _keys.folder_of(found.key) == agent:  # its own agent's copy is the live one
                     sessions[found.key], found = found, rival
                 run.skip(found.key, "duplicate_key", "a second agent's folder has this key too")
     return sessions
+
+
+def _undo_export(found: Found, agent: str) -> None:
+    """Give the session the key and the ids that it has here."""
+    found.entry = unrevised(found.entry)
+    ours = as_object(found.entry.get(OURS))
+    found.key = as_text(ours.get("key")) or _keys.qualified(found.key, agent)
+    for transcript in found.transcripts:
+        original = as_object(ours.get("ids")).get(transcript.session_id)
+        transcript.session_id = as_text(original) or transcript.session_id
 
 
 def _agents(root: Path) -> dict[str, Path]:

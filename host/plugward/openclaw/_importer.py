@@ -9,7 +9,7 @@ from plugward._files import Line
 from plugward.host import Host, SessionCopy, SourceEvent
 from plugward.openclaw import _events, _json
 from plugward.openclaw._events import Unreadable
-from plugward.openclaw._json import OURS, Object
+from plugward.openclaw._json import Object
 from plugward.openclaw._reports import (
     Advance,
     ImportedSession,
@@ -80,8 +80,7 @@ class Translator:
         self._position += 1
         kept = []
         try:
-            record = record_of(line)
-            if _events.is_header(record) and OURS in record:
+            if (record := _events.before_export(record_of(line))) is None:
                 self._position -= 1
                 return [], None
             events = []

@@ -10,6 +10,13 @@ AGENT_ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 DREAMING = "dreaming-narrative-"
 
 _MAX_ANCESTORS = 64
+_BARE = ("global", "unknown")
+# The ids in a key whose case OpenClaw keeps.
+_OPAQUE = re.compile(
+    r"(?:\A|:)signal:group:(?P<group>[^:]+)"
+    r"|\A(?:agent:[^:]*:)?matrix:(?:channel|group):(?P<room>.+?)(?::thread:(?P<thread>[^:]+))?\Z",
+    re.IGNORECASE,
+)
 
 
 def split(key: str) -> tuple[str | None, str]:
@@ -22,13 +29,31 @@ def split(key: str) -> tuple[str | None, str]:
 
 def folder_of(key: str) -> str:
     """The agent's id as OpenClaw normalises it, which is safe as the name of a folder."""
-    agent = re.sub(r"[^a-z0-9_-]+", "-", (split(key)[0] or "").lower()).lstrip("-")[:64]
-    return agent if AGENT_ID.fullmatch(agent) else MAIN
+    given = (split(key.strip().lower())[0] or "").strip()
+    mended = re.sub(r"[^a-z0-9_-]+", "-", given).strip("-")[:64]
+    return next(filter(AGENT_ID.fullmatch, (given, mended, MAIN)))
 
 
 def qualified(key: str, agent: str) -> str:
     """Each agent may have a bare key such as `global`, and here they all share one store."""
     return key if agent == MAIN or split(key)[0] is not None else f"agent:{agent}:{key}"
+
+
+def unqualified(key: str) -> str:
+    """The way back, for the keys that OpenClaw keeps bare."""
+    agent, rest = split(key)
+    return rest if rest in _BARE and agent == folder_of(key) != MAIN else key
+
+
+def canonical(key: str) -> str:
+    """What OpenClaw turns the key into, with its default settings."""
+    key, folded, end = key.strip(), "", 0
+    for match in _OPAQUE.finditer(key):
+        for name in filter(match.group, match.groupdict()):
+            folded += key[end : match.start(name)].lower() + match[name]
+            end = match.end(name)
+    folded += key[end:].lower()
+    return folded if folded in _BARE or folded.startswith("agent:") else f"agent:{MAIN}:{folded}"
 
 
 def parent_of(entry: Object) -> str | None:

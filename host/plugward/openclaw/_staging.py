@@ -4,6 +4,7 @@ import filecmp
 import os
 import shutil
 import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,6 +34,13 @@ class Staging:
     def append(self, draft: str, text: str) -> None:
         with open(self._path(draft), "ab", opener=_private) as file:
             file.write(text.encode())
+
+    def rewrite(self, draft: str, change: Callable[[Iterator[str]], Iterator[str]]) -> None:
+        """`change` takes lines, and gives lines without their ends."""
+        path, new = self._path(draft), self._path(f"{draft}.new")
+        with path.open("rb") as source, open(new, "wb", opener=_private) as target:
+            target.writelines(f"{line}\n".encode() for line in change(map(bytes.decode, source)))
+        new.replace(path)
 
     def name(self, draft: str, name: str) -> None:
         """Files move in the order of their naming, so name an index after what it lists."""
