@@ -135,6 +135,7 @@ async def test_flat_config_beats_the_plans(registry, tmp_path):
     [
         ({"disabled": True}, "paused"),
         ({"active": False}, "paused"),
+        ({"pendingRemoval": True}, "paused"),
         ({"configured": False}, "disputed"),
         ({"configured": False, "active": False}, None),
     ],
@@ -157,6 +158,75 @@ async def test_a_hermes_plan_has_its_own_policy_key(registry, tmp_path):
     assert await states(registry, "a") == TWIN
 
 
+def without(holder, *names):
+    return {name: value for name, value in holder.items() if name not in names}
+
+
+def only(holder, *names):
+    return {name: value for name, value in holder.items() if name in names}
+
+
+def row_without_steps(sandbox):
+    row = plan_row(sandbox)
+    saved = without(plan(sandbox), "agentRender", "buildSteps", "stateUpdates", "healthChecks")
+    saved["channels"] = [without(channel, "hooks") for channel in saved["channels"]]
+    saved["credentialBindings"][0]["placeholder"] = "openshell:resolve:env:v7_TELEGRAM_BOT_TOKEN"
+    row["messaging"]["plan"] = saved
+    return row
+
+
+def compact_row(sandbox):
+    row = row_without_steps(sandbox)
+    saved = row["messaging"]["plan"]
+    saved["channels"] = [
+        only(channel, "channelId", "active", "configured", "disabled")
+        | {"inputs": [only(each, "inputId", "value") for each in channel["inputs"]]}
+        for channel in saved["channels"]
+    ]
+    saved["channels"][0]["inputs"][0]["credentialAvailable"] = True
+    [binding] = saved["credentialBindings"]
+    saved["credentialBindings"] = [only(binding, "channelId", "providerEnvKey", "credentialHash")]
+    return row
+
+
+def barest_row(sandbox):
+    row = compact_row(sandbox)
+    saved = row["messaging"]["plan"]
+    del saved["networkPolicy"], saved["channels"][1]["inputs"]
+    saved["channels"] = [only(channel, "channelId", "inputs") for channel in saved["channels"]]
+    return row
+
+
+def row_with_teams(sandbox):
+    row, teams = compact_row(sandbox), {"channelId": "teams"}
+    saved = row["messaging"]["plan"]
+    saved["channels"].append(teams | {"inputs": [{"inputId": "appId", "value": "an id"}]})
+    saved["disabledChannels"].append("teams")
+    saved["credentialBindings"].append(teams | {"providerEnvKey": "MSTEAMS_APP_PASSWORD"})
+    saved["networkPolicy"]["presets"].append("teams")
+    saved["networkPolicy"]["entries"].append(teams | {"presetName": "teams"})
+    return row
+
+
+@pytest.mark.parametrize("shape", [row_without_steps, compact_row, barest_row, row_with_teams])
+async def test_a_newer_plan_gives_what_the_full_one_does(flaky, bot, gateway, tmp_path, shape):
+    stored = []
+    for row in (plan_row("a"), shape("a")):
+        async with open_host(store := type(flaky)(), bot.url, gateway=gateway) as host:
+            done = await host.facade("channels").import_(registry_file(tmp_path, a=row))
+            stored.append([record.value for record in (await records(store)).values()])
+    assert (stored[1], done.sandboxes["a"].channels) == (stored[0], TWIN)
+    dropped = [warning.rpartition(", as ")[2] for warning in done.warnings]
+    assert dropped == ["there is no channel 'teams'"] * (shape is row_with_teams)
+
+
+async def test_a_channel_saved_without_flags_is_active_only_with_its_token(registry, tmp_path):
+    row = barest_row("a")
+    row["messaging"]["plan"]["channels"][0]["inputs"][0]["credentialAvailable"] = False
+    await registry.import_(registry_file(tmp_path, a=row))
+    assert (await states(registry, "a"))["telegram"] == "paused"
+
+
 TAMPERINGS = [
     ("schemaVersion", 2),
     ("schemaVersion", True),
@@ -165,7 +235,7 @@ TAMPERINGS = [
     ("agent", "hermes"),
     ("workflow", "anything"),
     ("buildSteps", None),
-    ("channels.1.channelId", "teams"),
+    ("channels.1.channelId", "WhatsApp"),
     ("channels.1.channelId", "telegram"),
     ("channels.0.authMode", "in-sandbox-qr"),
     ("channels.0.selected", "true"),
@@ -196,12 +266,36 @@ TAMPERINGS = [
 ]
 
 
-@pytest.mark.parametrize(("place", "value"), TAMPERINGS, ids=[place for place, _ in TAMPERINGS])
+COMPACT_TAMPERINGS = [
+    ("sandboxName", "b"),
+    ("networkPolicy", None),
+    ("channels.0.active", "true"),
+    ("channels.0.hooks", {}),
+    ("channels.0.authMode", "host-qr"),
+    ("channels.0.inputs.0.value", TOKEN),
+    ("channels.0.inputs.1.sourceEnv", "PATH"),
+    ("channels.2.inputs.0.channelId", "telegram"),
+    ("credentialBindings.0.providerEnvKey", "SLACK_BOT_TOKEN"),
+    ("credentialBindings.0.providerName", "b-telegram-bridge"),
+    ("credentialBindings.0.credentialHash", TOKEN),
+    ("credentialBindings.1.providerEnvKey", "TELEGRAM_BOT_TOKEN"),
+    ("networkPolicy.presets.0", "github"),
+]
+
+
+@pytest.mark.parametrize(
+    ("shape", "place", "value"),
+    [
+        pytest.param(shape, place, value, id=f"{shape.__name__}-{place}")
+        for shape, cases in [(plan_row, TAMPERINGS), (row_with_teams, COMPACT_TAMPERINGS)]
+        for place, value in cases
+    ],
+)
 async def test_a_tampered_plan_is_refused_and_grants_nothing(
-    host, registry, flaky, gateway, tmp_path, place, value
+    host, registry, flaky, gateway, tmp_path, shape, place, value
 ):
     gateway.secrets = {"a-telegram-bridge": TOKEN}
-    row, steps = plan_row("a"), [int(s) if s.isdigit() else s for s in place.split(".")]
+    row, steps = shape("a"), [int(s) if s.isdigit() else s for s in place.split(".")]
     reduce(getitem, steps[:-1], row["messaging"]["plan"])[steps[-1]] = value
     path = registry_file(tmp_path, sound={"messagingChannels": []}, a=row)
     with refused("invalid_import") as caught:

@@ -24,13 +24,16 @@ class InvalidFile(ChannelError):
 class Node:
     """A value and where it is. No complaint quotes a value, since any of them may be a token."""
 
-    def __init__(self, value: object, file: str, path: str = "$") -> None:
+    def __init__(self, value: object, file: str, path: str = "$", left_out: bool = False) -> None:
         self.value, self.file, self.path = value, file, path
+        self.left_out = left_out
+        """Whether the field is missing, and not just null."""
 
     def __getitem__(self, key: str) -> "Node":
         """A field of an object. One that is missing reads as null."""
         step = f".{key}" if re.fullmatch(r"\w{1,40}", key) else f"[{shown(key)}]"
-        return Node(self.expect(dict).get(key), self.file, self.path + step)
+        fields = self.expect(dict)
+        return Node(fields.get(key), self.file, self.path + step, key not in fields)
 
     @property
     def present(self) -> bool:
@@ -43,6 +46,10 @@ class Node:
     def items(self) -> list["Node"]:
         return [Node(v, self.file, f"{self.path}[{i}]") for i, v in enumerate(self.expect(list))]
 
+    def any_items(self) -> list["Node"]:
+        """Of a list that may be left out."""
+        return [] if self.left_out else self.items()
+
     def expect(self, kind: type[T]) -> T:
         if not isinstance(self.value, kind):
             self.refuse(f"must be {_KINDS[kind]}")
@@ -52,6 +59,13 @@ class Node:
         # To JavaScript 1.0 is 1, but only to Python is true 1.
         if self.value != expected or isinstance(self.value, bool) != isinstance(expected, bool):
             self.refuse(f"must be {json.dumps(expected)}")
+
+    def may_be(self, expected: object) -> None:
+        if not self.left_out:
+            self.must_be(expected)
+
+    def flag(self, default: bool) -> bool:
+        return default if self.left_out else self.expect(bool)
 
     def one_of(self, choices: Collection[str], what: str = "") -> str:
         if not isinstance(self.value, str) or self.value not in choices:

@@ -1,5 +1,6 @@
-"""What NemoClaw declares about each channel, which a plan has to repeat exactly."""
+"""What NemoClaw declares about each channel, which a plan may leave out but not contradict."""
 
+import re
 from typing import NamedTuple
 
 AGENTS = ("openclaw", "hermes")
@@ -76,6 +77,7 @@ MANIFESTS = {
 }
 
 
-def placeholder(key: str) -> str:
-    prefix = {"SLACK_BOT_TOKEN": "xoxb", "SLACK_APP_TOKEN": "xapp"}.get(key)
-    return f"{prefix}-OPENSHELL-RESOLVE-ENV-{key}" if prefix else f"openshell:resolve:env:{key}"
+def is_placeholder(text: str, key: str) -> bool:
+    """In its plain form or Slack's, and with or without a revision."""
+    forms = "openshell:resolve:env:|(?:xoxb|xapp)-OPENSHELL-RESOLVE-ENV-"
+    return bool(re.fullmatch(rf"(?:{forms})(?:v\d{{1,20}}_)?{key}", text))
