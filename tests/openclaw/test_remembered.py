@@ -63,7 +63,7 @@ def command(name, arguments):
         ([assistant("API Error: 500", isApiErrorMessage=True)], []),
         ([user("[Image: source: shot.png]", isMeta=True)], []),
         ([assistant([]), user("The text of a skill", isMeta=True, sourceToolUseID="t")], []),
-        ([command("review", ""), user("You are a reviewer", isMeta=True)], []),
+        ([command("context", ""), user("<local-command-stdout>x</local-command-stdout>")], []),
     ],
 )
 async def test_claude_codes_turn_goes_on_past_what_comes_within_it(rig, between, kept):
@@ -86,11 +86,25 @@ async def test_claude_codes_answer_to_somebody_else_stays_out(rig, prompt):
     assert await remembered(rig, records) == [ASK, ANSWER]
 
 
+@pytest.mark.parametrize(
+    "after",
+    [
+        [{"type": "system", "subtype": "local_command"}, user("A prompt on a timer", isMeta=True)],
+        [user("<local-command-caveat>Caveat</local-command-caveat>", isMeta=True)],
+    ],
+)
+async def test_a_local_command_opens_no_turn(rig, after):
+    assert await remembered(rig, claude(command("context", ""), *after, assistant(ANSWER))) == []
+
+
 @pytest.mark.parametrize("owner", [True, False])
-async def test_a_slash_command_gives_its_arguments_and_its_answer(rig, owner):
-    typed = command("review", "the <b>invoices</b>\ntable")
+@pytest.mark.parametrize(
+    ("arguments", "words"), [("the <b>invoices</b>\ntable", " the <b>invoices</b> table"), ("", "")]
+)
+async def test_a_slash_command_gives_its_arguments_and_its_answer(rig, owner, arguments, words):
+    typed = command("review", arguments)
     records = claude(typed, user("You are a reviewer", isMeta=True), assistant(ANSWER))
-    expected = ["/review the <b>invoices</b> table", ANSWER]
+    expected = [f"/review{words}", ANSWER]
     assert await remembered(rig, records, owner) == expected * owner
 
 

@@ -43,7 +43,8 @@ class Reader:
     """For the records of one file, in order."""
 
     def __init__(self) -> None:
-        self._after_prompt = False
+        self._prompt: Object | None = None
+        """The last message, if it was a prompt or belonged to one."""
 
     def events(self, record: Object) -> list[Object]:
         """One event, or one for each result if the record holds the output of several tools."""
@@ -51,12 +52,14 @@ class Reader:
         links = {"id": record.get("uuid"), "parentId": record.get("parentUuid")}
         if not is_message(record):
             refuse_stray_message(record)
+            if record["type"] == "system":  # such as the output of a local command
+                self._prompt = None
             dated = {"timestamp": record["timestamp"]} if "timestamp" in record else {}
             name = f"claude-code.{record['type']}"
             linked = links if links["id"] else {}
             return [{"type": "custom", **linked, **dated, "customType": name, "data": record}]
 
-        after_prompt, self._after_prompt = self._after_prompt, False
+        prompt, self._prompt = self._prompt, None
         body = as_object(record.get("message"))
         content = body.get("content")
         blocks = [block for block in as_list(content) if isinstance(block, dict)]
@@ -70,9 +73,9 @@ class Reader:
             return [{**event, "message": _assistant_message(record, body, blocks)}]
         if any(map(is_tool_output, blocks)):
             return _tool_results(event, blocks)
-        message = _user_message(record, body, blocks, after_prompt)
-        if message["role"] == "user":
-            self._after_prompt = message.get("provenance") in (None, WITHIN_TURN)
+        message = _user_message(record, body, blocks, prompt)
+        if message["role"] == "user" and message.get("provenance") in (None, WITHIN_TURN):
+            self._prompt = message
         return [{**event, "message": message}]
 
 
@@ -104,7 +107,9 @@ def _tool_results(event: Object, blocks: list[Object]) -> list[Object]:
     return results
 
 
-def _user_message(record: Object, body: Object, blocks: list[Object], after_prompt: bool) -> Object:
+def _user_message(
+    record: Object, body: Object, blocks: list[Object], prompt: Object | None
+) -> Object:
     texts = [text for block in blocks if (text := as_text(block.get("text")))]
     message = {**body, "role": "user", "content": blocks}
     if "toolUseResult" in record or any(map(_OUTPUT.search, texts)):
@@ -113,7 +118,12 @@ def _user_message(record: Object, body: Object, blocks: list[Object], after_prom
         return {**message, "provenance": {"kind": "inter_session"}}
     if as_object(record.get("origin")).get("kind") not in (None, "human"):
         return {**message, "provenance": MACHINE}
-    if record.get("sourceToolUseID") or (record.get("isMeta") and after_prompt):
+    expands = record.get("isMeta") and not any(map(_WRAPPER.search, texts))
+    if expands and prompt and "command" in prompt:
+        # Only its expansion shows that a bare command was a prompt, as /clear or /cost is not.
+        name = [{"type": "text", "text": prompt["command"]}]
+        return {**message, "content": name, "context": texts}
+    if record.get("sourceToolUseID") or (expands and prompt):
         return {**message, "provenance": WITHIN_TURN}  # such as a skill's or a command's text
     if any(record.get(flag) for flag in _MACHINE_FLAGS):
         return {**message, "provenance": MACHINE}
@@ -125,7 +135,7 @@ def _user_message(record: Object, body: Object, blocks: list[Object], after_prom
             context.append(added)
         if command := _COMMAND.fullmatch(text):
             if not (arguments := as_text(command["arguments"])):
-                return {**message, "provenance": WITHIN_TURN}
+                return {**message, "provenance": WITHIN_TURN, "command": command["name"].strip()}
             own.append({**block, "text": f"{command['name'].strip()} {arguments.strip()}"})
         elif _WRAPPER.search(text):
             return {**message, "provenance": MACHINE}
