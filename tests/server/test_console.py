@@ -203,6 +203,7 @@ def test_a_card_that_has_just_moved_takes_no_click(page, server):
         .observe(document.querySelector(".cards"), { childList: true })""")
     server.run(server.host.approvals.resolve, first.approval_id, allow=False, by="another")
     expect(page.locator(".closed")).to_contain_text("by another")
+    expect(page.locator("article")).to_have_count(1)
     expect(button(page, "Allow")).to_be_enabled()
     assert server.run(server.host.approvals.get, second.approval_id).status == "pending"
 

@@ -20,6 +20,7 @@ from plugward.sdk import (
     PolicyContext,
     ToolCall,
     Transaction,
+    UsageError,
     Verdict,
     plugin,
 )
@@ -86,7 +87,10 @@ def taint(api: PluginApi[Settings]) -> None:
     @api.session_action("clear", description="Trust the session and its whole family again")
     async def clear(params: Clear, ctx: ActionContext) -> Cleared:
         async def work(transaction: Transaction) -> Cleared:
-            if (source := await transaction.get(tainted_by, ctx.session_key)) is not None:
+            source = await transaction.get(tainted_by, ctx.session_key)
+            if source not in (None, ctx.get(tainted_by)):
+                raise UsageError("the session was tainted again just now", code="state_changed")
+            if source is not None:
                 await transaction.unset(tainted_by, ctx.session_key)
             return Cleared(source)
 

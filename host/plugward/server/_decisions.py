@@ -15,6 +15,9 @@ _MOST_COUNTED = 10_000
 _COUNTING_STEP = 500
 _COUNTING_TIME = 3.0
 
+_ENDINGS = {"pending": "pending", "granted": "allow", "refused": "deny", "expired": "deny"}
+_EARLIEST, _LATEST = datetime(1990, 1, 1, tzinfo=UTC), datetime(3000, 1, 1, tzinfo=UTC)
+
 Moment = Annotated[datetime, Meta(tz=True)]
 
 
@@ -31,11 +34,11 @@ class Filters(Struct, kw_only=True):
     call_id: str = ""
     code: str = ""
     fault: bool | None = None
+    since: Moment | None = None
+    until: Moment | None = None
 
 
 class DecisionQuery(Filters, kw_only=True):
-    since: Moment | None = None
-    until: Moment | None = None
     limit: Limit = 100
     cursor: Annotated[Cursor, Meta(pattern="^[0-9]{0,18}$")] = ""
 
@@ -69,8 +72,6 @@ async def list_decisions(visit: Visit, query: DecisionQuery) -> DecisionPage:
     found = await visit.host.decisions.list(
         limit=query.limit + 1,
         before=int(query.cursor) if query.cursor.strip() else None,
-        since=query.since,
-        until=query.until,
         **_filters(query),
     )
     return DecisionPage(*paged(found, query.limit, lambda record: record.position))
@@ -84,28 +85,41 @@ async def get_decision(visit: Visit, id: str) -> DecisionRecord:
 
 
 async def count_outcomes(visit: Visit, query: OutcomeQuery) -> Outcomes:
-    """Count outcomes over time, up to now.
+    """Count outcomes over time, up to `until` or now. A call that was held counts once.
 
     Counting goes back through at most 10,000 decisions, for at most three seconds.
     """
     step = timedelta(seconds=query.step)
-    current = datetime.fromtimestamp(datetime.now(UTC).timestamp() // query.step * query.step, UTC)
+    end = max(min(query.until or datetime.now(UTC), _LATEST), _EARLIEST)
+    current = datetime.fromtimestamp(end.timestamp() // query.step * query.step, UTC)
     start = current - (query.buckets - 1) * step
     buckets = [Bucket(start + index * step) for index in range(query.buckets)]
-    before = None
+    before, counted = None, set[str]()
     with anyio.move_on_after(_COUNTING_TIME):
         for _ in range(_MOST_COUNTED // _COUNTING_STEP):
             page = await visit.host.decisions.list(
                 limit=_COUNTING_STEP, before=before, **_filters(query)
             )
             for record in page:
-                if 0 <= (index := (record.at - start) // step) < len(buckets):
-                    bucket = buckets[index]
-                    setattr(bucket, record.outcome, getattr(bucket, record.outcome) + 1)
+                outcome = _counts_as(record, counted)
+                if outcome and 0 <= (index := (record.at - start) // step) < len(buckets):
+                    setattr(buckets[index], outcome, getattr(buckets[index], outcome) + 1)
             if len(page) < _COUNTING_STEP or page[-1].at < start:
                 return Outcomes(buckets, complete=True)
             before = page[-1].position
     return Outcomes(buckets, complete=False)
+
+
+def _counts_as(record: DecisionRecord, counted: set[str]) -> str | None:
+    """A held call leaves several records. The newest stands for it, as it has ended."""
+    if record.approval_id is None or record.code == "approval_used":
+        return record.outcome
+    if record.approval_id in counted:
+        return None
+    counted.add(record.approval_id)
+    if record.outcome != "pending":
+        return record.outcome
+    return _ENDINGS.get(record.approval_status or "pending")
 
 
 def _filters(query: Filters) -> dict[str, Any]:

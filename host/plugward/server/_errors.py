@@ -23,6 +23,7 @@ _STATUS = {
     "method_not_allowed": 405,
     "not_entitled": 403,
     "approval_closed": 409,
+    "state_changed": 409,
     "approval_edited": 409,
     "already_voted": 409,
     "load_failed": 409,

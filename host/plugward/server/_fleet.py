@@ -40,6 +40,7 @@ class ReloadResults(Struct):
 
 
 class AuditQuery(Struct):
+    answers: Annotated[bool, Meta(description="Only the votes on approvals.")] = False
     limit: Limit = 100
     cursor: Cursor = ""
 
@@ -76,7 +77,12 @@ async def reload_all(visit: Visit, body: ReloadRequest) -> ReloadResults:
 
 async def list_audit(visit: Visit, query: AuditQuery) -> AuditPage:
     """List what operators did and how approvals were answered, newest first."""
-    found = await visit.host.audit.list(limit=query.limit + 1, before=query.cursor or None)
+    found = []
+    async for entry in visit.host.audit.stream(before=query.cursor or None):
+        if entry.act in ("allow", "refuse") or not query.answers:
+            found.append(entry)
+        if len(found) > query.limit:
+            break
     return AuditPage(*paged(found, query.limit, lambda entry: entry.id))
 
 

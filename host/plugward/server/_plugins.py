@@ -7,6 +7,7 @@ from msgspec import Struct, structs
 from plugward.host import Diagnostic, PluginInfo, ServiceHealth, Statistics, Worker
 from plugward.server._auth import name_on_record
 from plugward.server._endpoint import Endpoint, Visit
+from plugward.server._operator import StatedName
 
 
 class PluginStatus(Struct):
@@ -35,6 +36,28 @@ class ReloadedPlugins(PluginList):
     needs_restart: list[str]
 
 
+class ReloadQuery(Struct):
+    by: StatedName = None
+
+
+class Queue(Struct):
+    length: int
+    dropped: int
+
+
+class FailingJob(Struct):
+    id: str
+    queue: str
+    status: str
+    attempts: int
+    error: str
+
+
+class JobList(Struct):
+    queues: dict[str, Queue]
+    failing: list[FailingJob]
+
+
 async def list_plugins(visit: Visit) -> PluginList:
     """List the loaded plugins, with their health."""
     host = visit.host
@@ -50,12 +73,20 @@ async def list_plugins(visit: Visit) -> PluginList:
     )
 
 
-async def reload(visit: Visit) -> ReloadedPlugins:
+async def list_jobs(visit: Visit) -> JobList:
+    """Count the queued jobs, and list the failing ones among the oldest 1,000."""
+    jobs = [job for job in await visit.host.jobs.list(limit=1000) if job.error]
+    failing = [FailingJob(j.id, j.queue, j.status, j.attempts, j.error or "") for j in jobs[:20]]
+    queues = await visit.host.jobs.queues()
+    return JobList({name: Queue(q.length, q.dropped) for name, q in queues.items()}, failing)
+
+
+async def reload(visit: Visit, query: ReloadQuery) -> ReloadedPlugins:
     """Load the plugins again, from the config file if there is one.
 
     Only the host that answers is reloaded. If that fails, it keeps its plugins and answers 409.
     """
-    by = name_on_record(visit.identity, None)
+    by = name_on_record(visit.identity, query.by)
     reloaded = await visit.host.reload(config=visit.host.config_path, by=by)
     return ReloadedPlugins(**structs.asdict(await list_plugins(visit)), **structs.asdict(reloaded))
 
@@ -71,5 +102,6 @@ def _status(
 
 ENDPOINTS = (
     Endpoint("GET", "/v1/plugins", list_plugins),
+    Endpoint("GET", "/v1/jobs", list_jobs),
     Endpoint("POST", "/v1/reload", reload),
 )

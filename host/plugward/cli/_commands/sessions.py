@@ -1,6 +1,6 @@
 """`plugward sessions`."""
 
-from datetime import datetime
+from contextlib import suppress
 from functools import partial
 from typing import Annotated
 
@@ -21,7 +21,7 @@ from plugward.cli._common import (
     parse_object,
     synchronous,
 )
-from plugward.host import Host, SessionEntry
+from plugward.host import Host, LoadError, SessionEntry
 from plugward.sdk import NotFoundError
 
 Key = Annotated[str, typer.Argument(metavar="KEY", help="The session's key.")]
@@ -73,10 +73,24 @@ async def list_sessions(
 async def show(
     key: Key, config: ConfigOption = None, store: StoreOption = None, as_json: JsonOption = False
 ) -> None:
-    """Show a session, with every plugin's state."""
+    """Show a session, with every plugin's state, what it inherits, and its children."""
     async with host_for(config, store, plugins=False) as host:
-        entry = await _entry(host, key)
-        _show(entry, as_json, await host.sessions.last_active(key))
+        entry, active = await _entry(host, key), await host.sessions.last_active(key)
+        children = [child.key for child in await host.sessions.children(key, limit=_PAGE)]
+        inherited = await host.sessions.inherited(key)
+    if inherited:  # only its plugins know which state is shared; without them, all may be
+        with suppress(LoadError):
+            async with host_for(config, store) as host:
+                inherited = await host.sessions.inherited(key)
+    if as_json:
+        family = {"last_active": active, "inherited": inherited, "children": children}
+        return _output.dump(structs.asdict(entry) | family)
+    rows = _rows(entry)
+    rows.insert(3, ("last active", _output.when(active)))
+    if inherited:
+        rows += ((f"{what}, from {inherited.key}", value) for what, value in _state(inherited))
+    rows += (("child", child) for child in children)
+    return _output.table(["what", "value"], rows)
 
 
 @synchronous
@@ -169,18 +183,24 @@ async def _entry(host: Host, key: str) -> SessionEntry:
     return entry
 
 
-def _show(entry: SessionEntry, as_json: bool, active: datetime | None = None) -> None:
-    if as_json:
-        _output.dump(entry if active is None else {**structs.asdict(entry), "last_active": active})
-        return
-    rows = [
+def _show(entry: SessionEntry, as_json: bool) -> None:
+    _output.dump(entry) if as_json else _output.table(["what", "value"], _rows(entry))
+
+
+def _rows(entry: SessionEntry) -> list[tuple[str, str]]:
+    return [
         ("key", entry.key),
         ("session_id", entry.session_id),
         ("updated", _output.when(entry.updated_at)),
-        *([("last active", _output.when(active))] if active else []),
         ("kind", entry.kind),
         *([("parent", entry.parent)] if entry.parent else []),
         *((f"field {name}", _output.brief(value)) for name, value in entry.fields.items()),
+        *_state(entry),
+    ]
+
+
+def _state(entry: SessionEntry) -> list[tuple[str, str]]:
+    return [
         *((f"slot {name}", _output.brief(value)) for name, value in entry.slots.items()),
         *(
             (f"state {plugin}/{namespace}", _output.brief(value))
@@ -188,4 +208,3 @@ def _show(entry: SessionEntry, as_json: bool, active: datetime | None = None) ->
             for namespace, value in namespaces.items()
         ),
     ]
-    _output.table(["what", "value"], rows)

@@ -11,6 +11,7 @@ from plugward.host._base import values
 from plugward.host._base.callback import Fault
 from plugward.host._base.shapes import fit
 from plugward.host._gate.request import Normalize
+from plugward.host._model import layout
 from plugward.host._model.decision import Decision
 from plugward.host._registry import Generation, LoadedPlugin, Offered, Operation, Registry
 from plugward.host._state import acts, audit, sessions
@@ -26,6 +27,7 @@ from plugward.sdk import (
     PluginError,
     PlugwardError,
     SessionExtension,
+    UsageError,
 )
 from plugward.sdk.text import did_you_mean
 
@@ -130,8 +132,13 @@ class Actions:
         params: Mapping[str, Any] | None = None,
         *,
         by: str | None = None,
+        seen: Mapping[str, Any] | None = None,
     ) -> Any:
-        """Run an action on an existing session, and return its result as JSON values."""
+        """Run an action on an existing session, and return its result as JSON values.
+
+        `seen` is the plugin's state as the operator was shown it, by namespace, inherited state
+        included. If that has changed, the action is refused.
+        """
         keeper = self._keeper
         plugin = self._registry.generation.plugin(plugin_id)
         if (action := plugin.actions.get(name)) is None:
@@ -140,7 +147,12 @@ class Actions:
         if by is not None:
             values.check_name(by, "the caller's name (`by`)")
         typed = typed_params(action, {} if params is None else params)
-        context = ActionContext(await _view(keeper, plugin, session_key), by)
+        context = ActionContext(view := await _view(keeper, plugin, session_key), by)
+        for extension in plugin.extensions.values() if seen is not None else ():
+            value = view.family.stored(extension)
+            if (value and layout.plain(value.json)) != (seen or {}).get(extension.namespace):
+                message = f"{extension.name} has changed since it was shown; look at it again"
+                raise UsageError(message, code="state_changed")
 
         async def note(draft: Draft) -> None:
             what = f"{plugin_id}/{name}"

@@ -20,6 +20,7 @@ from plugward.host._sessions.entry import (
     check_field_name,
     check_session_id,
     entry_of,
+    shared_part,
 )
 from plugward.host._sessions.injections import Injection
 from plugward.host._sessions.transfer import restore, sources
@@ -97,6 +98,18 @@ class Sessions:
         await children.complete_lists(self._engine)
         keys = await children.keys_of(self._engine.reader, key, after, limit)
         return [entry for child in keys if (entry := await self.get(child))]
+
+    async def inherited(self, key: str) -> SessionEntry | None:
+        """A child's root, with only the state and the slots that the two share.
+
+        That includes all state of plugins that this host has not loaded, which may be shared.
+        """
+        family = await Family.load(self._keeper, self._engine.view(), key, ())
+        if family.root_key == key or not (
+            root := await sessions.read_whole(self._engine, family.root_key)
+        ):
+            return None
+        return shared_part(entry_of(family.root_key, root), self._keeper.shared_state(root))
 
     async def last_active(self, key: str) -> datetime:
         """When the session last had a check, a message or a write. `updated_at` is only writes."""

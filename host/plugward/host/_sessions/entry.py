@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, structs
 
 from plugward.host._base import values
 from plugward.host._base.values import check_name
@@ -65,6 +65,21 @@ def entry_of(key: str, session: Session) -> SessionEntry:
         slots={name: layout.plain(json) for name, json in session.slots.items()},
         slot_keys=session.slot_keys,
         fields={name: layout.plain(json) for name, json in session.fields.items()},
+    )
+
+
+def shared_part(entry: SessionEntry, shared: list[tuple[str, str]]) -> SessionEntry:
+    """With only the state of these plugins and namespaces, and its slots."""
+    extensions: dict[str, dict[str, Any]] = {}
+    slot_keys: dict[str, dict[str, str]] = {}
+    for owner, name in shared:
+        extensions.setdefault(owner, {})[name] = entry.extensions[owner][name]
+        if key := entry.slot_keys.get(owner, {}).get(name):
+            slot_keys.setdefault(owner, {})[name] = key
+    keys = {key for names in slot_keys.values() for key in names.values()}
+    slots = {key: value for key, value in entry.slots.items() if key in keys}
+    return structs.replace(
+        entry, extensions=extensions, slots=slots, slot_keys=slot_keys, fields={}
     )
 
 

@@ -16,6 +16,7 @@ class SyncSessions(Part):
     get = blocking(Sessions.get)
     list = blocking(Sessions.list)
     children = blocking(Sessions.children)
+    inherited = blocking(Sessions.inherited)
     last_active = blocking(Sessions.last_active)
     patch_extension = blocking(Sessions.patch_extension)
     unset_extension = blocking(Sessions.unset_extension)

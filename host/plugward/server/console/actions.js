@@ -7,7 +7,10 @@ import { parse, stringify } from "./json.js";
 import { jsonView } from "./text.js";
 import * as ui from "./widgets.js";
 
-export function actionForm(action, sessionKey, identity, onDone) {
+const NO_ANSWER = ["unreachable", "commit_unknown"];
+
+/** `seenOf(pluginId)` gives the state on screen. The action is refused if that has changed. */
+export function actionForm(action, { key: sessionKey, identity, seenOf, onDone }) {
   const { plugin_id, name, description, schema } = action;
   const output = h("div", { role: "status" });
   // Params without named properties are typed as one JSON object.
@@ -23,10 +26,17 @@ export function actionForm(action, sessionKey, identity, onDone) {
       const given = Object.fromEntries(inputs.flatMap(({ read }) => read()));
       const params = schema.properties ? given : (given.params ?? {});
       const by = statedName(identity);
-      const body = { session_key: sessionKey, plugin_id, name, params, by };
-      const { result } = await post("actions/run", body);
-      fill(output, h("p.notice.good", "Done."), result !== null && jsonView(result));
-      await onDone();
+      const body = { session_key: sessionKey, plugin_id, name, params, by, seen: seenOf(plugin_id) };
+      try {
+        const { result } = await post("actions/run", body);
+        fill(output, h("p.notice.good", "Done."), result !== null && jsonView(result));
+      } catch (error) {
+        if (error.code === "invalid_result") fill(output, h("p.notice.good", "Done."));
+        else if (!NO_ANSWER.includes(error.code)) throw error;
+        else fill(output, h("p.notice.wary", `It may have run: ${error.message}. Look before you repeat it.`));
+      } finally {
+        await onDone().catch(() => {}); // that changes nothing about how the action went
+      }
     });
   }
 
@@ -35,7 +45,7 @@ export function actionForm(action, sessionKey, identity, onDone) {
     { onsubmit, "aria-label": `${plugin_id} ${name}` },
     h("div", h("h3", ui.code(ui.guardName(plugin_id, name))), h("p.muted", description)),
     inputs.map(({ element }) => element),
-    h("button", `Run ${name}`),
+    h("button", { onclick: ui.deliberate(() => {}) }, `Run ${name}`),
     output,
   );
 }
@@ -44,12 +54,17 @@ export function actionForm(action, sessionKey, identity, onDone) {
 function resolve(shape, schema) {
   const options = shape.anyOf?.filter(({ type }) => type !== "null");
   const inner = options?.length === 1 ? options[0] : shape;
-  return { ...shape, ...inner, ...schema.$defs?.[inner.$ref?.split("/").pop()] };
+  const named = schema.$defs?.[inner.$ref?.split("/").pop()];
+  return { ...named, ...inner, ...shape, anyOf: inner === shape ? options : undefined };
+}
+
+function choicesOf({ enum: listed, anyOf }) {
+  return listed ?? (anyOf?.every((each) => each.enum) ? anyOf.flatMap((each) => each.enum) : null);
 }
 
 /** A labelled control. `read` gives its `[key, value]`, or nothing if it may be and was left empty. */
 function input(key, shape, required) {
-  const choices = shape.enum ?? (shape.type === "boolean" ? [true, false] : null);
+  const choices = choicesOf(shape) ?? (shape.type === "boolean" ? [true, false] : null);
   const isText = !choices && shape.type === "string";
   const fallback = (shape.default ?? null) === null ? "" : `default: ${stringify(shape.default)}`;
   const hint = isText ? "" : /integer|number/.test(shape.type) ? "a number" : "JSON";
@@ -70,5 +85,6 @@ function input(key, shape, required) {
     }
   }
 
-  return { element: ui.field(required ? key : `${key} (optional)`, control), read };
+  const help = shape.description && h("small.muted", shape.description);
+  return { element: ui.field(required ? key : `${key} (optional)`, [control, help]), read };
 }

@@ -3,6 +3,7 @@
 import { parse, stringify } from "./json.js";
 
 const PATIENCE = 60_000;
+const POLL_PATIENCE = 10_000; // a poll on a dead connection must make way for the next
 
 export class ApiError extends Error {
   constructor(code, message) {
@@ -24,11 +25,11 @@ export function search(fields) {
   return given.length ? `?${new URLSearchParams(given)}` : "";
 }
 
-async function send(path, { headers, ...options } = {}) {
+async function send(path, { headers, patience = PATIENCE, ...options } = {}) {
   const bearer = token.get() && { Authorization: `Bearer ${token.get()}` };
   let response, text;
   try {
-    const signal = AbortSignal.timeout(PATIENCE);
+    const signal = AbortSignal.timeout(patience);
     response = await fetch(`v1/${path}`, {
       ...options,
       signal,
@@ -58,17 +59,7 @@ export function getter() {
   let last = null;
   return async (path, query = {}) => {
     const headers = last?.tag ? { "If-None-Match": last.tag } : {};
-    last = (await send(path + search(query), { headers })) ?? last;
+    last = (await send(path + search(query), { headers, patience: POLL_PATIENCE })) ?? last;
     return last.body;
   };
-}
-
-/** Run `step` until `signal` aborts. The pause grows to `thrift` times what a slow step took. */
-export async function repeat(step, { pause, thrift, signal }) {
-  while (!signal.aborted) {
-    const started = performance.now();
-    await step();
-    const rest = Math.min(30_000, Math.max(pause, thrift * (performance.now() - started)));
-    await new Promise((resolve) => setTimeout(resolve, rest));
-  }
 }

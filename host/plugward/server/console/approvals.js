@@ -1,192 +1,175 @@
-// The inbox: each waiting call, whole, with Allow and Deny beneath it.
+// The inbox: the waiting calls, then the standing grants and the latest answers.
 
-import { get, post } from "./api.js";
-import { fill, h, say } from "./dom.js";
-import { nameField, statedName } from "./identity.js";
-import { jsonView, lines } from "./text.js";
+import { get } from "./api.js";
+import { answersPanel, endingOf, grantsPanel } from "./answers.js";
+import { confirmAll } from "./bulk.js";
+import { callView, card } from "./card.js";
+import { fill, h } from "./dom.js";
+import { nameField } from "./identity.js";
+import { arrange, recall } from "./lists.js";
+import { sift, siftingForm } from "./sifting.js";
 import * as ui from "./widgets.js";
 
-// When cards move, a click that was aimed at one call must not land on another.
-const SETTLING = 700;
-const MOST_CLOSED = 10;
-const ENDINGS = { granted: "allowed", used: "allowed", refused: "denied", void: "withdrawn" };
+const PAGE = 50;
+const FEW = 2; // so few calls need no filters
+const TIDY_EVERY = 5000;
 
-export function approvalsView({ inbox, identity, signal, id: linked }) {
+export async function approvalsView({ inbox, identity, signal, query, id: linked }) {
+  const state = recall({ size: PAGE });
+  /** By id: `{ approval, element, tick }`. A card stays for a while after its call has closed. */
   const cards = new Map();
-  const list = h("div.cards");
-  const calm = ui.empty("Nothing is waiting", "A call that needs approval appears here by itself.");
-  const more = h("button.more", { type: "button", onclick: () => inbox.showMore() }, "Show more");
-  const closedRows = h("div.rows");
-  const closed = h("section.closed", { hidden: true }, h("h2", "Just closed"), closedRows);
-  const lost = h("div.lost");
+  const [headings, chosen] = [new Map(), new Set()];
+  const [list, lost, bar] = [h("div.cards"), h("div.lost"), h("div.bar")];
+  const [filters, offer] = siftingForm(query);
+  const isSifted = Object.values(query).some(Boolean);
+  const calm = isSifted
+    ? ui.empty("No waiting call matches", "Loosen the filters.")
+    : ui.empty("Nothing is waiting", "A call that needs approval appears here by itself.");
+  const more = h("button.more", { type: "button", onclick: showMore }, "Show more");
+  const [count, choosing] = [h("span.muted"), h("span.choosing")];
+  let matching = [];
 
-  /** Make a change. A card also moves when the page gets shorter and scrolls by itself. */
+  /** When cards move, a click that was aimed at one call must not land on another. */
   function carefully(change) {
-    const place = (card) => `${[...list.children].indexOf(card)} ${card.getBoundingClientRect().y}`;
-    const before = new Map([...list.children].map((card) => [card, place(card)]));
+    const place = (element) => Math.round(element.getBoundingClientRect().y);
+    const before = new Map([...list.children].map((element) => [element, place(element)]));
     change();
-    const moved = [...list.children].filter((card) => before.get(card) !== place(card));
-    moved.forEach(holdBack);
+    [...list.children].filter((each) => before.get(each) !== place(each)).forEach(ui.holdBack);
   }
 
   /** An answer that did not count must stay in sight after its card has gone. */
-  function noteLost(text, error) {
+  function onLost(text, error) {
     const onclick = () => carefully(() => notice.remove());
     const notice = ui.problem({ message: `${text}: ${error.message}` });
     notice.append(h("button", { type: "button", onclick }, "Dismiss"));
     carefully(() => lost.append(notice));
   }
 
+  function onAnswered(id, isClosed = true) {
+    chosen.delete(id);
+    if (!isClosed) return showChosen();
+    const at = [...list.children].indexOf(cards.get(id)?.element);
+    const hadFocus = list.contains(document.activeElement);
+    cards.delete(id);
+    inbox.answered(id);
+    tidy();
+    const next = [...list.children].slice(at).find((element) => element.matches("article"));
+    if (hadFocus) (next ?? list.lastChild ?? list.closest("main")).focus();
+  }
+
+  function tidy() {
+    for (const [id, { element }] of cards) if (element.matches(".over")) cards.delete(id);
+    carefully(update);
+  }
+
+  function showMore() {
+    state.size += PAGE;
+    carefully(update);
+  }
+
+  function build(approval) {
+    const [{ id }, old] = [approval, cards.get(approval.id)];
+    if (old?.approval.votes.length === approval.votes.length) return old;
+    const onchange = () => choose([approval], tick.checked);
+    const tick = h("input", { type: "checkbox", "aria-label": "Choose this call", onchange });
+    const element = card(approval, identity, { tick, onAnswered: () => onAnswered(id), onLost });
+    element.note.value = old?.element.note.value ?? "";
+    return cards.set(id, { approval, element, tick }).get(id);
+  }
+
+  /** A colleague's answer must not move the cards below, so this one keeps its room for now. */
+  async function close({ approval, element }) {
+    const ending = h("p.outcome.muted", "Closed");
+    element.style.height = `${element.offsetHeight}px`;
+    element.classList.add("over");
+    element.querySelector(".foot").replaceWith(ending);
+    element.querySelector(".extras").remove();
+    const closed = await get(`approvals/${approval.id}`).catch(() => null);
+    if (closed) fill(ending, endingOf(closed));
+  }
+
   function update() {
-    calm.hidden = inbox.items?.length !== 0;
-    more.hidden = !inbox.hasMore;
-    const waiting = new Set(inbox.items?.map(({ id }) => id));
-    let focusAt = -1;
-    for (const [id, card] of cards) {
-      if (waiting.has(id)) continue;
-      if (card.contains(document.activeElement)) focusAt = [...list.children].indexOf(card);
-      card.remove();
-      card.dispatchEvent(new Event("gone"));
-      cards.delete(id);
-      noteClosed(id);
+    const waiting = new Set(inbox.items.map(({ id }) => id));
+    const over = [...cards.values()].filter(({ approval }) => !waiting.has(approval.id));
+    over.filter(({ element }) => !element.matches(".over")).forEach(close);
+    const known = [...inbox.items, ...over.map(({ approval }) => approval)];
+    const groups = sift(known.sort((a, b) => (a.id < b.id ? -1 : 1)), query);
+    const nodes = [];
+    let room = state.size;
+    matching = [];
+    for (const [name, members] of groups) {
+      const open = members.filter(({ id }) => waiting.has(id));
+      const shown = members.filter(({ id }) => cards.has(id) | (waiting.has(id) && room-- > 0) | (id === linked));
+      matching.push(...open);
+      if (name) nodes.push(groupHeading(name, open));
+      nodes.push(...shown.map((each) => (waiting.has(each.id) ? build(each) : cards.get(each.id)).element));
     }
-    for (const approval of inbox.items ?? []) {
-      const old = cards.get(approval.id);
-      if (old?.dataset.votes === String(approval.votes.length)) continue;
-      const fresh = card(approval, identity, inbox, noteLost);
-      fresh.dataset.votes = approval.votes.length;
-      cards.set(approval.id, fresh);
-      old ? old.replaceWith(fresh) : list.append(fresh);
-    }
-    if (list.isConnected && cards.has(linked)) {
-      cards.get(linked).focus();
-      linked = null;
-    }
-    if (focusAt >= 0) (list.children[focusAt] ?? list.lastChild ?? list.closest("main")).focus();
+    filters.hidden = bar.hidden = filters.hidden && known.length <= FEW;
+    list.classList.toggle("few", bar.hidden);
+    arrange(list, nodes);
+    offer(inbox.items);
+    calm.hidden = nodes.length > 0;
+    more.hidden = matching.every(({ id }) => cards.has(id));
+    const total = `${inbox.items.length.toLocaleString()}${inbox.hasMore ? "+" : ""} waiting`;
+    fill(count, isSifted ? `${matching.length.toLocaleString()} of ${total}` : total);
+    showChosen();
   }
 
-  async function noteClosed(id) {
-    const approval = await get(`approvals/${id}`).catch(() => null);
-    if (!approval || approval.status === "pending") return;
-    carefully(() => {
-      closedRows.prepend(closedRow(approval));
-      closedRows.children[MOST_CLOSED]?.remove();
-      closed.hidden = false;
-    });
+  function groupHeading(name, members) {
+    if (!headings.has(name)) headings.set(name, h("div.group"));
+    const onclick = () => choose(members, true);
+    return fill(
+      headings.get(name),
+      h("h2", name),
+      h("span.muted", members.length.toLocaleString()),
+      h("button.quiet", { type: "button", onclick }, "Choose these"),
+    );
   }
 
+  function choose(approvals, isChosen) {
+    for (const { id } of approvals) isChosen ? chosen.add(id) : chosen.delete(id);
+    showChosen();
+  }
+
+  const picked = () => matching.filter(({ id }) => chosen.has(id));
+
+  function showChosen() {
+    const { length } = picked();
+    for (const [id, { tick }] of cards) tick.checked = chosen.has(id);
+    for (const button of choosing.children) button.disabled = !length;
+    fill(choosing.children[1], `Deny ${length || ""} chosen…`.replace("  ", " "));
+    fill(choosing.children[2], `Allow ${length || ""} chosen…`.replace("  ", " "));
+  }
+
+  const button = (selector, onclick, label) => h(selector, { type: "button", onclick }, label);
+  const confirm = (allow) => () => confirmAll(picked(), allow, identity, { onAnswered, onLost });
+  fill(
+    choosing,
+    button("button.quiet", () => choose(matching, false), "Choose none"),
+    button("button.deny", confirm(false)),
+    button("button", confirm(true)),
+  );
+  fill(bar, count, button("button.quiet", () => choose(matching, true), "Choose all"), choosing);
+  filters.hidden = !isSifted;
+
+  // Cards are cleared away only while nobody aims at the list.
+  const timer = setInterval(() => list.matches(":hover, :focus-within") || tidy(), TIDY_EVERY);
+  signal.addEventListener("abort", () => clearInterval(timer));
+  const panels = await Promise.all([grantsPanel(identity, signal), answersPanel(inbox, signal)]);
+  const closed = linked && (await closedPanel(linked, inbox));
   inbox.addEventListener("change", () => carefully(update), { signal });
-  inbox.addEventListener("link", () => linked && carefully(update), { signal });
   carefully(update);
+  cards.get(linked)?.element.setAttribute("data-start", "");
   const about = "An approval is good for one run, with exactly these params.";
-  return [ui.heading("Approvals", about, nameField(identity)), lost, list, calm, more, closed];
+  const heading = ui.heading("Approvals", about, nameField(identity));
+  return [heading, closed, filters, bar, lost, list, calm, more, panels];
 }
 
-const settling = new WeakMap();
-
-function holdBack(card) {
-  const disable = (state) => {
-    for (const button of card.querySelectorAll("button")) button.ariaDisabled = state;
-  };
-  disable("true");
-  clearTimeout(settling.get(card));
-  settling.set(
-    card,
-    setTimeout(() => disable("false"), SETTLING),
-  );
-}
-
-function card(approval, identity, inbox, noteLost) {
-  let failure = null;
-  const trouble = h("div");
-  const note = h("input", {
-    "aria-label": "Note",
-    placeholder: "Note (a denied agent sees it)",
-    maxlength: 2000,
-  });
-
-  const answer = (allow) => (event) => {
-    if (event.currentTarget.ariaDisabled === "true" || event.detail > 1) return;
-    ui.attempt(footer, trouble, async () => {
-      const body = { allow, reason: note.value.trim() || null, by: statedName(identity) };
-      failure = null;
-      try {
-        const { revision } = approval;
-        const { status } = await post(`approvals/${approval.id}/resolve`, { ...body, revision });
-        if (status === "pending") return say(`Counted; ${approval.tool} needs more votes`);
-      } catch (error) {
-        failure = [`Your ${allow ? "Allow" : "Deny"} of ${approval.tool} failed`, error];
-        if (!article.isConnected) return noteLost(...failure);
-        if (error.code === "approval_closed") return inbox.answered(approval.id);
-        throw error;
-      }
-      say(`${allow ? "Allowed" : "Denied"} ${approval.tool}`);
-      inbox.answered(approval.id);
-    });
-  };
-
-  const footer = h(
-    "footer",
-    note,
-    h("button.deny", { type: "button", onclick: answer(false) }, "Deny"),
-    h("button.allow", { type: "button", onclick: answer(true) }, "Allow"),
-  );
-  const [asked, expires] = [approval.requested_at, approval.expires_at].map(ui.moment);
-  const times = ["asked ", asked, " · expires ", expires];
-  const call = {
-    Principal: approval.principal,
-    Attributes: ui.attrs(approval.attrs),
-    Session: ui.sessionLink(approval.session_key),
-    "Call id": ui.code(approval.call_id),
-    Decision: ui.decisionLink(approval.decision_id),
-    Agreed: agreed(approval),
-  };
-  const article = h(
-    "article.approval",
-    { tabindex: -1, "aria-labelledby": `tool-${approval.id}` },
-    h("header", h("h2", { id: `tool-${approval.id}` }, approval.tool), h("p.muted", times)),
-    h(
-      "div.body",
-      h("div.why", approval.asks.map(question), ui.facts(call)),
-      h("div.what", warnings(approval), jsonView(approval.params)),
-    ),
-    trouble,
-    footer,
-  );
-  article.addEventListener("gone", () => failure && noteLost(...failure));
-  return article;
-}
-
-const question = (ask) =>
-  h(
-    "div.question",
-    h("strong", ask.title),
-    ask.description && h("p", lines(ask.description)),
-    h("p.muted", "Asked by ", ui.code(ui.guardName(ask.plugin_id, ask.policy_id))),
-    (ask.quorum > 1 || ask.approvers.length > 0 || ask.not_requester) && h("p.muted", terms(ask)),
-  );
-
-const terms = ({ quorum, approvers, not_requester }) =>
-  `Needs ${quorum} of: ${approvers.join(", ") || "anyone"}${not_requester ? ", not the requester" : ""}`;
-
-const agreed = ({ votes, revision }) =>
-  votes
-    .filter((vote) => vote.revision === revision)
-    .map((vote) => vote.by)
-    .join(", ") || null;
-
-const warnings = (approval) => [
-  approval.repeats &&
-    h("p.notice.wary", "This same call was allowed before and never reported. It may have run."),
-  approval.edited_by && h("p.notice.wary", `These params are an edit by ${approval.edited_by}.`),
-];
-
-function closedRow(approval) {
-  return h(
-    "a.row.ending",
-    { href: `#/decisions/${approval.used_by ?? approval.decision_id}` },
-    ui.badge(approval.status, ENDINGS[approval.status]),
-    h("span.line", h("b", approval.tool), " ", h("code.muted", ui.preview(approval.params))),
-    h("span.muted.line", approval.by && `by ${approval.by}`),
-  );
+/** A notice's link may be followed after its call has been answered. */
+async function closedPanel(id, inbox) {
+  const approval = await get(`approvals/${id}`).catch((error) => error);
+  if (approval instanceof Error) return ui.problem(approval);
+  if (approval.status === "pending") return inbox.refresh();
+  const header = h("header", h("h2", approval.tool), h("p", endingOf(approval)));
+  return h("section.approval.linked", header, callView(approval));
 }

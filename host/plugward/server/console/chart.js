@@ -9,6 +9,13 @@ export const RANGES = {
   week: { label: "Last 7 days", step: 10_800, buckets: 56 },
 };
 
+/** The range that covers two times, of which one may be missing. */
+export function rangeBetween(since, until, otherwise) {
+  const seconds = since ? ((until || Date.now()) - since) / 1000 : otherwise.step * otherwise.buckets;
+  const step = Math.min(604_800, Math.max(1, Math.ceil(seconds / 59)));
+  return { label: "The chosen time", step, buckets: 60, ends: Boolean(until) };
+}
+
 const OUTCOMES = { allow: "allowed", pending: "pending", deny: "denied" };
 const HEIGHT = 100;
 
@@ -17,7 +24,7 @@ const total = (bucket) => sum(Object.keys(OUTCOMES).map((outcome) => bucket[outc
 
 export function chart({ buckets, complete }, range) {
   const tallest = Math.max(1, ...buckets.map(total));
-  const weekday = range.step > 60 ? "short" : undefined;
+  const weekday = range.step > 300 || range.ends ? "short" : undefined;
   const clock = ({ start }) =>
     new Date(start).toLocaleString(undefined, { weekday, hour: "2-digit", minute: "2-digit" });
 
@@ -44,7 +51,8 @@ export function chart({ buckets, complete }, range) {
     "aria-label": `Outcomes over time: ${range.label.toLowerCase()}`,
   };
   const scale = complete ? range.label : "Only the latest decisions are counted";
-  const ticks = [clock(buckets[0]), clock(buckets[buckets.length / 2]), "now"];
+  const last = range.ends ? clock(buckets.at(-1)) : "now";
+  const ticks = [clock(buckets[0]), clock(buckets[buckets.length / 2]), last];
   return [
     h("figcaption", totals, h("span.muted", scale)),
     h("div.plot", h("span.muted", tallest.toLocaleString()), h("svg", drawing, buckets.map(bar))),

@@ -1,8 +1,10 @@
 // One decision: what was asked, what each hook and policy said, and what came of it.
 
-import { get } from "./api.js";
-import { h } from "./dom.js";
+import { ENDINGS as ANSWERS } from "./answers.js";
+import { getter } from "./api.js";
+import { fill, h } from "./dom.js";
 import { stringify } from "./json.js";
+import { keepFresh } from "./live.js";
 import { jsonView, lines } from "./text.js";
 import * as ui from "./widgets.js";
 
@@ -14,10 +16,22 @@ const ENDINGS = {
   cancelled: "The call was cancelled. The tool may have had its effect.",
 };
 
-export async function explainView({ id }) {
-  const record = await get(`decisions/${id}`);
-  const approval =
-    record.approval_id && (await get(`approvals/${record.approval_id}`).catch(() => null));
+export async function explainView({ id, signal }) {
+  const [content, getRecord, getApproval] = [h("div"), getter(), getter()];
+  let shown = [];
+  async function refresh() {
+    const record = await getRecord(`decisions/${id}`);
+    const approval =
+      record.approval_id && (await getApproval(`approvals/${record.approval_id}`).catch(() => null));
+    if (record !== shown[0] || approval !== shown[1]) fill(content, explained(record, approval));
+    shown = [record, approval];
+  }
+  await refresh();
+  keepFresh(refresh, { signal, pause: 2000 });
+  return content;
+}
+
+function explained(record, approval) {
   const steps = record.steps ?? [];
   const chain = steps.length
     ? stepList(steps, record.outcome === "allow")
@@ -37,16 +51,17 @@ export async function explainView({ id }) {
 
 function verdict(record) {
   const guard = ui.guardName(record.plugin_id, record.policy_id);
+  const ending = record.outcome === "pending" && ANSWERS[record.approval_status];
   const title = {
     allow: record.approver ? `Allowed, with the approval of ${record.approver}` : "Allowed",
-    pending: "Held for approval",
+    pending: ending ? `Held for approval, and then ${ending}` : "Held for approval",
     deny: record.fault ? "Denied, because something failed" : "Denied",
   }[record.outcome];
   const by = record.code === "denied" && guard && ` by ${guard}`;
   return h(
-    `div.verdict.${ui.toneOf(record.outcome)}`,
+    `div.verdict.${ending ? "plain" : ui.toneOf(record.outcome)}`,
     h("strong", title, by),
-    record.reason && h("p", record.reason),
+    record.reason && !ending && h("p", record.reason),
   );
 }
 
@@ -96,7 +111,7 @@ function params(record) {
     "Params",
     jsonView(record.params),
     record.original_params && [
-      h("h3", "Before a hook rewrote them"),
+      h("h3", record.editor ? `Before ${record.editor} edited them` : "Before a hook rewrote them"),
       jsonView(record.original_params),
     ],
     notes.length > 0 && h("p.muted.small", notes.join(" ")),
@@ -141,5 +156,5 @@ const approvalPanel = (approval) =>
       "Opened by": ui.decisionLink(approval.decision_id),
       "Used by": ui.decisionLink(approval.used_by),
     }),
-    approval.status === "pending" && h("a", { href: "#/approvals" }, "Answer it in the inbox"),
+    approval.status === "pending" && h("a", { href: `#/approvals/${approval.id}` }, "Answer it in the inbox"),
   );

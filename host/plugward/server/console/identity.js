@@ -22,8 +22,22 @@ export function nameField(identity) {
   return ui.field("Your name, for the record", input);
 }
 
-export function signInView(onSignedIn) {
-  const trouble = h("div");
+/** Why the server no longer takes a credential that it took before. */
+export function whyRefused(identity) {
+  let expiry = null;
+  try {
+    const claims = token.get().split(".")[1].replaceAll("-", "+").replaceAll("_", "/");
+    expiry = new Date(JSON.parse(atob(claims)).exp * 1000);
+  } catch {} // it is no JWT
+  if (expiry && expiry < new Date()) return `Your token expired at ${ui.fullTime(expiry)}.`;
+  if (!token.get()) return "Your sign-in has ended.";
+  return identity?.name
+    ? `The token of ${identity.name} no longer works: it was removed or replaced.`
+    : "Your token no longer works. A server that makes its own tokens has new ones after a restart.";
+}
+
+export function signInView(onSignedIn, why) {
+  const trouble = h("div", why && ui.problem({ message: why }));
   const input = h("input", {
     type: "password",
     autocomplete: "current-password",

@@ -1,12 +1,16 @@
 // The frame around the views: signing in, routing, the theme, and the state of the inbox.
 
+import { auditView } from "./answers.js";
 import { get, token } from "./api.js";
 import { approvalsView } from "./approvals.js";
 import { decisionsView } from "./decisions.js";
 import { fill, h, say } from "./dom.js";
 import { explainView } from "./explain.js";
-import { signInView } from "./identity.js";
+import { haltsView, scopeOf } from "./halts.js";
+import { signInView, whyRefused } from "./identity.js";
 import { Inbox } from "./inbox.js";
+import { forgetAll } from "./lists.js";
+import { staleness } from "./live.js";
 import { pluginsView } from "./plugins.js";
 import { sessionView, sessionsView } from "./sessions.js";
 import * as ui from "./widgets.js";
@@ -17,6 +21,8 @@ const ROUTES = [
   [/^\/sessions$/, "sessions", sessionsView],
   [/^\/session$/, "sessions", sessionView],
   [/^\/plugins$/, "plugins", pluginsView],
+  [/^\/audit$/, "plugins", auditView],
+  [/^\/halt$/, "plugins", haltsView],
   [/^\/approvals\/(\w+)$/, "approvals", approvalsView],
   [/^/, "approvals", approvalsView],
 ];
@@ -27,6 +33,8 @@ const main = $("main");
 let visit = null; // while signed in: { identity, inbox, ending }
 let view = new AbortController();
 let shownPath = null;
+let shownHash = null;
+const places = new Map(); // how far each address was scrolled
 
 async function start() {
   const linked = location.hash.match(/^#token=([!-~]+)$/);
@@ -35,19 +43,22 @@ async function start() {
     history.replaceState(null, "", "#/approvals"); // out of the address bar
   }
   end();
+  const [inbox, ending] = [new Inbox(), new AbortController()];
+  const { signal } = ending;
+  inbox.addEventListener("change", () => showCount(inbox), { signal });
+  inbox.addEventListener("halts", () => showHalts(inbox.halts), { signal });
   try {
-    visit = { identity: await get("identity"), inbox: new Inbox(), ending: new AbortController() };
+    const identity = await get("identity");
+    await inbox.watch(signal);
+    visit = { identity, inbox, ending };
   } catch (error) {
-    if (["unauthorized", "forbidden"].includes(error.code)) return signOut();
+    if (error.code === "unauthorized") return signOut(token.get() && whyRefused());
+    if (error.code === "forbidden") return signOut(error.message);
     return fill(main, ui.problem(error), h("button", { onclick: start }, "Try again"));
   }
-  const {
-    inbox,
-    ending: { signal },
-  } = visit;
-  inbox.addEventListener("change", () => showCount(inbox), { signal });
-  inbox.addEventListener("link", () => showLink(inbox.error), { signal });
-  inbox.watch(signal);
+  showCount(inbox);
+  showLink();
+  $("#halt").hidden = visit.identity.role !== "operator";
   $("nav").hidden = false;
   $("#sign-out").hidden = !token.get();
   route();
@@ -57,14 +68,17 @@ function end() {
   view.abort();
   visit?.ending.abort();
   visit = null;
-  for (const part of ["nav", "#link", "#sign-out", "#outage"]) $(part).hidden = true;
+  for (const part of ["nav", "#link", "#sign-out", "#outage", "#halt", "#halted"]) {
+    $(part).hidden = true;
+  }
+  forgetAll();
   document.title = "Plugward";
 }
 
-function signOut() {
+function signOut(why) {
   end();
   token.forget();
-  fill(main, signInView(start));
+  fill(main, signInView(start, why));
   $("main input").focus();
 }
 
@@ -74,6 +88,9 @@ async function route() {
   const [, path, search] = location.hash.match(/^#?([^?]*)(.*)$/);
   const [pattern, tab, build] = ROUTES.find(([pattern]) => pattern.test(path));
   for (const link of $("nav").children) link.ariaCurrent = link.hash === `#/${tab}` ? "page" : null;
+  if (shownHash) places.set(shownHash, scrollY);
+  shownHash = null;
+  if (path === `/${tab}`) ui.lastVisited.set(`#/${tab}`, location.hash);
   view.abort();
   const { signal } = (view = new AbortController());
   const query = Object.fromEntries(new URLSearchParams(search));
@@ -83,20 +100,22 @@ async function route() {
     content = await build({ ...visit, id: path.match(pattern)[1], query, signal });
   } catch (error) {
     content = [ui.back(`#/${tab}`, "Back"), ui.problem(error)];
+    if (error.code === "unreachable") setTimeout(() => signal.aborted || route(), 2000);
   }
   if (signal.aborted && visit) return;
   main.ariaBusy = "false";
   if (visit) show(path, content);
 }
 
-/** A changed filter keeps the focus where it was. Another view starts at its top. */
+/** A changed filter keeps the focus where it was. Another view starts where it was left. */
 function show(path, content) {
   const focused = path === shownPath && document.activeElement.name;
   fill(main, content);
   const control = focused && $("form.filters")?.elements[focused];
   (control || main).focus({ preventScroll: true });
-  if (!control) scrollTo(0, 0);
-  shownPath = path;
+  if (!control) scrollTo(0, places.get(location.hash) ?? 0);
+  $("[data-start]")?.focus();
+  [shownPath, shownHash] = [path, location.hash];
 }
 
 function showCount({ items, hasMore }) {
@@ -107,13 +126,21 @@ function showCount({ items, hasMore }) {
   if (grew) say(`${count} waiting for approval`);
 }
 
-function showLink(error) {
-  Object.assign(fill($("#link"), error ? "Offline" : "Live"), {
+function showHalts(halts) {
+  const text = halts.map((halt) => `${scopeOf(halt)} (${halt.reason})`).join("; ");
+  const link = h("a", { href: "#/halt" }, "Review");
+  fill($("#halted"), h("b", "Halted: "), text, " ", link).hidden = !halts.length;
+}
+
+function showLink() {
+  const why = staleness();
+  const message = why ? `This page may be out of date: ${why}. Trying again.` : "";
+  if ($("#outage").textContent === message && !$("#link").hidden) return;
+  fill($("#outage"), message).hidden = !why;
+  Object.assign(fill($("#link"), why ? "Stale" : "Live"), {
     hidden: false,
-    className: error ? "bad" : "good",
+    className: why ? "bad" : "good",
   });
-  const message = error ? `This page may be out of date: ${error.message}. Trying again.` : "";
-  if ($("#outage").textContent !== message) fill($("#outage"), message).hidden = !error;
 }
 
 function setUpTheme() {
@@ -133,8 +160,10 @@ function setUpTheme() {
 }
 
 setUpTheme();
+history.scrollRestoration = "manual";
 setInterval(ui.keepTime, 1000);
+setInterval(() => visit && showLink(), 250);
 addEventListener("hashchange", route);
-addEventListener("plugward:unauthorized", () => visit && signOut());
-$("#sign-out").onclick = signOut;
+addEventListener("plugward:unauthorized", () => visit && signOut(whyRefused(visit.identity)));
+$("#sign-out").onclick = () => signOut();
 start();

@@ -1,31 +1,59 @@
-// The loaded plugins, their health, and the reload.
+// The loaded plugins, the workers, and the reloads.
 
-import { get, post, search } from "./api.js";
+import { getter, post, search } from "./api.js";
 import { fill, h } from "./dom.js";
-import { lines } from "./text.js";
+import { statedName } from "./identity.js";
+import { showFresh } from "./live.js";
 import * as ui from "./widgets.js";
+import * as fleet from "./workers.js";
 
-export async function pluginsView() {
-  const output = h("div", { role: "status" });
-  const content = fill(h("div"), overview(await get("plugins")));
-  const onclick = ({ currentTarget }) =>
-    ui.attempt(currentTarget, output, async () => {
-      const reloaded = await post("reload");
-      fill(content, overview(reloaded));
-      fill(
-        output,
-        h("p.notice.good", "The plugins were reloaded."),
-        warning("These no longer guard", reloaded.removed_guards),
-        warning("These changes need a restart", reloaded.needs_restart),
+const { described, diagnostic, names } = fleet;
+
+export async function pluginsView({ identity, signal }) {
+  const [output, content, jobs] = [h("div", { role: "status" }), h("div"), h("div")];
+  const [getPlugins, getJobs] = [getter(), getter()];
+  const show = (status) => fill(content, overview(status));
+  await Promise.all([
+    showFresh(() => getPlugins("plugins"), show, { signal, pause: 2000 }),
+    showFresh(
+      () => getJobs("jobs"),
+      (status) => fill(jobs, fleet.jobsPanel(status)),
+      { signal, pause: 2000, thrift: 8, slow: true },
+    ),
+  ]);
+
+  async function reloadHere() {
+    const reloaded = await post("reload" + search({ by: statedName(identity) }));
+    show(reloaded);
+    fill(output, h("p.notice.good", "The plugins were reloaded."), warnings(reloaded));
+  }
+
+  async function reloadAll() {
+    const { items } = await post("reload/all", { by: statedName(identity) });
+    const notice = ({ worker, status, error }) =>
+      h(
+        status === "reloaded" ? "p.notice.good" : "p.notice.bad",
+        `${fleet.workerName(worker)}: ${status.replace("_", " ")}${error ? `: ${error}` : ""}`,
       );
-    });
-  const reload = h("button", { type: "button", onclick }, "Reload plugins");
-  return [
-    ui.heading("Plugins", "As loaded in the host that serves this page.", reload),
-    output,
-    content,
-  ];
+    fill(output, items.map((result) => [notice(result), warnings(result)]));
+  }
+
+  const button = (label, work) =>
+    h("button", { type: "button", onclick: (e) => ui.attempt(e.currentTarget, output, work) }, label);
+  const controls = h(
+    "div.controls",
+    h("a", { href: "#/audit" }, "Audit"),
+    button("Reload plugins", reloadHere),
+    button("Reload all workers", reloadAll),
+  );
+  const about = "As loaded in the host that serves this page, and then each worker on the store.";
+  return [ui.heading("Plugins", about, controls), output, content, jobs];
 }
+
+const warnings = ({ removed_guards, needs_restart }) => [
+  warning("These no longer guard", removed_guards),
+  warning("These changes need a restart", needs_restart),
+];
 
 const warning = (title, names) =>
   names.length > 0 && h("p.notice.wary", `${title}: ${names.join(", ")}.`);
@@ -49,12 +77,12 @@ function overview({ items, skipped, fingerprint, writer, workers }) {
       ? items.map(pluginPanel)
       : ui.empty("No plugins are loaded", "Nothing guards the calls, so each one is allowed."),
     h("section.panel.host", h("h2", "This host"), ui.facts(host)),
-    workers.length > 0 && ui.panel("Workers that run services", workers.map(workerLine)),
+    h("div.subheading", h("h2", ui.plural(workers.length, "worker"))),
+    workers.map((worker) => fleet.workerPanel(worker, fingerprint)),
   ];
 }
 
 function pluginPanel({ plugin, health, services, diagnostics }) {
-  const names = (list) => list.length > 0 && list.map((name) => [ui.code(name), " "]);
   const rows = (list, row) => list.length > 0 && list.map(row);
   const origin = [`version ${plugin.version}`, plugin.origin, plugin.trusted && "trusted"];
   return h(
@@ -75,7 +103,8 @@ function pluginPanel({ plugin, health, services, diagnostics }) {
       State: rows(plugin.extensions, ({ namespace, description, slot_key }) =>
         described(namespace, description, slot_key && `slot ${slot_key}`),
       ),
-      Services: rows(services, serviceLine),
+      Services: rows(services, (service) => fleet.serviceLine(service)),
+      Jobs: names(plugin.jobs),
       Tools: names(plugin.tools),
       Actions: names(plugin.actions),
       Commands: names(plugin.commands),
@@ -83,21 +112,3 @@ function pluginPanel({ plugin, health, services, diagnostics }) {
     }),
   );
 }
-
-const described = (name, description, aside) =>
-  h("p.described", h("code.chip", name), h("span", description), aside && h("span.muted", aside));
-
-const diagnostic = ({ code, message }, lead) =>
-  h("p.notice.wary", h("span", lead, lines(message)), ui.code(code));
-
-const serviceLine = ({ id, state, restarts, last_error }) =>
-  h(
-    "p.described",
-    h("code.chip", id),
-    ui.badge(state),
-    restarts > 0 && h("span", ui.plural(restarts, "restart")),
-    last_error && h("span.muted", last_error),
-  );
-
-const workerLine = ({ machine, pid, fingerprint, seen_at }) =>
-  described(`${machine}:${pid}`, ["seen ", ui.moment(seen_at)], `config ${fingerprint}`);

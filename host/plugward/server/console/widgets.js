@@ -6,8 +6,8 @@ import { stringify } from "./json.js";
 import { lines } from "./text.js";
 
 const TONES = {
-  good: ["allow", "granted", "used", "ok", "running"],
-  bad: ["deny", "refused", "fault", "error"],
+  good: ["allow", "granted", "used", "ok", "running", "recovered", "resume"],
+  bad: ["deny", "refused", "fault", "error", "halt"],
   wary: ["pending", "ask", "degraded", "restarting"],
   accent: ["rewrite", "replace", "shadow"],
 };
@@ -20,7 +20,11 @@ export const badge = (word, label = word) => h(`span.badge.${toneOf(word)}`, lab
 export const heading = (title, about, ...controls) =>
   h("div.heading", h("div", h("h1", title), about && h("p.muted", about)), controls);
 
-export const back = (href, label) => h("a.back", { href }, `← ${label}`);
+/** For each list, such as `#/decisions`, its address with the filters that it had last. */
+export const lastVisited = new Map();
+
+export const back = (list, label) =>
+  h("a.back", { href: lastVisited.get(list) ?? list }, `← ${label}`);
 
 export const panel = (title, ...content) => h("section.panel", h("h2", title), content);
 
@@ -64,10 +68,19 @@ export const fullTime = (iso) =>
   new Date(iso).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "long" });
 
 /** "3 min ago" or "in 14 min". `keepTime` moves it on. */
-export const moment = (iso) => h("time", { datetime: iso, title: fullTime(iso) }, fromNow(iso));
+export const moment = (iso) => h("time.relative", { datetime: iso, title: fullTime(iso) }, fromNow(iso));
+
+/** The time of day, with the date unless that is today's. */
+export function clock(iso) {
+  const date = new Date(iso);
+  const isToday = date.toDateString() === new Date().toDateString();
+  const day = !isToday && date.toLocaleDateString(undefined, { month: "short", day: "numeric" });
+  const time = date.toLocaleTimeString(undefined, { hourCycle: "h23", timeStyle: "medium" });
+  return h("time", { datetime: iso, title: fullTime(iso) }, day ? `${day}, ${time}` : time);
+}
 
 export function keepTime() {
-  for (const element of document.querySelectorAll("time")) {
+  for (const element of document.querySelectorAll("time.relative")) {
     const text = fromNow(element.dateTime);
     if (element.textContent !== text) element.textContent = text;
   }
@@ -101,38 +114,34 @@ export async function attempt(control, output, work) {
   }
 }
 
-/** A list that grows by pages. `fetchPage(cursor)` gives the API's page, and `row` an item's link. */
-export function pagedList(fetchPage, row, whenEmpty) {
-  const rows = h("div.rows");
-  const trouble = h("div");
-  const more = h("button.more", { type: "button", onclick: () => attempt(more, trouble, extend) });
-  let next = null;
+// For this long after buttons have appeared or moved, a click was aimed at something else.
+const SETTLING = 700;
+const settling = new WeakMap();
 
-  function append(page) {
-    const added = page.items.map(row);
-    rows.append(...added);
-    next = page.next;
-    more.hidden = !next;
-    return added;
-  }
-
-  async function extend() {
-    append(await fetchPage(next))[0]?.focus();
-  }
-
-  function reset(page) {
-    fill(rows, !page.items.length && whenEmpty);
-    append(page);
-  }
-
-  return { element: h("div", rows, trouble, fill(more, "Show more")), rows, reset };
+export function holdBack(element) {
+  const disable = (state) => {
+    for (const button of element.querySelectorAll("button")) button.ariaDisabled = state;
+  };
+  disable("true");
+  clearTimeout(settling.get(element));
+  settling.set(
+    element,
+    setTimeout(() => disable("false"), SETTLING),
+  );
 }
+
+/** A listener that ignores a button that is held back, and the second click of a double-click. */
+export const deliberate = (listener) => (event) =>
+  event.currentTarget.ariaDisabled === "true" || event.detail > 1
+    ? event.preventDefault()
+    : listener(event);
 
 /** A form whose fields are the query of the view at `path`, so that a filter can be linked to. */
 export function filterForm(path, ...fields) {
   function apply(event) {
     event.preventDefault();
-    location.hash = path + search(Object.fromEntries(new FormData(form)));
+    const given = [...new FormData(form)].map(([name, value]) => [name, value.trim()]);
+    location.hash = path + search(Object.fromEntries(given));
   }
   const onchange = (event) => event.target.matches("select, [type=checkbox]") && apply(event);
   const submit = h("button", { name: "apply" }, "Filter");
@@ -149,3 +158,10 @@ export const select = (name, chosen, labels) =>
     { name },
     labels.map(([value, label]) => h("option", { value, selected: value === chosen }, label)),
   );
+
+/** Add the choices that a `select` lacks. None is taken away, as its list may be open. */
+export function offerMore(element, values) {
+  const known = new Set([...element.options].map(({ value }) => value));
+  const fresh = [...new Set(values)].filter((value) => value && !known.has(value)).sort();
+  element.append(...fresh.map((value) => h("option", { value }, value)));
+}
