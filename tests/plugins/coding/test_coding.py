@@ -152,3 +152,16 @@ async def test_a_rule_that_could_never_match_fails_the_load(project, rule):
 )
 async def test_a_line_over_a_limit_is_asked_about(host, line):
     assert (await bash(host, line)).outcome == "pending"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"python -c 'data = \"{'Ab1' * 100_000}\"'",
+        f"sqlite3 a.db '{'select a from b union ' * 50} select 1; drop table b'",
+        "apply_patch <<E\n" + " \n" * 200_000 + "E",
+    ],
+    ids=["a long word in code", "many selects", "blank lines in a patch"],
+)
+async def test_long_text_is_judged_before_the_policy_times_out(host, line):
+    assert await bash(host, line)

@@ -11,7 +11,9 @@ from plugward.plugins.coding._paths import absolute, is_glob, matches_on_disk
 from plugward.plugins.coding._programs.table import program
 
 _RECURSIVE = "-r -R -a --recursive --archive"
-_ONLY_LOOKS = re.compile(r"\s*(select\b[^;]*;?\s*|\.(tables|schema|dump|mode|headers)\b.*)+", re.I)
+_ONLY_LOOKS = re.compile(
+    r"\s*($|select\b|pragma \w+_(info|list)\b|\.(tables|schema|dump|mode|head))"
+)
 
 
 @program("rm rmdir unlink shred srm trash trash-put rimraf")
@@ -188,7 +190,7 @@ def follow_patch(command: Command, patch: str) -> None:
 
 def patched(patch: str) -> list[tuple[str, str]]:
     """The files of a unified diff, or of the format of Codex, each with what is done to it."""
-    own = re.findall(r"^\s*\*\*\* (\w+ File|Move to): *(.*?)\s*$", patch, re.M)
+    own = re.findall(r"^[^\S\n]*\*\*\* (\w+ File|Move to): *+(.*\S)", patch, re.M)
     return own or [("", path) for path in re.findall(r"^\+\+\+ (?:b/)?([^\t\r\n]+)", patch, re.M)]
 
 
@@ -196,7 +198,8 @@ def patched(patch: str) -> list[tuple[str, str]]:
 def _sqlite(command: Command) -> None:
     database, *statements = command.options("-cmd -separator -init").operands or [""]
     command.read(database)
-    only_looks = statements and all(_ONLY_LOOKS.fullmatch(each[:4096]) for each in statements)
+    each = re.findall(r"\s*\..*|[^;]+", ";\n".join(statements).lower())  # a `.` takes one line
+    only_looks = statements and all(map(_ONLY_LOOKS.match, each))
     if not (only_looks or "-readonly" in command.arguments):
         command.write(re.sub(r"^file:|\?.*", "", database))
 

@@ -55,7 +55,8 @@ _ONLY_LOOKS = re.compile(
     re.S,
 )
 _OPENS = re.compile(
-    r"""(\w*)\(\s*["']([^"'\s]{1,1024})["']\s*(,\s*["'][wax]|\)\.(?:write|unlink))?"""
+    r"""\b(\w*+)\(\s*["']([^"'\s]{1,1024})["']\s*"""
+    r"""(?=(,\s*(?:mode=)?["'][wax]|\)\.(?:write|unlink))?)"""
 )
 
 

@@ -107,9 +107,8 @@ class Words:
         return value if source == b'"$@"' else _QUOTED + value
 
     def _between(self, source: bytes) -> str:
-        plain = re.sub(
-            r"\\(.)", lambda m: '"' if m[1] == '"' else m[0], source.decode(), flags=re.S
-        )
+        written = source.decode(errors="replace")  # with no closing quote, it may end in a letter
+        plain = re.sub(r"\\(.)", lambda m: '"' if m[1] == '"' else m[0], written, flags=re.S)
         return self.interpolated(plain)
 
     def _expansion(self, written: str) -> str:
