@@ -13,6 +13,7 @@ from plugward.plugins.coding._options import Options
 from plugward.plugins.coding._paths import absolute, is_glob, is_within
 
 _STDIN = ("-", "/dev/stdin", "/dev/fd/0")
+_GNU = ("grm", "gcp", "gmv", "gln", "gdd", "gtar", "gfind", "ggrep", "gxargs", "gchmod")
 _ESCAPE = r"\\(x[0-9a-fA-F]{2}|u00[0-9a-fA-F]{2}|[0-3]?[0-7]{1,2}|[abfnrtv\\'\"])"
 
 
@@ -119,7 +120,9 @@ class Command:
 
 
 def program_of(word: str) -> str:
-    return os.path.basename(word).lower().removesuffix(".exe")
+    """Without the version in `npx rimraf@5`, or the `g` that GNU's tools have on macOS."""
+    name = re.sub(r"(?<=.)@.*", "", os.path.basename(word).lower().removesuffix(".exe"))
+    return name[1:] if name in _GNU else name
 
 
 def unescaped(source: str) -> str:

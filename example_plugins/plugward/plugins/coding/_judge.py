@@ -10,7 +10,7 @@ from plugward.plugins.coding._hosts import is_listed
 from plugward.plugins.coding._paths import is_glob, matches_on_disk, real
 from plugward.plugins.coding._places import Places
 from plugward.plugins.coding._rules import CommandPattern
-from plugward.plugins.coding._settings import Action, Settings
+from plugward.plugins.coding._settings import Action, Rule, Settings
 from plugward.sdk.text import Secrets, visible
 
 _LONGEST_PART = 160
@@ -32,7 +32,7 @@ def findings(
         if act.verb != "run":
             if concern := _concern(act, settings, places):
                 found.append((getattr(settings.actions, concern[0]), act.part, concern[1]))
-        elif rule := next((each.rule for each in rules if each.matches(act.words)), None):
+        elif rule := _rule_for(act.words, rules, places):
             why = f": {rule.reason}" if rule.reason else ""
             found.append((rule.action, act.part, f"matches the rule `{rule.command}`{why}"))
     return [
@@ -40,6 +40,11 @@ def findings(
         for action, part, what in dict.fromkeys(found)
         if action != "allow"
     ]
+
+
+def _rule_for(words: Sequence[str], rules: Sequence[CommandPattern], places: Places) -> Rule | None:
+    spellings = {tuple(words), tuple(map(places.shortened, words))}
+    return next((each.rule for each in rules if any(map(each.matches, spellings))), None)
 
 
 def _concern(act: Act, settings: Settings, places: Places) -> _Concern | None:

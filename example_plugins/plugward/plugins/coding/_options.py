@@ -13,6 +13,7 @@ class Options:
         self.flags: list[tuple[str, str | None]] = []
         self.operands: list[str] = []
         with_value, rest = takes.split(), iter(words)
+        self._whole = with_value
         for word in rest:
             if word == "--":
                 self.operands += rest
@@ -30,17 +31,16 @@ class Options:
                     self.flags.append((f"-{letter}", None))
 
     def has(self, spellings: str) -> bool:
-        return any(_is_one_of(name, spellings) for name, _ in self.flags)
+        return any(self._is_one_of(name, spellings) for name, _ in self.flags)
 
     def values(self, spellings: str) -> list[str]:
-        given = (value for name, value in self.flags if _is_one_of(name, spellings))
+        given = (value for name, value in self.flags if self._is_one_of(name, spellings))
         return [value for value in given if value is not None]
 
     def value(self, spellings: str, default: str = "") -> str:
         return [default, *self.values(spellings)][-1]
 
-
-def _is_one_of(name: str, spellings: str) -> bool:
-    """A long flag may be cut short, as in `--recur`."""
-    is_long = name.startswith("--")
-    return any(name == each or (is_long and each.startswith(name)) for each in spellings.split())
+    def _is_one_of(self, name: str, spellings: str) -> bool:
+        """A long flag may be cut short, as in `--recur`, unless that is another's whole name."""
+        is_cut = name.startswith("--") and name not in self._whole
+        return any(name == each or (is_cut and each.startswith(name)) for each in spellings.split())

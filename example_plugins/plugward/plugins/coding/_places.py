@@ -22,10 +22,10 @@ class Places:
         self._secrets = Patterns([*lists.SECRETS, *settings.secrets])
         state = os.path.join(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "plugward/")
         exact = [glob.escape(path) + end for path in own for end in ("", "-*")]
-        self._guarded = Patterns(
-            [*lists.OWN_FILES, *lists.HOOK_SETTINGS, state, *exact, *settings.protect]
-        )
-        names = [*lists.OWN_FILES[:2], *lists.HOOK_SETTINGS, state, *own, *settings.protect]
+        in_use = [*lists.INSTALLATION, state, *exact, *settings.protect]
+        self._in_use = Patterns(in_use)
+        self._guarded = Patterns([*lists.OWN_FILES, *lists.HOOK_SETTINGS, *in_use])
+        names = [*lists.OWN_FILES, *lists.HOOK_SETTINGS, state, *own, *settings.protect]
         self._guarded_files = [absolute(name, top) for top in self._projects for name in names]
 
     def _rooted(self, pattern: str) -> str:
@@ -39,7 +39,9 @@ class Places:
         return self._secrets.match(path) and not lists.EXAMPLES.intersection(words)
 
     def is_guarded(self, path: str) -> bool:
-        return self._guarded.match(path)
+        """A copy of the project in the temporary folder guards nothing."""
+        is_a_copy = self._is_temporary(path) and not self._is_in_project(path)
+        return (self._in_use if is_a_copy else self._guarded).match(path)
 
     def guarded_below(self, folder: str) -> Iterator[str]:
         below = (real(path) for path in self._guarded_files if os.path.lexists(path))
@@ -49,8 +51,17 @@ class Places:
         return is_within(self.home, folder)
 
     def is_writable(self, path: str) -> bool:
-        if any(is_within(path, top) for top in self._projects) or self._writable.match(path):
-            return True
+        return self._is_in_project(path) or self._writable.match(path) or self._is_temporary(path)
+
+    def shortened(self, word: str) -> str:
+        """From the project's top, if it is a whole path that leads there."""
+        inside = (top for top in self._projects if word.startswith(top + os.sep))
+        return next((os.path.relpath(word, top) for top in inside), word)
+
+    def _is_in_project(self, path: str) -> bool:
+        return any(is_within(path, top) for top in self._projects)
+
+    def _is_temporary(self, path: str) -> bool:
         # A home that lies in the temporary folder is still a home.
         in_home = is_within(path, self.home)
         return any(

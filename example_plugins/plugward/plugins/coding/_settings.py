@@ -15,9 +15,9 @@ SECRETS = (
     *(".ssh/", ".gnupg/", ".aws/", ".azure/", ".config/gcloud/", ".kube/", ".password-store/"),
     *(".docker/config.json", ".config/gh/", ".netrc", ".pgpass", ".pypirc", "~/.npmrc"),
     *(".git-credentials", ".vault-token", ".cargo/credentials.toml", "credentials.tfrc.json"),
-    *("credentials.json", ".credentials.json", "service-account*.json", "library/keychains/"),
-    *(".codex/auth.json", ".gemini/oauth_creds.json"),
-    *("!*.pub", "!.ssh/known_hosts", "!.ssh/config", "!.aws/config"),
+    *("credentials.json", ".credentials.json", "*service-account*.json", "library/keychains/"),
+    *(".codex/auth.json", ".gemini/oauth_creds.json", ".gem/credentials", "*.tfstate"),
+    *("!*.pub", "!.ssh/known_hosts", "!.ssh/config", "!.ssh/authorized_keys", "!.aws/config"),
     *("!*cert*.pem", "!*chain.pem", "!ca.pem", "!*public*.pem", "!/etc/ssl/certs/", "*key.pem"),
 )
 # A file with one of these words in its name shows the form of a secret, and holds none.
@@ -28,10 +28,8 @@ HOOK_SETTINGS = (
     *(".codex/hooks.json", ".codex/config.toml", ".cursor/hooks.json"),
     *(".github/hooks/", ".copilot/hooks/", ".copilot/config.json", ".github/copilot/settings.json"),
 )
-OWN_FILES = (
-    *("plugward.toml", "plugward.db", "plugward.db-*"),
-    *(".local/state/plugward/", "site-packages/plugward/"),
-)
+OWN_FILES = ("plugward.toml", "plugward.db", "plugward.db-*")
+INSTALLATION = (".local/state/plugward/", "site-packages/plugward/", "bin/plugward")
 DEVICES = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/tty", "/dev/fd/", "/proc/self/fd/")
 
 

@@ -76,7 +76,7 @@ def _dd(command: Command) -> None:
     command.write(given.get("of", "-"), command.read(given.get("if", "-")))
 
 
-@program("cp mv install")
+@program("cp mv install ditto")
 def _copy(command: Command) -> None:
     options = command.options("-t -S -m -o -g --target-directory --suffix --mode --owner --group")
     if command.program == "install" and options.has("-d --directory"):
@@ -84,7 +84,7 @@ def _copy(command: Command) -> None:
     if command.program == "cp" and options.has("-s --symbolic-link"):
         return _link(command)
     moves = command.program == "mv"
-    deep = moves or options.has(_RECURSIVE)
+    deep = moves or command.program == "ditto" or options.has(_RECURSIVE)
     sources, target = _sources_and_target(options)
     copy(command, sources, target, deep=deep)
     for source in sources if moves else ():
@@ -169,6 +169,8 @@ def _zip(command: Command) -> None:
 def _unzip(command: Command) -> None:
     options = command.options("-d -P")
     if not options.has("-l -p -t -v -Z -c"):
+        for member in options.operands[1:] if not options.has("-x") else ():
+            command.write(os.path.join(options.value("-d", "."), member))
         command.write(os.path.join(options.value("-d", "."), NAME))
 
 

@@ -12,6 +12,7 @@ from plugward.plugins.coding._programs.files import follow_patch
 from plugward.plugins.coding._programs.table import program
 
 _FORCES = "-f -d --force --force-with-lease --mirror --delete --prune"
+_CHANGES_THE_TREE = ("checkout", "switch", "stash", "rebase", "merge", "pull", "cherry-pick")
 _VALUES = {
     "push": "-o --push-option --repo --receive-pack --exec",
     "clone": "-b -o -c -j --branch --origin --config --depth --filter --reference --jobs",
@@ -21,6 +22,7 @@ _VALUES = {
     "worktree": "-b -B --reason",
     "config": "-f --file",
     "rebase": "-x --exec",
+    "stash": "-m --message",
     "grep": "-e -A -B -C",
     "log": "-S -G -n --grep --author",
 }
@@ -36,9 +38,15 @@ def _git(command: Command) -> str | None:
     verb, *words = own.operands or [""]
     options = Options(words, _VALUES.get(verb, ""))
     operands = options.operands
+    if verb == "stash" and operands[:1] in (["list"], ["show"]):
+        return None
+    if verb in _CHANGES_THE_TREE and is_known(command.place.cwd):
+        command.write(NAME)
     match verb:
         case "push" | "send-pack":
             _push(command, options)
+        case "rev-parse" if options.has("--git-dir --git-common-dir --absolute-git-dir"):
+            return os.path.join(command.trail.project, ".git\n")
         case "rev-parse":
             return (command.trail.project if options.has("--show-toplevel") else NAME) + "\n"
         case "branch" | "describe" | "symbolic-ref" | "merge-base":
@@ -46,14 +54,20 @@ def _git(command: Command) -> str | None:
         case "ls-files":
             return "".join(f"{os.path.join(NAME, path)}\n" for path in operands or [NAME])
         case "show" | "diff" | "log" | "blame" | "grep" | "cat-file":
-            if options.has("--name-only --name-status --stat --oneline") and not options.has("-p"):
+            only_names = options.has("--name-only --name-status --stat --oneline")
+            if (only_names and not options.has("-p --patch")) or (
+                verb == "grep" and options.has("-l")
+            ):
                 return f"{NAME}/{NAME}\n"
             command.write(options.value("--output"))
             if verb != "log" or options.has("-p --patch"):
                 for word in operands[verb == "grep" and not options.has("-e") :]:
-                    command.mention(word.rpartition(":")[2])
+                    if not word.startswith((":!", ":^", ":(exclude")):
+                        command.mention(word.rpartition(":")[2])
         case "remote" if operands[:1] in (["add"], ["set-url"]):
             _will_push_to(command, operands[-1])
+        case "remote" if not operands:
+            return NAME + "\n"
         case "config":
             _config(command, options)
         case "submodule" if "foreach" in words:
@@ -86,8 +100,9 @@ def _change_files(command: Command, verb: str, options: Options) -> None:
             for path in operands:
                 if os.path.lexists(command.path(path)):
                     command.write(path)
-        case "stash" if options.has("-a --all"):
-            command.touch("delete", "*")
+        case "stash" if options.has("-a -u --all --include-untracked"):
+            for path in operands[1:] if operands[:1] == ["push"] and operands[1:] else ["*"]:
+                command.touch("delete", path)
         case "reset" if options.has("--hard"):
             command.write(NAME)
         case "apply" | "am":

@@ -16,13 +16,14 @@ _CURL_BODY = (
     "-d -F -T --data --data-raw --data-binary --data-ascii --data-urlencode --json --form"
     " --form-string --upload-file --url-query"
 )
-_CURL_HEADERS = "-H -u -b -A -e --header --user --cookie --user-agent --referer --oauth2-bearer"
+_CURL_LOGIN = "-u --user --oauth2-bearer"
+_CURL_HEADERS = f"{_CURL_LOGIN} -H -b -A -e --header --cookie --user-agent --referer"
 _CURL_FILES = "-o -D -c --output --dump-header --cookie-jar --trace --trace-ascii --stderr"
 _CURL_OTHERS = (
     "-X -x -m -w -r -K -E -C -y -Y -z --request --proxy --max-time --connect-timeout --write-out"
     " --retry --retry-delay --retry-max-time --range --config --cert --key --cacert --resolve"
     " --connect-to --url --output-dir --proto --max-redirs --limit-rate --noproxy --unix-socket"
-    " --max-filesize --interface --socks5 --socks5-hostname"
+    " --max-filesize --interface --socks5 --socks5-hostname --tls-max"
 )
 _WGET_BODY = "--post-data --post-file --body-data --body-file"
 _SSH = "-b -c -D -E -e -F -I -i -J -L -l -m -O -o -P -R -S -W -w"
@@ -45,16 +46,22 @@ def _curl(command: Command) -> str:
     options = command.options(f"{_CURL_BODY} {_CURL_HEADERS} {_CURL_FILES} {_CURL_OTHERS}")
     given = {name: [v or "" for n, v in options.flags if n == name] for name, _ in options.flags}
     urls, headers = [*options.operands, *given.get("--url", [])], options.values(_CURL_HEADERS)
-    body = options.values(_CURL_BODY.removesuffix("--url-query")) + given.get("--url-query", [])
+    body = options.values(_CURL_BODY)
     attached = [
         m[1] for each in body + headers if (m := re.match(r"(?:[^=@]*=)?[@<]([^;]*)", each))
     ]
     for path in [*attached, *options.values("-T --upload-file -K --config")]:
         command.read(path)
     method = options.value("-X --request", "GET").upper()
-    sends = bool(body or attached) or method not in ("GET", "HEAD", "OPTIONS")
+    if options.has("-G --get") and not options.has("-T --upload-file"):  # it goes into the URL
+        body, headers = [each for each in body if "@" in each], headers + body
+    has_login = options.has(_CURL_LOGIN)
+    sends = bool(body or attached) or has_login or method not in ("GET", "HEAD", "OPTIONS")
+    for url in urls:
+        if url.lower().startswith("file://"):
+            command.read(url[len("file://") :])
     detours = [each.split(":", 2)[-1] for each in options.values("--resolve --connect-to")]
-    proxies = options.values("-x --proxy --socks5-hostname")
+    proxies = options.values("-x --proxy --socks5 --socks5-hostname")
     _talk(command, [*urls, *proxies, *detours], sends=sends, extras=headers)
     if options.has("-K --config"):
         command.act("send", UNKNOWN)
@@ -73,7 +80,8 @@ def _wget(command: Command) -> str:
     )
     for path in options.values("--post-file --body-file -i"):
         command.read(path)
-    sends = options.has(_WGET_BODY) or options.value("--method", "GET").upper() != "GET"
+    has_data = options.has(f"{_WGET_BODY} --password --http-password")
+    sends = has_data or options.value("--method", "GET").upper() != "GET"
     extras = options.values("--header --user --password -U")
     _talk(command, options.operands, sends=sends, extras=extras)
     command.write(options.value("-o"))
@@ -180,9 +188,11 @@ def _transfer(command: Command) -> None:
 def _upload(command: Command) -> None:
     words = Options(command.arguments, "--profile --region --exclude --include").operands
     verb = next((at for at, word in enumerate(words) if word in ("cp", "mv", "sync", "copy")), None)
-    if verb is not None and (
-        bucket := re.match(r"(?:(?:s3|gs)://|(?=[\w-]+:))([^/:]+)", words[-1])
-    ):
-        command.act("send", bucket[1])
-        for source in words[verb + 1 : -1]:
-            command.read(source, deep=True)
+    if verb is None:
+        return
+    # Not simply the last word, which may be the value of a flag that we do not know.
+    for at in range(verb + 2, len(words)):
+        if bucket := re.match(r"(?:(?:s3|gs)://|(?=[\w-]+:))([^/:]+)", words[at]):
+            command.act("send", bucket[1])
+            for source in words[verb + 1 : at]:
+                command.read(source, deep=True)

@@ -1,4 +1,4 @@
-"""Programs that run other commands: wrappers, shells and interpreters."""
+"""Programs that run other commands: wrappers and shells."""
 
 import re
 import shlex
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from plugward.plugins.coding._acts import DOWNLOADED, UNKNOWN
+from plugward.plugins.coding._acts import UNKNOWN
 from plugward.plugins.coding._command import Command
 from plugward.plugins.coding._options import Options
 from plugward.plugins.coding._programs.table import program
@@ -14,7 +14,7 @@ from plugward.plugins.coding._programs.text import is_download
 
 _UV = (
     "-p -w --python --with --from --project --directory --extra --group --env-file --package"
-    " --with-requirements --index"
+    " --with-requirements --index --index-url --extra-index-url --default-index --find-links"
 )
 # The flags that take a value, and how many operands come before the command.
 _WRAPPERS = {
@@ -39,6 +39,7 @@ _WRAPPERS = {
     **dict.fromkeys(("chrt", "taskset", "chroot"), ("", 1)),
     **dict.fromkeys(("nohup", "setsid", "busybox", "toybox", "unbuffer", "unshare"), ("", 0)),
     **dict.fromkeys(("fakeroot", "bunx", "pnpx", "cross-env", "chronic", "noglob"), ("", 0)),
+    **dict.fromkeys(("arch", "shx"), ("", 0)),
 }
 # For a tool that does other things too, the subcommands after which a command follows.
 _SUBCOMMANDS = {
@@ -53,10 +54,6 @@ _ONLY_LOOKS = re.compile(
     r"(approvals|decisions|sessions|plugins|jobs|operators|budget|memory|channels)"
     r"( (list|show|status|grants|actions|inspect|search)( .*)?)?",
     re.S,
-)
-_OPENS = re.compile(
-    r"""\b(\w*+)\(\s*["']([^"'\s]{1,1024})["']\s*"""
-    r"""(?=(,\s*(?:mode=)?["'][wax]|\)\.(?:write|unlink))?)"""
 )
 
 
@@ -73,7 +70,12 @@ def _tool_that_runs(command: Command) -> str | None:
     if verb == "tool" and rest[:1] == ["run"]:
         verb, *rest = rest
     if verb in _SUBCOMMANDS[command.program]:
-        return _unwrap(command, Options(rest, takes, until_operand=True), 0)
+        options = Options(rest, takes, until_operand=True)
+        if re.fullmatch(r"-|.*\.py|https?://.*", "".join(options.operands[:1])):  # a script
+            options.operands.insert(0, "python")
+        return _unwrap(command, options, 0)
+    if verb == "rimraf":  # yarn and pnpm run a package's program by its name alone
+        return command.run([verb, *rest])
     _uninstall(command)
     return "" if verb in ("shell.bash", "shell.zsh", "shell", "env") else None  # setup, for `eval`
 
@@ -92,6 +94,15 @@ def _unwrap(command: Command, options: Options, skipped: int) -> str:
     if not words and command.program in ("sudo", "doas") and options.has("-s -i --shell --login"):
         words = ["sh"]
     return inner.run(words)
+
+
+@program("command")
+def _command(command: Command) -> str:
+    """Behind a wrapper, or with `-v`. The shell's walk has dealt with the other cases."""
+    options = command.options(until_operand=True)
+    if options.has("-v -V"):
+        return f"{UNKNOWN}/{''.join(options.operands[:1])}\n"
+    return command.run(options.operands)
 
 
 @program("xargs parallel")
@@ -152,36 +163,6 @@ def run_file(command: Command, path: str, arguments: Sequence[str]) -> None:
         command.act("run_download")
     elif content != UNKNOWN and not re.match(r"#!(?!.*sh\b)", content):
         command.script(content, [path, *arguments])
-
-
-@program("python pypy node nodejs deno bun ruby perl php lua tsx osascript pwsh rscript")
-def _interpreter(command: Command) -> str | None:
-    """Code in another language is not followed. We mind where it came from, and what it opens."""
-    is_python = command.program.startswith("py")
-    takes = "-c -m -W -X" if is_python else "-e -E -r -I -M --eval --require --env-file"
-    words = command.arguments
-    flags = list(takewhile(lambda word: word.startswith("-"), words))
-    if is_python and flags[-1:] == ["-m"] and (module := words[len(flags) :]):
-        return command.run([module[0].removesuffix(".cli"), *module[1:]])
-    options = command.options(takes, until_operand=is_python)
-    code, files = options.values("-c -m -e -E --eval"), options.operands
-    if command.program in ("deno", "bun") and files[:1] == ["run"]:
-        files = files[1:]
-    if not code and not options.has("-p -v -V --version"):
-        script, *files = files or ["-"]
-        code = [DOWNLOADED if re.match("https?://", script) else command.content(script)]
-    runs_its_input = any(re.search(r"\b(exec|eval)\s*\(.*(stdin|STDIN)", each) for each in code)
-    if any(map(is_download, code)) or (runs_its_input and is_download(command.stdin or "")):
-        command.act("run_download")
-    for function, path, to_write in _OPENS.findall("\n".join(code)):
-        if to_write or re.match("write|append|remove|unlink|rm", function):
-            command.touch("meddle", path)
-        elif re.match("open|read", function):
-            command.mention(path)
-    edits = command.program in ("perl", "ruby") and any(re.match(r"-[a-df-z0]*i", w) for w in words)
-    for path in files:
-        command.write(path) if edits else command.mention(path)
-    return None
 
 
 @program("plugward")

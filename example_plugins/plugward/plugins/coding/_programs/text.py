@@ -6,13 +6,14 @@ from itertools import takewhile
 
 from plugward.plugins.coding._acts import DOWNLOADED, NAME, UNKNOWN, is_known
 from plugward.plugins.coding._command import Command, unescaped
-from plugward.plugins.coding._paths import is_glob
+from plugward.plugins.coding._paths import is_glob, matches_on_disk
 from plugward.plugins.coding._programs.table import program
 
 _GREP_VALUES = (
     "-e -f -m -A -B -C -g -t -T -d --regexp --file --include --exclude --exclude-dir --glob --iglob"
     " --type --type-not --max-count --context --after-context --before-context --max-depth"
 )
+_RG_VALUES = "-M -j -r -E --max-columns --threads --replace --sort --sortr --color --encoding"
 _FIND_RUNS = ("-exec", "-execdir", "-ok", "-okdir")
 
 
@@ -70,17 +71,19 @@ def _mktemp(command: Command) -> str:
     return path + "\n"
 
 
-@program("dirname basename realpath readlink which command")
+@program("dirname basename realpath readlink which")
 def _names_a_path(command: Command) -> str:
-    path = "".join(command.options().operands[:1]).rstrip("/")
+    operands = command.options().operands
+    if command.program in ("realpath", "readlink"):
+        paths = (command.path(word.rstrip("/") or word) for word in operands)
+        return "".join(path + "/" * os.path.islink(path) + "\n" for path in paths)
+    path = "".join(operands[:1]).rstrip("/")
     if command.program == "dirname":
         return (os.path.dirname(path) or ("." if is_known(path) else UNKNOWN)) + "\n"
     if command.program == "basename":
         is_plain = is_known(path) and not is_glob(path) and len(command.arguments) == 1
         return (os.path.basename(path) if is_plain else NAME) + "\n"
-    if command.program in ("which", "command"):
-        return f"{UNKNOWN}/{path}\n"
-    return command.path(path) + "/" * os.path.islink(command.path(path)) + "\n"
+    return f"{UNKNOWN}/{path}\n"
 
 
 @program("ls")
@@ -108,10 +111,11 @@ def _read_each(command: Command) -> str | None:
 
 @program("grep egrep fgrep zgrep rg ag ack")
 def _grep(command: Command) -> str | None:
-    options = command.options(_GREP_VALUES)
-    paths = options.operands[0 if options.has("-e -f --regexp --files") else 1 :]
+    is_rg = command.program == "rg"  # its `-L` follows links
+    options = command.options(f"{_GREP_VALUES} {_RG_VALUES}" if is_rg else _GREP_VALUES)
+    paths = options.operands[0 if options.has("-e -f --regexp --file --files") else 1 :]
     deep = options.has("-r -R --recursive") or "grep" not in command.program
-    if options.has("-l -L --files-with-matches") or "--files" in command.arguments:
+    if options.has("-l --files-with-matches") or (options.has("-L") and not is_rg):
         below = (os.path.join(p, NAME) if command.is_folder(p) else p for p in paths or ["."])
         return "".join(f"{path}\n" for path in below)
     if options.has("-q -c --quiet --count"):
@@ -129,7 +133,7 @@ def _filter(command: Command) -> None:
     """The first operand is a program in their own language, unless a flag has given one."""
     is_sed, is_awk = command.program.endswith("sed"), command.program.endswith("awk")
     words = [re.sub(r"^(-[a-zA-Z]*?i).*", r"\1", w) if is_sed else w for w in command.arguments]
-    command.words[1:] = [word for word in words if word]  # BSD's `-i ''`
+    command.words[1:] = _without_extras(command.program, words)
     options = command.options("-e -f --expression --file" if is_sed else "-f -F -v" * is_awk)
     in_place = options.has("-i --in-place --inplace")
     skipped = (not options.values("-e -f --expression --file")) + (is_awk and in_place)
@@ -147,6 +151,19 @@ def _filter(command: Command) -> None:
             command.mention(path)
 
 
+def _without_extras(name: str, words: list[str]) -> list[str]:
+    """Those that would be taken for the program: BSD's `-i ''`, `--arg NAME VALUE`, `yq eval`."""
+    kept: list[str] = []
+    rest = iter(words[name == "yq" and words[:1] in (["e"], ["eval"], ["ea"], ["eval-all"]) :])
+    for word in rest:
+        is_suffix = name == "sed" and kept[-1:] == ["-i"] and re.fullmatch(r"\.\w+", word)
+        if word in ("--arg", "--argjson"):
+            next(rest, ""), next(rest, "")
+        elif word and not is_suffix:
+            kept.append(word)
+    return kept
+
+
 @program("find")
 def _find(command: Command) -> str:
     words = [word for word in command.arguments if word not in ("-H", "-L", "-P")]
@@ -161,6 +178,9 @@ def _find(command: Command) -> str:
         else:
             tests.append(word)
     found = [os.path.join(start, name) for start in starts or ["."] for name in _names(tests)]
+    hidden = [os.path.join(os.path.dirname(path), ".*", os.path.basename(path)) for path in found]
+    if "-maxdepth" not in tests:  # an agent's settings lie one folder down
+        found += [p for p in hidden if not p.endswith("*") and matches_on_disk(command.path(p))]
     for path in found:
         if "-delete" in tests:
             command.touch("delete", path, deep=True)
@@ -170,7 +190,7 @@ def _find(command: Command) -> str:
 
 
 def _names(tests: list[str]) -> list[str]:
-    """Globs for what `find` would find. Only at the top are there files that we look after."""
+    """Globs for what `find` would find. The files that we look after are near the top."""
     triples = zip(["", *tests], tests, tests[1:], strict=False)
     named = [
         os.path.basename(value) if "name" in test or not value.endswith("*") else NAME
@@ -184,9 +204,11 @@ def _names(tests: list[str]) -> list[str]:
 @program("fd fdfind")
 def _fd(command: Command) -> str:
     words = command.arguments
-    runs_at = next((n for n, w in enumerate(words) if w in ("-x", "-X", "--exec")), len(words))
+    runs_at = next((n for n, w in enumerate(words) if re.match("-[xX]$|--exec", w)), len(words))
     command.words[1:] = words[:runs_at]
-    found = [os.path.join(p, NAME) for p in command.options("-e -t -E -d").operands[1:] or ["."]]
+    options = command.options("-e -t -E -d --search-path")
+    starts = options.operands[1:] + options.values("--search-path")
+    found = [os.path.join(start, NAME) for start in starts or ["."]]
     for path in found if words[runs_at + 1 :] else ():
         command.run([*words[runs_at + 1 :], path])
     return "".join(f"{path}\n" for path in found)
