@@ -1,5 +1,8 @@
 """The other tools, the settings, and what is remembered between calls."""
 
+import shutil
+
+import anyio
 import pytest
 
 from plugward.host import Host, LoadError
@@ -83,6 +86,21 @@ async def test_the_hosts_own_files_are_guarded_under_any_name(tmp_path):
         for name in ("g.toml", "state.db", "state.db-wal", "mine.py"):
             assert (await bash(host, f"rm {name}")).outcome == "deny"
         assert await bash(host, "rm other.py")
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="there is no git")
+@pytest.mark.parametrize("line", ["git clean -fd", "git stash -u"])
+async def test_git_may_clean_once_it_tracks_or_ignores_the_guard(tmp_path, line):
+    (tmp_path / ".claude").mkdir()
+    for name in ("plugward.toml", "plugward.db", ".claude/settings.json"):
+        (tmp_path / name).touch()
+    (tmp_path / ".gitignore").write_text("plugward.db*\n")
+    async with coding(tmp_path) as host:
+        for step in ("init", "add plugward.toml", "add .claude"):
+            assert not await bash(host, line)
+            await anyio.run_process(["git", *step.split()], cwd=tmp_path)
+        assert await bash(host, line)
+        assert not await bash(host, "git clean -fdx")
 
 
 async def test_the_lists_and_actions_can_be_changed(project):

@@ -21,6 +21,7 @@ Verb = Literal[
     "replace",  # a write that does not follow a link at the path's end
     "meddle",  # a write that code in another language seems to make
     "delete",
+    "clean",  # a delete that spares what git tracks or ignores
     "fetch",
     "send",
     "run",

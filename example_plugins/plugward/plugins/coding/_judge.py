@@ -51,7 +51,7 @@ def _concern(act: Act, settings: Settings, places: Places) -> _Concern | None:
     match act.verb:
         case "read" | "mention":
             return _reading(act, places)
-        case "write" | "delete" | "replace":
+        case "write" | "delete" | "clean" | "replace":
             return _changing(act, places)
         case "meddle" if places.is_guarded(path := os.path.normpath(act.target)):
             return "sweep", f"seems to change {path}, which guards this agent"
@@ -93,7 +93,7 @@ def _is_a_path(word: str) -> bool:
 
 
 def _changing(act: Act, places: Places) -> _Concern | None:
-    does = "deletes" if act.verb == "delete" else "writes to"
+    does = "deletes" if act.verb in ("delete", "clean") else "writes to"
     if places.is_device(act.target) and act.verb == "write":
         return None
     if places.is_guarded(named := os.path.normpath(act.target)):
@@ -115,7 +115,8 @@ def _changing(act: Act, places: Places) -> _Concern | None:
             [path] if places.is_guarded(path) else places.guarded_below(path) if act.deep else ()
         )
         for each in swept:
-            return "sweep", f"also {does} {each}, which guards this agent"
+            if not (act.verb == "clean" and places.is_spared_by_git(each)):
+                return "sweep", f"also {does} {each}, which guards this agent"
     return None
 
 

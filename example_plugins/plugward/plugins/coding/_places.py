@@ -47,6 +47,19 @@ class Places:
         below = (real(path) for path in self._guarded_files if os.path.lexists(path))
         return (path for path in below if is_within(path, folder) and self.is_guarded(path))
 
+    def is_spared_by_git(self, path: str) -> bool:
+        """Whether it is plainly tracked or ignored. Running git to be sure would be slow."""
+        for top in self._projects:
+            name = os.fsencode(os.path.relpath(path, top))
+            # In the index, a name follows its length and ends in a zero.
+            if bytes([len(name) % 256]) + name + b"\0" in _bytes_of(top, ".git", "index"):
+                return True
+            lines = os.fsdecode(_bytes_of(top, ".gitignore")).splitlines()
+            rules = (line.strip() for line in lines if line.strip("! \t/"))
+            if Patterns(rules).match(os.fsdecode(name)):
+                return True
+        return False
+
     def holds_home(self, folder: str) -> bool:
         return is_within(self.home, folder)
 
@@ -68,6 +81,14 @@ class Places:
             is_within(path, top) and path != top and not (in_home and self.holds_home(top))
             for top in self._temporary
         )
+
+
+def _bytes_of(*parts: str) -> bytes:
+    try:
+        with open(os.path.join(*parts), "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
 
 
 def temporary_folder() -> str:

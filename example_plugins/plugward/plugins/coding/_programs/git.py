@@ -88,11 +88,8 @@ def _git(command: Command) -> str | None:
 def _change_files(command: Command, verb: str, options: Options) -> None:
     operands = options.operands
     match verb:
-        case "clean":  # it takes what git does not track, as our store and perhaps our config
-            for path in operands or ["."]:
-                command.touch(
-                    "delete", os.path.join(path, "*") if command.is_folder(path) else path
-                )
+        case "clean":
+            _clean(command, operands, ignored_too=options.has("-x -X"))
         case "rm" | "mv":
             for path in operands:
                 command.touch("delete", path, deep=True)
@@ -101,8 +98,8 @@ def _change_files(command: Command, verb: str, options: Options) -> None:
                 if os.path.lexists(command.path(path)):
                     command.write(path)
         case "stash" if options.has("-a -u --all --include-untracked"):
-            for path in operands[1:] if operands[:1] == ["push"] and operands[1:] else ["*"]:
-                command.touch("delete", path)
+            paths = [] if operands[:1] == ["save"] else operands[operands[:1] == ["push"] :]
+            _clean(command, paths, ignored_too=options.has("-a --all"))
         case "reset" if options.has("--hard"):
             command.write(NAME)
         case "apply" | "am":
@@ -116,6 +113,14 @@ def _change_files(command: Command, verb: str, options: Options) -> None:
             command.trail.folders.add(os.path.normpath(command.path(folder)))
         case "worktree" if operands[:1] in (["add"], ["remove"]):
             command.write("".join(operands[1:2]))
+
+
+def _clean(command: Command, paths: list[str], *, ignored_too: bool) -> None:
+    """It takes what git does not track, as perhaps our config; and with the ignored, our store."""
+    for path in paths or ["."]:
+        command.touch("clean", path, deep=True)
+        if ignored_too:
+            command.touch("delete", os.path.join(path, "*") if command.is_folder(path) else path)
 
 
 def _push(command: Command, options: Options) -> None:
