@@ -267,3 +267,15 @@ def test_the_permit_of_a_declined_call_is_cleared_out_in_time(hook, project):
     os.utime(declined, (0, 0))
     hook(event(tool_use_id="toolu_2"))
     assert not declined.exists()
+
+
+def test_a_result_is_vetted_though_the_tool_has_deleted_the_hooks_folder(hook, project):
+    hook(event())
+    done = subprocess.run(
+        ["sh", "-c", 'rmdir ../elsewhere; "$@"', "sh", *COMMAND],
+        cwd=project / "elsewhere",
+        input=json.dumps(ran("replace")).encode(),
+        env=os.environ | {"CLAUDE_PROJECT_DIR": str(project)},
+        capture_output=True,
+    )
+    assert reply(done)["hookSpecificOutput"]["updatedToolOutput"]["stdout"] == "[gone]"

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from tests.support import cli
+from tests.support.hooks import hook
 
 FILES = {
     "claude-code": ".claude/settings.json",
@@ -93,10 +94,13 @@ def test_an_entry_written_by_hand_is_replaced_and_keeps_its_options(project):
     settings = {"hooks": {"PreToolUse": [{"hooks": [old, *THEIRS["hooks"]]}]}}
     path = project / FILES["claude-code"]
     path.write_bytes(codecs.BOM_UTF8 + json.dumps(settings).encode())
-    cli("install", "claude-code", cwd=project)
+    cli("install", "claude-code", "--config", "plugward.toml", cwd=project)
     theirs, ours = (group["hooks"] for group in json.loads(path.read_text())["hooks"]["PreToolUse"])
     assert theirs == THEIRS["hooks"]
-    assert "hook claude-code --deadline 100 ||" in ours[0]["command"] and ours[0]["timeout"] == 110
+    assert (
+        "hook claude-code --deadline 100 --config plugward.toml ||" in ours[0]["command"]
+        and ours[0]["timeout"] == 110
+    )
 
 
 @pytest.mark.parametrize(
@@ -107,6 +111,10 @@ def test_an_entry_written_by_hand_is_replaced_and_keeps_its_options(project):
         ('{"hooks": [1]}', "not an object"),
         ('{"hooks": {"PreToolUse": 1}}', "not a list"),
         ('{"hooks": { /* mine */ "Stop": []}}', "comments inside"),
+        *(
+            (json.dumps({"hooks": {"PreToolUse": [{"hooks": [{"command": line}]}]}}), "your own")
+            for line in ("plugward hook claude-code | tee log", "./a.sh; plugward hook claude-code")
+        ),
     ],
 )
 def test_settings_that_cannot_be_merged_are_left_alone(project, text, why):
@@ -122,3 +130,26 @@ def test_nothing_is_installed_that_would_block_every_call(project, text, why):
     config.unlink() if text is None else config.write_text(text)
     assert why in cli("install", "codex", cwd=project).stderr
     assert not (project / ".codex").exists()
+
+
+@pytest.mark.parametrize(
+    ("agent", "name", "settings"),
+    [
+        ("claude-code", ".claude/settings.local.json", {"disableAllHooks": True}),
+        ("gemini", FILES["gemini"], {"hooksConfig": {"enabled": False, "notifications": True}}),
+        ("gemini", FILES["gemini"], {"hooksConfig": {"disabled": ["plugward"]}}),
+    ],
+)
+def test_a_setting_that_switches_the_hook_off_is_named(project, agent, name, settings):
+    (project / name).parent.mkdir(exist_ok=True)
+    (project / name).write_text(json.dumps(settings))
+    assert f"{name} switches this hook off" in cli("install", agent, cwd=project).stderr
+
+
+def test_a_config_in_the_home_folder_does_not_make_all_of_it_the_project(project):
+    (app := project / "app").mkdir()
+    call = {"hook_event_name": "PreToolUse", "session_id": "s", "tool_name": "Bash"}
+    env = os.environ | {"HOME": str(project)}
+    for line, is_stopped in (("rm -r ~/Documents", True), ("rm -r build", False)):
+        reply = hook("codex", app, call | {"tool_input": {"command": line}}, env=env)
+        assert ("outside the project" in str(reply)) == is_stopped

@@ -10,6 +10,7 @@ from plugward.plugins.coding import _tools
 from plugward.plugins.coding._acts import DOWNLOADED, is_known
 from plugward.plugins.coding._command import Trail
 from plugward.plugins.coding._judge import findings
+from plugward.plugins.coding._paths import is_within, real
 from plugward.plugins.coding._places import Places, temporary_folder
 from plugward.plugins.coding._programs.text import is_download
 from plugward.plugins.coding._rules import CommandPattern
@@ -44,6 +45,8 @@ def coding(api: PluginApi[Settings]) -> None:
             return None
         given = call.attrs.get("project"), settings.project
         projects = [os.path.abspath(str(folder)) for folder in given if folder] or [os.getcwd()]
+        home = real(os.path.expanduser("~"))  # a config that lies there serves many projects
+        projects = [each for each in projects if not is_within(home, real(each))] or projects[:1]
         cwd = os.path.join(projects[0], str(call.attrs.get("cwd", "")))
         before = ctx.get(downloads)
         trail = Trail(projects[0], contents=dict.fromkeys(before, DOWNLOADED))

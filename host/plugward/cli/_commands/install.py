@@ -8,8 +8,9 @@ import shutil
 import sys
 import sysconfig
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -42,20 +43,16 @@ async def install(
     # With a config that does not load, the hook would block every call.
     async with Host.from_config(config or DEFAULT_CONFIG, store=":memory:", background=False):
         pass
-    options = f" --config {shlex.quote(str(config))}" if config else ""
-    settings = change(
-        agent, lambda old: with_ours(old, agent, _program(), options), dry_run, as_json
-    )
-    if settings.get("disableAllHooks") or settings.get("hooksConfig") == {"enabled": False}:
-        _output.note(f"warning: {AGENTS[agent].file} switches all hooks off, and so this one too")
+    path = str(config) if config else None
+    change(agent, lambda old: with_ours(old, agent, _program(), path), dry_run, as_json)
+    if off := next(filter(_switches_us_off, _settings_files(agent)), None):
+        _output.note(f"warning: {off} switches this hook off, so nothing is guarded yet")
     elif not (dry_run or as_json):
         _output.line(AGENTS[agent].advice)
 
 
-def change(
-    agent: str, edit: Callable[[Hooks], Hooks], dry_run: bool, as_json: bool
-) -> dict[str, Any]:
-    """Edit the hooks in the agent's settings, say so, and return the settings as they were."""
+def change(agent: str, edit: Callable[[Hooks], Hooks], dry_run: bool, as_json: bool) -> None:
+    """Edit the hooks in the agent's settings, and say so."""
     path = Path(AGENTS[agent].file)
     try:
         data = path.read_bytes() if path.exists() else b""
@@ -79,7 +76,21 @@ def change(
             _output.line(line)
     else:
         _output.line(f"Changed {path}.")
-    return settings
+
+
+def _settings_files(agent: str) -> list[Path]:
+    own = Path(AGENTS[agent].file)
+    return [own, own.with_suffix(".local.json"), Path.home() / own]
+
+
+def _switches_us_off(path: Path) -> bool:
+    with suppress(OSError, UsageError):
+        match _jsonc.read(decode(path.read_bytes(), str(path))):
+            case {"disableAllHooks": True} | {"hooksConfig": {"enabled": False}}:
+                return True
+            case {"hooksConfig": {"disabled": list(names)}}:
+                return "plugward" in names
+    return False
 
 
 def _save(path: Path, text: str, newline: str) -> None:

@@ -81,7 +81,7 @@ class _Client:
             "options": options,
             "event": event,
             "identity": (identity := link.identity()),
-            "process": (os.getcwd(), dict(os.environ), sys.path, umask),
+            "process": (_folder(), dict(os.environ), sys.path, umask),
         }
         idle = _as_seconds(os.environ.get("PLUGWARD_HOOK_IDLE") or str(_DEFAULT_IDLE))
         socket = f"{zlib.crc32(identity.encode(errors='replace')):08x}"
@@ -102,7 +102,7 @@ class _Client:
         """`None` if there is none, or it is out of date. Then nothing has been done yet."""
         if sys.platform == "win32":
             return None
-        here = os.getcwd()
+        here = _folder()
         try:
             connection = _socket.socket(_socket.AF_UNIX)
             connection.settimeout(1)
@@ -165,6 +165,14 @@ def _as_seconds(text: str) -> float | None:
         return float(text) if 0 <= float(text) <= MAX_SECONDS else None
     except ValueError:
         return None
+
+
+def _folder() -> str:
+    """The agent may just have deleted the one that we were started in."""
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return os.sep
 
 
 def _read_input() -> bytes:

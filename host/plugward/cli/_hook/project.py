@@ -37,7 +37,8 @@ def locate(hook: str, config: str | None, store: str | None) -> tuple[Path, Conf
     if is_path(location) and path.absolute().is_relative_to(top):
         shared = in_main(own := Path(location).expanduser().absolute())
         location = str(shared) if shared != own and in_main(path).exists() else location
-    return top, file, location
+    # A config in the home folder serves many projects, and must not make all of that one project.
+    return start if Path.home().resolve().is_relative_to(top) else top, file, location
 
 
 def _checkouts(start: Path) -> tuple[Path, Path] | None:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 from typing import Any, NamedTuple
 
 from plugward.cli._hook.client import DEFAULT_DEADLINE
@@ -11,6 +12,7 @@ Hooks = dict[str, Any]
 
 # Codex and Gemini CLI let a call through after a failure that printed nothing, whatever its status.
 _OR_BLOCK = ' || { echo "Plugward did not allow this call" >&2; exit 2; }'
+_WORD = r"""(?:(?:'[^']*'|"[^"]*"|[^\s'"|&;<>()`])+)"""
 _MARGIN = 10  # seconds between our deadline and the agent's
 
 
@@ -47,11 +49,15 @@ AGENTS = {
 }
 
 
-def with_ours(hooks: Hooks, name: str, program: str, options: str) -> Hooks:
-    """Without `options`, those of an entry that is already there are kept."""
+def with_ours(hooks: Hooks, name: str, program: str, config: str | None) -> Hooks:
+    """The options of an entry that is already there are kept."""
     agent, merged = AGENTS[name], without_ours(hooks, name)
     found = (_ours(each, name) for groups in _events(hooks).values() for each in _entries(groups))
-    options = options or next((match["options"].rstrip() for match in found if match), "")
+    options = next((match["options"] for match in found if match), "")
+    if config is not None:
+        options = (
+            re.sub(rf" +--config[= ]+{_WORD}", "", options) + f" --config {shlex.quote(config)}"
+        )
     deadline = re.search(r"--deadline[= ]+(\d+\.?\d*)", options)
     seconds = math.ceil(float(deadline[1]) if deadline else DEFAULT_DEADLINE) + _MARGIN
     entry = {
@@ -92,7 +98,12 @@ def _entries(groups: list[Any]) -> list[Any]:
 
 
 def _ours(entry: object, name: str) -> re.Match[str] | None:
-    command = str(entry.get("command")) if isinstance(entry, dict) else ""
-    return re.search(
-        rf"""plugward(\.cli|\.exe)?["']? hook {name}(?P<options>.*?)(\|\||$)""", command
-    )
+    """Only a command that does nothing else. To rewrite any other could lose a part of it."""
+    command = str(entry.get("command")).strip() if isinstance(entry, dict) else ""
+    if not re.search(rf"plugward\S* hook {name}", command):
+        return None
+    program = rf"(PATH={_WORD} |uv run |\S*python\S* -m )?{_WORD}?plugward(\.cli|\.exe)?"
+    ending = rf"({re.escape(_OR_BLOCK)}| *\|\| *exit 2)?"
+    if found := re.fullmatch(rf"{program} hook {name}(?P<options>( +{_WORD})*){ending}", command):
+        return found
+    raise UsageError(f"it runs the hook in a command of your own, so edit that yourself: {command}")
