@@ -301,7 +301,7 @@ async def test_any_activity_keeps_a_whole_family(store, activity, pruned):
         clock.advance(10 * DAY + 1)
         assert (await sweeper.tidy()).sessions == 3 + (active == "newborn")
         left = {key.partition("/")[0] for key in await keys(host, "")}
-        assert left <= {"approval", "answered", "trimmed", "calls-lost"}
+        assert left <= {"approval", "answered", "audit", "trimmed", "calls-lost"}
         assert {why.reason for why in sweeper.facade("helper")[1]} == {"delete"}
 
 

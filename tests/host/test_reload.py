@@ -324,7 +324,7 @@ async def test_a_plugin_that_is_dropped_loses_its_slot_and_keeps_its_state(store
         await host.reload(plugins=[])
         hidden = await host.sessions.get(KEY)
         assert (hidden.slots, hidden.extensions) == ({}, shown.extensions)
-        assert (host.services, await host.workers()) == ([], [])
+        assert host.services == [] == (await host.workers())[0].services
 
         await host.reload(plugins=[source])
         assert (await host.sessions.get(KEY)).slots == shown.slots != {}

@@ -436,9 +436,7 @@ class Host:
         result's `failures`: an erasure that failed or was interrupted goes on when it is repeated.
         """
         whom = Whom.of(principal, session_key, attrs, self._runtime.redactor)
-        if not dry_run:
-            await self.audit.record("erase", by=by, detail=f"the subject {whom.digest}")
-        return await erase(self._keeper, self._registry.generation, whom, dry_run)
+        return await erase(self._keeper, self._registry.generation, whom, dry_run, checked(by))
 
     async def tidy(self) -> Tidied:
         """Do one round of housekeeping now. A host with `background=True` does so by itself."""

@@ -79,13 +79,15 @@ class Heartbeat:
                 await self.changed.wait()
             with suppress(Exception):  # an outage, or the embedder's clock; checks report both
                 await self._obey()
-                known, now = self._published, self._describe()
-                if (
-                    not known
-                    or time.monotonic() > self._due
-                    or replace(now, seen_at=known.seen_at) != known
-                ):
+                if time.monotonic() > self._due or self._has_changed():
                     await self.publish()
+
+    def _has_changed(self) -> bool:
+        if (known := self._published) is None:
+            return True
+        return layout.encode(replace(self._describe(), seen_at=known.seen_at)) != layout.encode(
+            known
+        )
 
     async def _obey(self) -> None:
         order = await self._runtime.engine.view().get(layout.RELOAD_ORDER, Order)

@@ -22,7 +22,9 @@ _LONGEST_PAUSE = 60.0
 _RECOVERED_AFTER = 5.0  # seconds of running since the last crash
 
 
-class ServiceHealth(Struct, frozen=True):
+class ServiceHealth(Struct, frozen=True, eq=False):
+    """Two are equal if their first five fields are. The rest only say more of the last error."""
+
     plugin_id: str
     id: str
     state: Literal["running", "restarting", "finished"] = "running"
@@ -33,6 +35,16 @@ class ServiceHealth(Struct, frozen=True):
     last_error_at: datetime | None = None
     recovered: bool = False
     """Whether it has crashed, and has since run for a while or finished."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ServiceHealth) and self._essentials == other._essentials
+
+    def __hash__(self) -> int:
+        return hash(self._essentials)
+
+    @property
+    def _essentials(self) -> tuple[object, ...]:
+        return self.plugin_id, self.id, self.state, self.restarts, self.last_error
 
 
 class _Service:

@@ -28,6 +28,7 @@ from plugward.host._sessions import ending
 from plugward.host._sessions.cleanup import CleanupFailure
 from plugward.host._sessions.transfer.restore import Receipt
 from plugward.host._state import sessions
+from plugward.host._state.audit import note
 from plugward.host._state.keeper import Keeper
 from plugward.host._storage import log, purge
 from plugward.host._storage.draft import Draft
@@ -61,12 +62,14 @@ class Erased(Struct, kw_only=True):
     failures: list[CleanupFailure] = []
 
 
-async def erase(keeper: Keeper, generation: Generation, whom: Whom, dry_run: bool) -> Erased:
+async def erase(
+    keeper: Keeper, generation: Generation, whom: Whom, dry_run: bool, by: str | None
+) -> Erased:
     await (keeper.engine.try_to_flush() if dry_run else keeper.engine.flush())
     await anyio.sleep(_BUFFER_TIME)
     with closing(Census(whom)) as census:
         await census.take(keeper.engine.reader)
-        return await _Erasure(keeper, generation, census, dry_run).run()
+        return await _Erasure(keeper, generation, census, dry_run).run(by)
 
 
 class _Erasure:
@@ -77,9 +80,14 @@ class _Erasure:
         self._census, self._dry_run = census, dry_run
         self._result = Erased(dry_run=dry_run)
 
-    async def run(self) -> Erased:
+    async def run(self, by: str | None) -> Erased:
+        async def put_on_record(draft: Draft) -> None:
+            note(draft, self._keeper.clock, "erase", by, f"the subject {self._census.whom.digest}")
+
         result = self._result
         try:
+            if not self._dry_run:
+                await self._engine.write(put_on_record, ())
             await self._steps()
         except StoreError as error:
             if self._dry_run:
