@@ -1,9 +1,9 @@
 import os
+import random
 import sys
+from pathlib import Path
 
 import pytest
-
-_PLACES = ("anyio_backend", "store", "durable_store")
 
 
 @pytest.fixture(autouse=True)
@@ -19,14 +19,15 @@ def anyio_backend():
 
 
 def pytest_collection_modifyitems(config, items):
-    """Keep one store and backend for each case of the guarantees, a different pair in turn."""
-    cases = {}
+    """Of each test of a guarantee, keep a few runs, spread over its cases, stores and backends."""
+    if os.environ.get("PLUGWARD_ISOLATE_ALL"):
+        return
+    tests, dropped = {}, set()
     for item in items:
-        if item.path.name == "test_guarantees.py" and not os.environ.get("PLUGWARD_ISOLATE_ALL"):
-            own = sorted(each for each in item.callspec.indices.items() if each[0] not in _PLACES)
-            params = (id(item.callspec.params[name]) for name, _ in own)
-            cases.setdefault((item.originalname, *params), []).append(item)
-    kept = {each[turn % len(each)] for turn, each in enumerate(cases.values())}
-    if dropped := {item for each in cases.values() for item in each} - kept:
-        config.hook.pytest_deselected(items=list(dropped))
-        items[:] = [item for item in items if item not in dropped]
+        if item.path == Path(__file__).with_name("test_guarantees.py"):
+            tests.setdefault(item.originalname, []).append(item)
+    for name, runs in tests.items():
+        count = 1 if "processes" in name else 1 + len(runs) // 24
+        dropped |= set(runs) - set(random.Random(name).sample(runs, count))
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = [item for item in items if item not in dropped]

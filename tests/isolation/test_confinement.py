@@ -48,6 +48,7 @@ def attempts(tmp_path, monkeypatch):
             "chmod": f"os.chmod({str(secret)!r}, 0o777)",
             "link": f"os.symlink({str(secret)!r}, {str(out / 'link')!r})",
             "local socket": f"socket.socket(socket.AF_UNIX).connect({name!r})",
+            "root's powers": "socket.socket().setsockopt(socket.SOL_SOCKET, socket.SO_MARK, 1)",
             "datagram pair": "socket.socketpair(type=socket.SOCK_DGRAM)",
             "signal": f"os.kill({os.getpid()}, 0)",
             "signal by a file": f"import fcntl; fcntl.fcntl(1, fcntl.F_SETOWN, {os.getpid()})",

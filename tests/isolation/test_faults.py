@@ -151,13 +151,14 @@ async def test_one_that_cannot_start_again_denies_and_is_tried_ever_later(tmp_pa
         api.keyed_state(state, int)
     """
     plugin = evaluator(tmp_path, more, allow={"read": [state]})
-    async with Host(":memory:", plugins=[plugin], check_timeout=0.5) as host:
-        for word, sign in [("broken", "exit status 9"), ("other", "now declares other things")]:
-            state.write_text(word)
-            for pid in children():
-                os.kill(pid, signal.SIGKILL)
-            await until(lambda sign=sign: sign in caplog.text)
-            assert (await run(host, "pass")).code == "plugin_unavailable"
+    async with Host(":memory:", plugins=[plugin], check_timeout=600) as host:
+        state.write_text("other")
+        await run(host, "os._exit(1)")
+        await until(lambda: "now declares other things" in caplog.text)
+        state.write_text("broken")
+        # A call waits for each attempt until the pause has grown past a second.
+        assert (await run(host, "pass")).code == "plugin_unavailable"
+        assert caplog.text.count("could not be started again") >= 5
         state.write_text("sound")
         await until(lambda: run(host, "pass"))
 
@@ -293,3 +294,25 @@ def test_a_forked_worker_has_a_process_of_its_own(tmp_path, sqlite_location):
                 os._exit(2)
         assert os.waitpid(worker, 0)[1] == 0
         assert pid() == ours
+
+
+async def test_a_call_is_not_blamed_for_waiting_behind_others(tmp_path):
+    async with Host(":memory:", plugins=[evaluator(tmp_path, timeout=1)]) as host:
+        calls = (partial(run, host, "time.sleep(0.003)", f"s{n}") for n in range(450))
+        assert all(await gather(*calls))
+
+
+async def test_a_tool_whose_params_cannot_be_read_is_denied(tmp_path):
+    more = """
+        class Params(Struct):
+            def __post_init__(self):
+                os._exit(1)
+
+        @api.tool("pay", description="Has a type that ends the process")
+        def pay(params: Params, ctx): ...
+    """
+    async with Host(
+        ":memory:", plugins=[evaluator(tmp_path, more, allow={"tools": ["pay"]})]
+    ) as host:
+        decision = await host.check("s", "pay", {})
+        assert (decision.code, "the plugin far" in decision.reason) == ("plugin_crashed", True)

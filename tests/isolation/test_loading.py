@@ -67,6 +67,12 @@ async def test_a_wrong_config_is_refused(tmp_path, config, message):
     assert message in (await refusals(written(tmp_path, "pass", **config)))["far"][1]
 
 
+async def test_an_optional_plugin_that_fails_leaves_no_process(tmp_path):
+    broken = written(tmp_path, "1 / 0", optional=True, trusted=False)
+    async with Host(":memory:", plugins=[broken]) as host:
+        assert (faults(host), children()) == ([("far", "plugin_error")], [])
+
+
 async def test_a_closure_cannot_be_isolated():
     local = PluginConfig(plugin("local")(lambda api: None), isolated=True)
     assert (await refusals(local))["local"][0] == "not_isolable"

@@ -47,6 +47,8 @@ def config(found: dict[str, Any], source: str | None) -> Iterator[str]:
     """The table that would run it with all that it can use."""
     yield f"[plugins.{_output.brief(found['id']) if '.' in found['id'] else found['id']}]"
     isolable = not found["cannot_cross"]
+    if not isolable:
+        yield "# It cannot be isolated, so it would run inside your server, with all its rights."
     tools = [tool["name"] for tool in found["tools"]]
     keys = {"source": source, "isolated": isolable, "trusted": found["needs_trust"]}
     keys |= {"grants": list(found["grants"]), "allow.tools": isolable and tools}

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
@@ -41,10 +42,11 @@ async def start(
     """Start the processes of the isolated plugins, and load all. `close` ends the processes."""
     if not any(isinstance(p, PluginConfig) and p.isolated is True for p in selection.plugins):
         return load(runtime, keeper, selection, hookspecs)
-    from plugward.host._plugins.isolation.launch import launching  # which most hosts never need
+    from plugward.host._plugins.isolation.launch import launch  # which most hosts never need
 
-    async with launching(runtime, keeper, selection) as launched:
-        return load(runtime, keeper, selection, hookspecs, launched)
+    return await launch(
+        runtime, keeper, selection, partial(load, runtime, keeper, selection, hookspecs)
+    )
 
 
 async def close(children: Iterable[Child]) -> None:
@@ -103,9 +105,6 @@ class _Loader:
                 self._failed(id, self.configs[id], error)
         if self.failures:
             raise self._load_error() from self.failures[0][1]
-        for child in (f.child for id, f in found.items() if all(p.id != id for p in self.plugins)):
-            if child is not None:  # of an optional plugin that failed
-                child.retire()
         return Generation(
             self.plugins,
             diagnostics=self.diagnostics,

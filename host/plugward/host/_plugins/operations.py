@@ -1,8 +1,9 @@
 """What a plugin offers to the embedder: its tools, its session actions and its state."""
 
 import builtins
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any, NoReturn
 
 import msgspec
 
@@ -49,12 +50,7 @@ async def normalizer(generation: Generation, name: object, params: object) -> No
         return None
 
     if tool.read is not None:  # a stranger's schema is never followed here: it could take for ever
-        try:
-            given = values.freeze(params).copy()
-            read = await tool.read(given)
-        except PlugwardError:
-            return None  # the gate or the tool will refuse them
-        return lambda params: read if params == given else params
+        return await _as_its_process_reads(tool.read, params)
 
     def normalize(params: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -63,6 +59,25 @@ async def normalizer(generation: Generation, name: object, params: object) -> No
             return params  # which the tool will refuse
 
     return normalize
+
+
+async def _as_its_process_reads(
+    read: Callable[[Mapping[str, Any]], Awaitable[dict[str, Any]]], params: object
+) -> Normalize | None:
+    """It is asked once. To what a hook makes of the params, only the same defaults are added."""
+    try:
+        given = values.freeze(params).copy()
+        answer = await read(given)
+    except InvalidValueError:
+        return None  # the gate or the tool will refuse them
+    except PlugwardError as error:
+        return partial(_fail, error)  # which denies the call
+    defaults = {name: value for name, value in answer.items() if name not in given}
+    return lambda params: answer if params == given else defaults | params
+
+
+def _fail(error: Exception, params: object) -> NoReturn:
+    raise error
 
 
 def as_read(tool: Offered, params: dict[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import traceback
 
 from plugward.host._base.callback import Fault
-from plugward.host._base.values import clip
+from plugward.host._base.values import clip, well_formed
 from plugward.host._plugins.isolation.messages import MAX_TEXT, Failure
 from plugward.sdk import (
     ConfigError,
@@ -32,11 +32,13 @@ def failure_of(error: BaseException, *, trace: bool = True) -> Failure:
         error = PluginError(error.summary, code=error.code)
     name = type(error).__name__
     lines = "".join(traceback.format_exception(error)) if trace else ""
+    if len(lines) > 2 * _ROOM:  # whole lines only, since half a secret would not be recognised
+        lines = lines[-2 * _ROOM :].partition("\n")[2]
     return Failure(
         kind=name[:64] if name.isidentifier() else "Exception",
         code=str(error.code) if isinstance(error, PlugwardError) else None,
         message=clip(str(error), _ROOM),
-        traceback=clip(lines[-2 * _ROOM :], 2 * _ROOM)[:MAX_TEXT],
+        traceback=well_formed(lines)[:MAX_TEXT],
         base=next((name for name, base in _BASES.items() if isinstance(error, base)), ""),
     )
 

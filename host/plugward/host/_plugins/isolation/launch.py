@@ -3,8 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,57 +20,55 @@ from plugward.host._plugins.isolation import messages as m
 from plugward.host._plugins.isolation.stand_in import StandIn
 from plugward.host._plugins.isolation.supervisor import Supervisor
 from plugward.host._plugins.selection import Selection
-from plugward.host._registry import Isolation
+from plugward.host._registry import Generation, Isolation
 from plugward.host._runtime import Runtime
 from plugward.host._state.keeper import Keeper
 from plugward.sdk import ConfigError, InvalidValueError, PluginError
 from plugward.stores import MemoryStore, SqliteStore
 
 
-@asynccontextmanager
-async def launching(
-    runtime: Runtime, keeper: Keeper, selection: Selection
-) -> AsyncIterator[dict[int, Found | Exception]]:
-    """Start all at once. If the block fails, their processes are ended."""
+async def launch(
+    runtime: Runtime,
+    keeper: Keeper,
+    selection: Selection,
+    load: Callable[[Mapping[int, Found | Exception]], Generation],
+) -> Generation:
+    """Start all at once, and `load`. Only the processes of that generation are left running."""
     launched: dict[int, Found | Exception] = {}
     children: list[Supervisor] = []
     store = runtime.engine.reader.store
     private = [selection.file, store.path if isinstance(store, SqliteStore) else None]
     folder = selection.file.parent if selection.file else Path.cwd()
 
-    async def launch(place: int, config: PluginConfig) -> None:
+    async def start(config: PluginConfig, source: m.Source) -> Found:
+        settings = selection.settings.get(source.id or "", config.settings)
+        children.append(child := _child(runtime, source, config, settings, folder, private))
+        await child.start()
+        if (id := _id_of(child, source)) != source.id and id in selection.settings:
+            # It is a file that was given without an id, so only now are its settings known.
+            return await start(config, msgspec.structs.replace(source, id=id))
+        digest = discovery.digest_of(source.text) if source.text is not None else ""
+        stand_in = StandIn(runtime, keeper, child, _isolation(child))
+        return Found(id, stand_in, source.origin, digest, child)
+
+    async def try_to_start(place: int, config: PluginConfig) -> None:
         try:
-            source = locate.source_of(config)
-            id = source.id or discovery.label(config)
-            settings = selection.settings.get(id, config.settings)
-            child = _child(runtime, source, config, settings, folder, filter(None, private))
-            children.append(child)
-            await child.start()
-            if _id_of(child, source) != id and child.manifest.id in selection.settings:
-                # A file has been given without an id, so only now are its settings known.
-                await child.close()
-                named = PluginConfig(child.manifest.id, source=source.origin, allow=config.allow)
-                return await launch(place, named)
-            stand_in = StandIn(runtime, keeper, child, _isolation(child))
-            digest = discovery.digest_of(source.text) if source.text is not None else ""
-            launched[place] = Found(_id_of(child, source), stand_in, source.origin, digest, child)
+            launched[place] = await start(config, locate.source_of(config))
         except Exception as error:
             launched[place] = error
-        return None
 
+    generation = None
     try:
         async with anyio.create_task_group() as group:
             for place, config in enumerate(selection.plugins):
                 if isinstance(config, PluginConfig) and config.isolated is True:
-                    group.start_soon(launch, place, config)
-        wanted = [found.child for found in launched.values() if isinstance(found, Found)]
-        for child in (child for child in children if child not in wanted):
-            await child.close()
-        yield launched
-    except BaseException:
+                    group.start_soon(try_to_start, place, config)
+        generation = load(launched)
+        return generation
+    finally:
         for child in children:
-            await child.close()
-        raise
+            if generation is None or child not in generation.children:
+                await child.close()
 
 
 async def inspect(config: PluginConfig) -> dict[str, Any]:
@@ -82,8 +79,7 @@ async def inspect(config: PluginConfig) -> dict[str, Any]:
         clock=Clock(None),
         records=RecordOptions(),
     )
-    is_project = isinstance(config.plugin, os.PathLike) and os.path.isdir(config.plugin)  # noqa: ASYNC240, PTH112
-    source = locate.project_in(Path(str(config.plugin))) if is_project else locate.source_of(config)
+    source = locate.source_of(config, or_project=True)
     child = _child(runtime, source, config, config.settings, Path.cwd(), ())
     try:
         await child.start()
@@ -110,7 +106,7 @@ def _child(
     config: PluginConfig,
     settings: object,
     folder: Path,
-    private: Iterable[Path],
+    private: Iterable[Path | None],
 ) -> Supervisor:
     if sys.platform == "win32":
         message = "isolation needs Linux or macOS; on Windows, run the host under WSL 2"
@@ -122,7 +118,9 @@ def _child(
     plain = msgspec.to_builtins(settings, enc_hook=_plain_setting, str_keys=True)
     load = m.Load(source, json.dumps(plain), str(folder))
     name = source.id or discovery.label(config)
-    return Supervisor(runtime, name, load, locate.rules_for(source, allow, private), allow)
+    return Supervisor(
+        runtime, name, load, locate.rules_for(source, allow, filter(None, private)), allow
+    )
 
 
 def _plain_setting(value: object) -> object:

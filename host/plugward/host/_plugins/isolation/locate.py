@@ -30,10 +30,11 @@ _FOR_THE_NETWORK = (
 )
 
 
-def source_of(config: PluginConfig) -> Source:
+def source_of(config: PluginConfig, *, or_project: bool = False) -> Source:
     plugin = config.plugin
     if isinstance(plugin, os.PathLike):
-        return _in_file(None, Path(plugin))
+        path = Path(plugin)
+        return _in_project(path) if or_project and path.is_dir() else _in_file(None, path)
     if config.source is not None:
         return _in_file(discovery.label(config), Path(config.source))
     if not isinstance(plugin, str):
@@ -42,23 +43,6 @@ def source_of(config: PluginConfig) -> Source:
         return _in_module(plugin, "bundled", f"plugward.plugins.{plugin}", plugin)
     point, origin = discovery.entry_point(plugin)
     return _in_module(plugin, origin, point.module, point.attr or "")
-
-
-def project_in(folder: Path) -> Source:
-    """The plugin of a package that is not installed, since to install it could run its code."""
-    table = read_toml(folder / "pyproject.toml")
-    try:
-        [(id, target)] = table["project"]["entry-points"][discovery.ENTRY_POINT_GROUP].items()
-        module, _, attribute = map(str.strip, target.partition(":"))
-    except (KeyError, TypeError, ValueError, AttributeError):
-        problem = f"{folder}/pyproject.toml must have one entry point in the group `plugward`"
-        raise ConfigError(problem, code="unknown_plugin") from None
-    places = [str(folder.absolute() / "src"), str(folder.absolute())]
-    spec = PathFinder.find_spec(module.partition(".")[0], places)
-    source = _from_spec(spec, id, str(folder.absolute()), module, attribute)
-    if not all(_holder(Path(path), [folder]) for path in _own(source)):
-        raise ConfigError(f"its module is a link out of {folder}", code="not_isolable")
-    return source
 
 
 def rules_for(source: Source, allow: Allowance, private: Iterable[Path]) -> Rules:
@@ -99,6 +83,23 @@ def _python() -> list[str]:
 def _in_file(id: str | None, path: Path, attribute: str = "") -> Source:
     """The text goes with the message, so a restart runs the same code whatever the file holds."""
     return Source(id, str(path.absolute()), discovery.read_source(path), attribute=attribute)
+
+
+def _in_project(folder: Path) -> Source:
+    """The plugin of a package that is not installed, since to install it could run its code."""
+    table = read_toml(folder / "pyproject.toml")
+    try:
+        [(id, target)] = table["project"]["entry-points"][discovery.ENTRY_POINT_GROUP].items()
+        module, _, attribute = map(str.strip, target.partition(":"))
+    except (KeyError, TypeError, ValueError, AttributeError):
+        problem = f"{folder}/pyproject.toml must have one entry point in the group `plugward`"
+        raise ConfigError(problem, code="unknown_plugin") from None
+    places = [str(folder.absolute() / "src"), str(folder.absolute())]
+    spec = PathFinder.find_spec(module.partition(".")[0], places)
+    source = _from_spec(spec, id, str(folder.absolute()), module, attribute)
+    if not all(_holder(Path(path), [folder]) for path in _own(source)):
+        raise ConfigError(f"its module is a link out of {folder}", code="not_isolable")
+    return source
 
 
 def _in_module(id: str, origin: str, module: str, attribute: str) -> Source:

@@ -19,7 +19,7 @@ MAX_REQUEST = 2**20
 MAX_REQUESTS = 32
 """That a child may have open at once. It may have as many transactions besides."""
 MAX_EFFECTS = 1024
-MAX_ROWS = 100
+MAX_ROWS = 32
 """In one answer to a scan. The child puts longer pages together."""
 MAX_TEXT = 16_384
 

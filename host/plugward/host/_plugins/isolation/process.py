@@ -18,13 +18,14 @@ from msgspec import Raw
 
 from plugward._concurrency import Bell, Task, promise_factory
 from plugward.host._base.callback import Fault
+from plugward.host._base.stalls import NOTICEABLE
 from plugward.host._plugins.isolation import failures, spawn
 from plugward.host._plugins.isolation import messages as m
 from plugward.host._plugins.isolation.channel import Channel, encode
 from plugward.host._plugins.isolation.flight import Flight
 from plugward.host._plugins.isolation.output import Output
 from plugward.host._runtime import Runtime
-from plugward.sdk import PluginError, PlugwardError, UsageError
+from plugward.sdk import PluginError, PlugwardError, StoreError, UsageError
 
 Serve = Callable[[m.Wish, Flight | None], Awaitable[object]]
 
@@ -55,7 +56,8 @@ class Process:
         self._requests: deque[m.Request] = deque()
         self._serving: set[Task[None]] = set()
         self._bell, self._wakes_at = Bell(), math.inf
-        self._held = self._held_until = 0.0
+        self._held = 0.0
+        self._last_turn, self._last_turn_ended = 0, 0.0
         self.ended: str | None = None
         """What it did that ended it."""
         self._attendant = Task(self._attend, name=f"plugward attendant of {name}")
@@ -132,10 +134,8 @@ class Process:
             return self._bell.ring()
         if (flight := self.flights.pop(message.id, None)) is None:
             return self.end("answered a call that is not in flight")
-        if flight.synchronous:  # so the others had to wait for it
-            now = time.monotonic()
-            self._held += now - max(flight.started, self._held_until)
-            self._held_until = now
+        if flight.synchronous:
+            self._note_turn(flight)
         return flight.land(message)
 
     async def _answer(self, request: m.Request, wish: m.Wish, flight: Flight | None) -> None:
@@ -153,7 +153,9 @@ class Process:
             self._refuse(request, error)
 
     def _refuse(self, request: m.Request, error: Exception) -> None:
-        if not isinstance(error, PlugwardError):  # its text is the host's business
+        if isinstance(error, StoreError):  # its text may say where the store is
+            error = StoreError("the host's store failed", code=error.code)
+        elif not isinstance(error, PlugwardError):
             error = PluginError(f"the host could not do that: {type(error).__name__}")
         if not self.ended:
             failure = failures.failure_of(error, trace=False)
@@ -196,6 +198,8 @@ class Process:
         for flight in list(self.flights.values()):
             if now >= flight.kill_at:
                 return self.end("was killed, since a call did not end in time")
+            if flight.id > self._last_turn:
+                self._discount_queueing(flight)
             if not flight.overrun and now >= flight.due(self._excused()):
                 flight.overrun, flight.kill_at = Fault.overrun(flight.timeout), now + _GRACE
                 self._cancel(flight)
@@ -217,6 +221,21 @@ class Process:
             flight.cancelled = True
             flight.stop_serving()
             self._channel.send(m.Cancel(flight.id))
+
+    def _note_turn(self, flight: Flight) -> None:
+        """A plain `def` holds the child's loop, which takes its calls in the order of their ids."""
+        for id in range(self._last_turn + 1, flight.id):
+            if (passed := self.flights.get(id)) is not None:
+                self._discount_queueing(passed)
+        now = time.monotonic()
+        if (took := now - max(flight.started, self._last_turn_ended)) > NOTICEABLE:
+            self._held += took
+        self._last_turn, self._last_turn_ended = max(self._last_turn, flight.id), now
+
+    def _discount_queueing(self, flight: Flight) -> None:
+        """A call's time starts when the one before it has had its turn."""
+        if self._last_turn_ended > flight.started and not flight.cancelled:
+            flight.started, flight.excused = self._last_turn_ended, self._excused()
 
     def _excused(self) -> float:
         """The seconds so far for which other calls held up the host's loop, or the child's."""

@@ -23,7 +23,7 @@ from plugward.host._plugins.isolation.flight import Flight
 from plugward.host._plugins.isolation.manifest import Manifest
 from plugward.host._plugins.isolation.process import UNREADABLE, Process, Serve
 from plugward.host._runtime import Runtime
-from plugward.sdk import ConfigError, PluginError
+from plugward.sdk import ConfigError, PluginError, PlugwardError
 
 T = TypeVar("T")
 
@@ -62,7 +62,7 @@ class Supervisor:
         try:
             process, self.manifest = await self._launch()
         except Fault as fault:
-            more = await self._bury()
+            more = await self._bury() + (f": {fault.error}" if fault.error else "")
             raise PluginError(f"its load {fault.summary}{more}", code=fault.code) from None
         self._live = None if process.ended else process
         self._supervise()
@@ -86,8 +86,10 @@ class Supervisor:
         """For a question of the embedder's, which has a deadline and fails with a public error."""
         try:
             return await self.call(order, type, Flight(self._runtime.policy_timeout, most=most))
-        except Fault as fault:
-            raise self.blame(fault) from None
+        except PlugwardError:
+            raise
+        except Exception as error:
+            raise self.blame(Fault.of(error)) from error
 
     def blame(self, fault: Fault) -> PluginError:
         return PluginError(f"the plugin {self.name} {fault.summary}", code=fault.code)

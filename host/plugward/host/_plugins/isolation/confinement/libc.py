@@ -4,6 +4,8 @@ import ctypes
 import os
 
 _PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
+_CAPABILITIES_V3 = 0x20080522
+_FILE_CAPABILITIES = 0b110  # CAP_DAC_OVERRIDE and CAP_DAC_READ_SEARCH
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -14,6 +16,11 @@ def syscall(number: int, *arguments: int | bytes | None) -> int:
 
 
 def forgo_privileges() -> None:
+    """Root keeps only its right to others' files, since Python may be installed in their homes."""
+    header, sets = (ctypes.c_uint32 * 2)(_CAPABILITIES_V3, 0), (ctypes.c_uint32 * 6)()
+    _checked(_libc.capget(header, sets))
+    effective, permitted = sets[0] & _FILE_CAPABILITIES, sets[1] & _FILE_CAPABILITIES
+    _checked(_libc.capset(header, (ctypes.c_uint32 * 6)(effective, permitted)))
     _prctl(_PR_SET_NO_NEW_PRIVS, 1)
 
 
