@@ -6,6 +6,7 @@ their plugins cannot run so; those that order a race by such memory are written 
 """
 
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -18,6 +19,7 @@ from tests.host import (
     test_exact,
     test_gate,
     test_memos,
+    test_redaction,
     test_report,
     test_running,
     test_shadow,
@@ -27,6 +29,7 @@ from tests.isolation.support import written
 from tests.support import KEY, gather
 from tests.support.isolating import isolate_plugins
 from tests.support.probe import until
+from tests.support.processes import spawn
 
 pytestmark = pytest.mark.anyio
 
@@ -67,6 +70,7 @@ _AS_WRITTEN = {
         a_failing_projector_clears_the_slot_and_keeps_the_state
         cleanup_finds_the_slots_of_a_plugin_that_is_gone
     """,
+    test_redaction: "a_cut_does_not_leave_half_a_secret",
     test_durable: "a_damaged_record_denies_and_is_left_as_it_is",
     test_erasure: "a_decision_in_another_hosts_buffer_is_not_taken_for_erased",
 }
@@ -151,3 +155,21 @@ async def test_a_shared_key_and_updates_are_exact_across_hosts(store, tmp_path):
             partial(host.actions.run, "s0", "far", "count") for host in [one] * 40 + [two] * 8
         ]
         assert sorted(await gather(*counts)) == list(range(1, 49))
+
+
+async def count_until_killed(location, folder):
+    async with Host(location, plugins=[written(Path(folder), RACES)]) as host:
+        await host.sessions.upsert(KEY)
+        while True:
+            print(await host.actions.run(KEY, "far", "count"))
+
+
+async def test_a_kill_of_both_processes_loses_nothing_acknowledged(durable_store, tmp_path):
+    with spawn(count_until_killed, durable_store, str(tmp_path)) as worker:
+        lines = [worker.stdout.readline() for _ in range(30)]
+        worker.kill()
+        lines += worker.stdout.readlines()
+    acknowledged = max(int(line) for line in lines if line.endswith("\n"))
+    async with Host(durable_store) as host:  # the state outlives its plugin, too
+        stored = (await host.sessions.get(KEY)).extensions["far"]["passed"]
+        assert acknowledged <= stored <= acknowledged + 1

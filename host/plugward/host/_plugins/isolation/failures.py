@@ -3,7 +3,7 @@
 import traceback
 
 from plugward.host._base.callback import Fault
-from plugward.host._base.values import clip, well_formed
+from plugward.host._base.values import well_formed
 from plugward.host._plugins.isolation.messages import MAX_TEXT, Failure
 from plugward.sdk import (
     ConfigError,
@@ -22,7 +22,7 @@ _BASES: dict[str, type[PlugwardError]] = {
         *(StoreError, PluginError, PlugwardError),
     )
 }
-_ROOM = MAX_TEXT // 8  # for text that grows as it is made safe to encode
+_MAX_LINE = 2000
 
 
 def failure_of(error: BaseException, *, trace: bool = True) -> Failure:
@@ -31,16 +31,25 @@ def failure_of(error: BaseException, *, trace: bool = True) -> Failure:
             return failure_of(error.error)
         error = PluginError(error.summary, code=error.code)
     name = type(error).__name__
-    lines = "".join(traceback.format_exception(error)) if trace else ""
-    if len(lines) > 2 * _ROOM:  # whole lines only, since half a secret would not be recognised
-        lines = lines[-2 * _ROOM :].partition("\n")[2]
     return Failure(
         kind=name[:64] if name.isidentifier() else "Exception",
         code=str(error.code) if isinstance(error, PlugwardError) else None,
-        message=clip(str(error), _ROOM),
-        traceback=well_formed(lines)[:MAX_TEXT],
+        message=_shortened(str(error)),
+        traceback=_shortened("".join(traceback.format_exception(error))) if trace else "",
         base=next((name for name, base in _BASES.items() if isinstance(error, base)), ""),
     )
+
+
+def _shortened(text: str) -> str:
+    """Cut between words and lines only: the host would not recognise half a secret."""
+    lines = [
+        line if len(line) <= _MAX_LINE else line[:_MAX_LINE].rpartition(" ")[0] + " …"
+        for line in well_formed(text).split("\n")
+    ]
+    if len(text := "\n".join(lines)) <= MAX_TEXT:
+        return text
+    half = MAX_TEXT // 2 - 2
+    return "\n…\n".join((text[:half].rpartition("\n")[0], text[-half:].partition("\n")[2]))
 
 
 def from_host(failure: Failure) -> PlugwardError:
