@@ -19,6 +19,12 @@ def quota(api):
     @api.trusted_tool_policy("pay", description="Writes its state", tools="pay")
     def pay(call, ctx):
         return Allow(used.becomes(ctx.get(used) + 1))
+
+    total = api.keyed_state("total", int).at("all")
+
+    @api.trusted_tool_policy("share", description="A key", tools="share", reads=lambda _: [total])
+    def share(call, ctx):
+        return Allow(total.becomes((ctx.get(total) or 0) + 1))
 """
 _CASES = {
     "that reads, 1 task": ("look", 1, 100),
@@ -26,6 +32,7 @@ _CASES = {
     "that writes, 1 task": ("pay", 1, 100),
     "that writes, 64 tasks": ("pay", 64, 1000),
     "that writes, 64 tasks on one session": ("pay", 64, 1),
+    "that writes, 64 tasks on one declared key": ("share", 64, 100),
 }
 
 

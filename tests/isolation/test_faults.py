@@ -316,3 +316,29 @@ async def test_a_tool_whose_params_cannot_be_read_is_denied(tmp_path):
     ) as host:
         decision = await host.check("s", "pay", {})
         assert (decision.code, "the plugin far" in decision.reason) == ("plugin_crashed", True)
+
+
+async def test_keys_follow_a_rewrite_and_a_loop_in_reads_is_met_once(tmp_path, caplog):
+    body = """
+        left = api.keyed_state("left", int)
+
+        @api.before_tool_call("lower")
+        def lower(call, ctx):
+            return Rewrite({"who": call.params["who"].lower()})
+
+        def account(call):
+            if call.params["who"] == "loop":
+                print("looping")
+                while True: pass
+            return [left.at(call.params["who"])]
+
+        @api.trusted_tool_policy("pay", description="Reads a key", reads=account, timeout=1)
+        def pay(call, ctx):
+            return Deny(str(ctx.get(left, call.params["who"])))
+    """
+    async with Host(":memory:", plugins=[written(tmp_path, body, grants=["rewrite"])]) as host:
+        await host.keyed_state("far", "left").set("ann", 3)
+        assert (await host.check("s", "pay", {"who": "ANN"})).reason == "3"
+        denied = await host.check("s", "pay", {"who": "loop"})
+        assert (denied.code, denied.policy_id) == ("plugin_timeout", "pay")
+        assert caplog.text.count("printed: looping") == 1

@@ -38,6 +38,8 @@ class Guard:
     info: "GuardInfo"
     priority: int = 0
     reads: Callback | None = None
+    forecast: Callback | None = None
+    """For an isolated guard, in place of `reads`: it asks the plugin's process for those keys."""
     replayable: bool = False
     warned: bool = False
     """Whether its author has been told that it edits `call.params` in vain."""
@@ -229,6 +231,7 @@ class Phase:
         self.owners = {guard.plugin.owner for guard in self.guards}
         self.enforcing_owners = {g.plugin.owner for g in self.guards if not g.plugin.shadow}
         self.readers = [(g.plugin, g.reads) for g in self.guards if g.reads and not g.plugin.shadow]
+        self.far_readers = [g for g in self.guards if g.forecast and not g.plugin.shadow]
         off_loop = [guard for guard in self.guards if guard.callback.place != "inline"]
         self.quick = not off_loop
         self.quick_without_shadows = all(guard.plugin.shadow for guard in off_loop)

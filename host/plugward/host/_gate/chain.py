@@ -10,6 +10,7 @@ from plugward.host._base import values
 from plugward.host._base.callback import Fault
 from plugward.host._base.stalls import NOTICEABLE
 from plugward.host._base.values import Json, check_seconds, freeze, well_formed
+from plugward.host._gate.reads import foreseen
 from plugward.host._gate.request import Request, normalized
 from plugward.host._gate.shadows import DROPPED, Shadows
 from plugward.host._jobs import queue
@@ -100,6 +101,8 @@ class Evaluation:
         try:
             if guard.reads:
                 await view.load(guard.reads.run_inline((call,)))
+            elif guard.forecast:
+                await view.load(foreseen(self.request, guard))
             elif view.loaded:
                 view.loaded = {}
             arguments = call, *extra, Context(view, self.ids)

@@ -77,6 +77,9 @@ class Gate:
             phase, keys = chain.before, [sessions.store_key(request.session_key), layout.HALTS]
             if phase.readers:
                 keys += reads.forecast(self.keeper, phase, request)
+            if phase.far_readers:
+                request, more = await reads.ask_processes(self.keeper, phase, request)
+                keys = list(dict.fromkeys(keys + more))
             if not phase.likely_writes and started > self._pause_at:
                 await self._pause()
             id = runtime.clock.new_id(runtime.clock.now())

@@ -42,6 +42,8 @@ class Request(Struct, frozen=True):
     parent: str | None = None
     normalize: Normalize | None = None
     defaulted: tuple[str, ...] = ()
+    foreseen: Mapping[tuple[str, str], object] | None = None
+    """By a guard's kind and name: the keys that its process expects it to read, or its `Fault`."""
 
     @classmethod
     def of(cls, given: Given) -> "Request":

@@ -257,6 +257,15 @@ class Context:
             raise
 
 
+def loaded_in(context: Context) -> list[tuple[str, str, Value | None]]:
+    """The namespace, key and value of each key that was loaded for the running guard."""
+    view = context._view
+    return [
+        (state.namespace, key, view.changes.get((state, key), value))
+        for (state, key), value in view.loaded.items()
+    ]
+
+
 class _LiveContext(Context):
     """A tool or an action may run for long, so what it awaits is read as it is at the time."""
 

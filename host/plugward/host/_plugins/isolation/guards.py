@@ -14,12 +14,13 @@ from plugward.host._plugins.isolation.serving import Server
 from plugward.host._plugins.isolation.state import State, decoded, to_send
 from plugward.host._plugins.isolation.supervisor import Supervisor
 from plugward.host._registry import Guard
-from plugward.host._state.context import Ids, not_granted
+from plugward.host._state.context import Ids, loaded_in, not_granted
 from plugward.sdk import (
     Allow,
     Ask,
     Deny,
     InvalidValueError,
+    KeyedValue,
     Outcome,
     PolicyContext,
     Replace,
@@ -43,11 +44,18 @@ class RemoteGuard:
         flight.ctx, flight.reads_a_draft = ctx, True
         flight.synchronous, flight.most = self._synchronous, self._most
         outcome = self._outcome(rest[0]) if guard.kind == "after" else None
-        order = m.Judge(guard.kind, guard.id, call, moment_of(self._state, ctx), outcome)
+        keys = [(namespace, key, to_send(value)) for namespace, key, value in loaded_in(ctx)]
+        order = m.Judge(guard.kind, guard.id, call, moment_of(self._state, ctx), outcome, keys)
         ruled = await self._child.call(order, m.Ruled, flight)
         if ruled.edited and not guard.warned:
             warn_of_lost_edit(self._state.keeper.diagnostics, guard)
         return self._verdict(ruled)
+
+    async def foresee(self, flight: Flight, call: ToolCall) -> list[KeyedValue[Any]]:
+        flight.synchronous = flight.reads_a_draft = True
+        order = m.Foresee(self._guard.kind, self._guard.id, call)
+        named = await self._child.call(order, m.Fetch, flight)
+        return [KeyedValue(self._state.find(which)[0], key) for which, key in named.keys]
 
     def _outcome(self, outcome: Outcome) -> m.OutcomeOf:
         shown = None

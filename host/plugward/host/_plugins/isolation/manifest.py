@@ -43,6 +43,7 @@ class DeclaredGuard(Struct):
     timeout: float | None
     replayable: bool
     synchronous: bool
+    declares_reads: bool
 
 
 class DeclaredOperation(Struct):

@@ -133,7 +133,17 @@ class Judge(_Body):
     id: str
     call: ToolCall
     moment: Moment
-    outcome: OutcomeOf | None = None
+    outcome: OutcomeOf | None
+    keys: list[tuple[str, str, Stored | None]]
+    """The namespace, key and value of each that was foreseen."""
+
+
+class Foresee(_Body):
+    """Say what a guard's `reads` names, as a `Fetch`."""
+
+    kind: GuardKind
+    id: str
+    call: ToolCall
 
 
 class Filter(_Body):
@@ -209,6 +219,7 @@ Order = (
     Confine
     | Load
     | Judge
+    | Foresee
     | Filter
     | ReadParams
     | RunTool

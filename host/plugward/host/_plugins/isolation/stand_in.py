@@ -105,6 +105,8 @@ class StandIn:
         # Or a plugin could choose never to be killed.
         longest = max(self._runtime.engine.reader.timeout, self._runtime.policy_timeout)
         guard.callback.timeout = min(guard.callback.timeout, longest)
+        if each.declares_reads:
+            guard.forecast = self._at_child(stub.foresee, guard.callback)
 
     def _declare_job(self, each: DeclaredJob) -> None:
         async def takes_both(payload, ctx): ...  # type: ignore[no-untyped-def]

@@ -14,7 +14,7 @@ from plugward.host._plugins.isolation.child import loading
 from plugward.host._plugins.isolation.child.access import value_of, written
 from plugward.host._plugins.isolation.child.api import ChildApi
 from plugward.host._plugins.isolation.child.context import OperationContext, View
-from plugward.host._plugins.isolation.child.judging import judge
+from plugward.host._plugins.isolation.child.judging import foresee, judge
 from plugward.host._plugins.isolation.child.link import Link
 from plugward.host._plugins.isolation.confinement import confine
 from plugward.host._registry import Guard, JobKind, LoadedPlugin
@@ -34,14 +34,15 @@ class Calls:
 
     def is_instant(self, order: m.Order) -> bool:
         if not isinstance(order, m.Judge):
-            return False
-        guard = self._guards[order.kind, order.id]
-        return guard.callback.place == "inline" and guard.reads is None
+            return isinstance(order, m.Foresee)
+        return self._guards[order.kind, order.id].callback.place == "inline"
 
     async def handle(self, order: m.Order) -> object:
         match order:
             case m.Judge(kind, id):
                 return await judge(self._guards[kind, id], self._api.access, order)
+            case m.Foresee(kind, id, call):
+                return foresee(self._guards[kind, id], self._api.access, call)
             case m.Confine(rules):
                 return confine(rules)
             case m.Load():

@@ -1,5 +1,6 @@
 """Contexts in the child. Session state comes with the call, and keys are fetched through it."""
 
+from collections.abc import Iterable
 from typing import Any, cast
 
 from plugward.host._model.layout import Value
@@ -27,13 +28,23 @@ class _Held:
 
 
 class View(PluginView):
-    def __init__(self, plugin: LoadedPlugin, access: Access, moment: m.Moment) -> None:
+    def __init__(
+        self,
+        plugin: LoadedPlugin,
+        access: Access,
+        moment: m.Moment,
+        keys: Iterable[tuple[str, str, m.Stored | None]] = (),
+    ) -> None:
+        """`keys` came with the call."""
         super().__init__(plugin, cast(Family, _Held(access, moment)), moment.now)
         self._link, self._call = access.link, current_call.get()
+        self._at_hand = {(plugin.keyed[name], key): value_of(value) for name, key, value in keys}
 
     async def load(self, named: object) -> None:
-        if wanted := declared_keys(named, self.family.keeper, self.plugin.owner):
-            self.loaded = dict(zip(wanted, await self._fetch(wanted), strict=True))
+        wanted = declared_keys(named, self.family.keeper, self.plugin.owner)
+        if missing := [target for target in wanted if target not in self._at_hand]:
+            self._at_hand.update(zip(missing, await self._fetch(missing), strict=True))
+        self.loaded = {target: self._at_hand[target] for target in wanted}
 
     async def owner_said(self) -> list[str]:
         return await self._link.ask(m.OwnerSaid(), list[str], self._call)
@@ -42,9 +53,14 @@ class View(PluginView):
         return (await self._fetch([(state, key)]))[0]
 
     async def _fetch(self, wanted: list[tuple[Keyed, str]]) -> list[Value | None]:
-        keys = [(m.Which(True, state.namespace), state.check_key(key)) for state, key in wanted]
-        found = await self._link.ask(m.Fetch(keys), list[m.Stored | None], self._call)
+        found = await self._link.ask(fetch_of(wanted), list[m.Stored | None], self._call)
         return list(map(value_of, found))
+
+
+def fetch_of(wanted: list[tuple[Keyed, str]]) -> m.Fetch:
+    return m.Fetch(
+        [(m.Which(True, state.namespace), state.check_key(key)) for state, key in wanted]
+    )
 
 
 class OperationContext(Context):

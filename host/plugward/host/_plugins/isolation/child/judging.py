@@ -11,15 +11,16 @@ from plugward.host._gate.chain import loses_an_edit
 from plugward.host._plugins.isolation import messages as m
 from plugward.host._plugins.isolation.channel import encode
 from plugward.host._plugins.isolation.child.access import Access
-from plugward.host._plugins.isolation.child.context import SealedOutcome, View
+from plugward.host._plugins.isolation.child.context import SealedOutcome, View, fetch_of
 from plugward.host._registry import Guard
-from plugward.host._state.context import Context
+from plugward.host._state.context import Context, declared_keys
 from plugward.host._state.handles import tracked
-from plugward.sdk import Allow, Ask, Deny, Outcome, PluginError, Replace, Rewrite
+from plugward.sdk import Allow, Ask, Deny, Outcome, PluginError, Replace, Rewrite, ToolCall
 
 
 async def judge(guard: Guard, access: Access, order: m.Judge) -> m.Ruled:
-    view, call, callback = View(guard.plugin, access, order.moment), order.call, guard.callback
+    view = View(guard.plugin, access, order.moment, order.keys)
+    call, callback = order.call, guard.callback
     outcome = order.outcome and _outcome(view, order.outcome)
     arguments = call, *([outcome] if outcome else ()), Context(view, order.moment.ids)
     params = encode(call.params)
@@ -34,7 +35,7 @@ async def judge(guard: Guard, access: Access, order: m.Judge) -> m.Ruled:
             with anyio.CancelScope(shield=callback.place == "thread"):
                 verdict = await callback.call(*arguments)
     except Exception as error:
-        raise view.error or error from None
+        raise view.error or error  # noqa: B904 - `from` would hide the error's own cause
     finally:
         tracked.reset(token)
     if view.error is not None:  # a fault even if the plugin caught it
@@ -51,6 +52,15 @@ async def judge(guard: Guard, access: Access, order: m.Judge) -> m.Ruled:
     if loses_an_edit(guard, verdict) and len(params) <= values.LARGE:
         ruled.edited = call.params != values.ANY.decode(params)
     return ruled
+
+
+def foresee(guard: Guard, access: Access, call: ToolCall) -> m.Fetch:
+    token = tracked.set(True)
+    try:
+        named = guard.reads.run_inline((call,)) if guard.reads else ()
+        return fetch_of(declared_keys(named, access.keeper, access.owner))
+    finally:
+        tracked.reset(token)
 
 
 def _outcome(view: View, sent: m.OutcomeOf) -> Outcome | SealedOutcome:

@@ -28,9 +28,13 @@ current_call: ContextVar[int] = ContextVar("plugward_call", default=0)
 _decode = msgspec.json.Decoder(m.Call | m.Cancel | m.Answer).decode
 
 
+class _NeedsTaskError(BaseException):
+    """An order that was tried without a task has to ask the host for something after all."""
+
+
 class Handler(Protocol):
     def is_instant(self, order: m.Order) -> bool:
-        """Whether `handle` would never wait, so that the order needs no task."""
+        """Whether to try the order without a task. It must do nothing before its first request."""
 
     def handle(self, order: m.Order) -> Awaitable[object]: ...
 
@@ -42,7 +46,7 @@ class Link:
         self._bell = Bell()
         self._running: dict[int, Task[object]] = {}
         self._asked: dict[int, tuple[Promise[Raw], anyio.Semaphore]] = {}
-        self._last_id = 0
+        self._last_id, self._without_task = 0, False
         # Apart, or open transactions could leave no room for their own reads.
         self._room = {kind: anyio.Semaphore(m.MAX_REQUESTS) for kind in (False, True)}
         self._hosts_time: tuple[datetime, float] | None = None
@@ -65,6 +69,8 @@ class Link:
             await self._bell.wait()
 
     async def ask(self, wish: m.Wish, type: type[T], call: int | None = None) -> T:
+        if self._without_task:
+            raise _NeedsTaskError
         try:
             data = encode(wish)
         except (TypeError, ValueError) as error:
@@ -91,19 +97,24 @@ class Link:
         if isinstance(message, m.Call):
             if message.now is not None:
                 self._hosts_time = message.now, time.monotonic()
-            if self._handler.is_instant(message.order):
-                self._answer_now(message)
+            if self._handler.is_instant(message.order) and self._answer_now(message):
                 return
         self._inbox.append(message)
         self._bell.ring()
 
-    def _answer_now(self, call: m.Call) -> None:
+    def _answer_now(self, call: m.Call) -> bool:
+        self._without_task = True
         try:
             next(self._handler.handle(call.order).__await__())
         except StopIteration as stop:
             self._answer(call.id, stop.value, None)
+        except _NeedsTaskError:
+            return False
         except BaseException as error:
             self._answer(call.id, None, error)
+        finally:
+            self._without_task = False
+        return True
 
     def _start(self, call: m.Call) -> None:
         async def run() -> object:

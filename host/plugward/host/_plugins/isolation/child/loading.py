@@ -157,6 +157,7 @@ def _guard(guard: Guard) -> declared.DeclaredGuard:
         timeout=None if callback.timeout == math.inf else callback.timeout,
         replayable=bool(guard.replayable),
         synchronous=callback.place == "inline",
+        declares_reads=guard.reads is not None,
     )
 
 
