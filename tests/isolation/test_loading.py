@@ -183,3 +183,19 @@ def test_a_host_without_one_imports_none_of_it():
         print([name for name in sys.modules if "isolation" in name])
     """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+async def test_a_replay_runs_it_isolated_and_ends_its_process(tmp_path):
+    body = """
+        used = api.session_extension("used", int, description="Calls", default=0, slot_key="used")
+
+        @api.trusted_tool_policy("cap", description="Two calls")
+        def cap(call, ctx):
+            return Allow(used.becomes(ctx.get(used) + 1)) if ctx.get(used) < 2 else Deny("spent")
+    """
+    async with Host(":memory:") as host:
+        for _ in range(3):
+            await host.check("s", "pay", {})
+        async with host.decisions.replay([written(tmp_path, body)]) as results:
+            assert [result.outcome async for result in results] == ["allow", "allow", "deny"]
+        assert children() == []

@@ -44,7 +44,7 @@ async def replay(
     runtime, selection = _stand_in(live, against)
     keeper = Keeper(runtime.engine, runtime.clock, runtime.diagnostics)
     keeper.past = past = PastTranscripts(live.engine)
-    generation = loader.load(runtime, keeper, selection, hookspecs)
+    generation = await loader.start(runtime, keeper, selection, hookspecs)
     Registry(keeper).switch_to(generation)
     try:
         await live.engine.try_to_flush()
@@ -67,6 +67,7 @@ async def replay(
             yield Pager(fetch)
     finally:
         loader.unload(generation.modules)
+        await loader.close(generation.children)
 
 
 def _stand_in(live: Runtime, against: Candidate) -> tuple[Runtime, Selection]:
