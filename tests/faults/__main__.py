@@ -108,6 +108,10 @@ def _print_figures(campaign, calls, buffered):
     spent = {call.target for call in calls if call.answer == "denied"}
     print(f"  calls: {len(calls):,} ({_listed(answers)})")
     print(f"  budgets spent to their limit: {len(spent):,}; approvals used: {done['deploy']:,}")
+    print(
+        f"  refunds: {done['refund']:,}; quorums met: {done['merge']:,}; jobs run: {done['job']:,}"
+    )
+    print(f"  calls under a standing grant: {done['mail']:,}")
     print(f"  acknowledged appends: {done['append']:,}; log followed: {len(campaign.followed):,}")
     print(f"  most records buffered: {buffered} of {worker.BUFFER}")
     print(f"  slowest answer: {max((call.seconds for call in calls), default=0):.1f} s")

@@ -106,6 +106,7 @@ class Campaign:
         outages = [self.lock_held] * (1 + count // 300)
         outages += [self.disk_full] * (1 + count // 60) * bool(self.disk)
         outages += [self.restart] * (1 + count // 40) * bool(self.site.cluster)
+        outages += [self.failover] * (1 + count // 200) * bool(self.site.cluster)
         self.random.shuffle(outages)
         small = [self.sigkill, self.sigstop, self.cancel] * 6 + [self.sigkill_all]
         small += [self.fork, self.clock_jump] * 3 + [self.read_files] * 3 * (not self.site.cluster)
@@ -198,6 +199,11 @@ class Campaign:
         # Now and then, for longer than a worker keeps asking about a commit.
         time.sleep(6 if self.random.random() < 0.15 else self.random.uniform(0, 0.5))
         self.site.cluster.start()
+
+    def failover(self):
+        self.site.cluster.stop("immediate")
+        self._inject(self.sigkill)
+        self.site.cluster.promote_the_standby()
 
     def _tell(self, **orders):
         for slot in self.slots:

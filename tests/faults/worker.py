@@ -11,17 +11,20 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import anyio
 import msgspec
 
-from plugward.host import Host, PluginConfig, RecordOptions
-from plugward.sdk import Ask, PlugwardError, StoreError, plugin
+from plugward.host import Host, PluginConfig, RecordOptions, Remember, Withheld
+from plugward.sdk import Allow, Ask, PlugwardError, StoreError, plugin
 from plugward.stores import store_at
 from tests.faults.ledger import Ledger
 
 LIMITS = {"pay": 5, "wire": 7}
+REFUNDABLE = 4
+GRANTED = 3
 YEAR = 365 * 86_400
 CHECK_TIMEOUT = 2.0
 BUFFER = 200
@@ -45,8 +48,24 @@ class Gauges(ctypes.Structure):
     ]
 
 
+_ledger = None
+"""In a worker, where the jobs' handler notes its runs."""
+
+
 @plugin("probe")
 def probe(api):
+    @api.job("ship")
+    async def ship(order: str):
+        _ledger.note(uuid.uuid4().hex[:16], kind="job", target=order, answer="done")
+
+    verdicts = {
+        "merge": lambda call: Ask("Merge?", quorum=2),
+        "mail": lambda call: Ask("Mail?"),
+        "order": lambda call: Allow(ship.later(call.call_id)),
+    }
+    api.trusted_tool_policy("more", description="More", tools=list(verdicts))(
+        lambda call, ctx: verdicts[call.tool](call)
+    )
     api.keyed_state("lists", list[str])
     api.keyed_state("ballast", str)
     api.trusted_tool_policy("ask", description="Ask first", tools="deploy")(
@@ -58,12 +77,15 @@ def new_host(store, **options):
     limits = [
         {"name": "pay", "tools": "pay", "calls": LIMITS["pay"]},
         {"name": "wire", "tools": "wire", "calls": LIMITS["wire"], "per": "principal"},
+        {"name": "book", "tools": "book", "calls": REFUNDABLE, "refund_on": ["error"]},
     ]
     plugins = [PluginConfig("budget", settings={"limits": limits}), probe]
     return Host(store, plugins=plugins, trust=["probe"], **options)
 
 
 def main(location, ledger_path, gauges, backend, seed, check_revisions):
+    global _ledger
+    _ledger = Ledger(ledger_path)
     logging.disable(logging.CRITICAL)  # every fault would be reported at length
     store = store_at(location)
     if not check_revisions:
@@ -71,7 +93,7 @@ def main(location, ledger_path, gauges, backend, seed, check_revisions):
         store.commit = lambda batch: commit(msgspec.structs.replace(batch, expect={}))
     options = {"check_timeout": CHECK_TIMEOUT, "records": RecordOptions(buffer=BUFFER)}
     host = new_host(store, clock=lambda: time.time() + gauges.clock_error, **options)
-    worker = Worker(host, location, Ledger(ledger_path), gauges, backend, seed)
+    worker = Worker(host, location, _ledger, gauges, backend, seed)
     anyio.run(worker.run, backend=backend)
 
 
@@ -136,6 +158,7 @@ class Worker:
 
     async def work(self):
         chores = [self.pay, self.wire, self.deploy, self.look, self.append, self.append]
+        chores += [self.book, self.merge, self.mail, self.order]
         while not self.gauges.leave:
             chore = self.write_much if self.gauges.write_much else None
             if chore is None or self.random.random() < 0.5:
@@ -174,6 +197,34 @@ class Worker:
             await self.write("grant" if allow else "refuse", id, lambda _: answer)
             await self.check("deploy", call_id, f"deploy-{round}", call_id=call_id)
 
+    async def book(self, round):
+        """Half of these fail, and each failure is reported twice."""
+        session, fails = f"book-{round}", self.random.random() < 0.5
+        decision = await self.check("book", session, session, report=not fails)
+        if decision and fails:
+            id, began = self.begin("refund", session)
+            results = [await self.host.report(decision, error="full") for _ in range(2)]
+            is_unsure = all(isinstance(result, Withheld) for result in results)
+            self.end(id, began, "commit_unknown" if is_unsure else "done")
+
+    async def merge(self, round):
+        call_id, name = f"merge-{round}", self.random.choice("abc")
+        decision = await self.check("merge", call_id, call_id, call_id=call_id)
+        if id := decision.outcome == "pending" and decision.approval_id:
+            vote = partial(self.host.approvals.resolve, id, allow=True, by=name)
+            await self.write("vote", f"{id} {name}", lambda _: vote())
+
+    async def mail(self, round):
+        session = f"mail-{round}"
+        decision = await self.check("mail", session, session, call_id=uuid.uuid4().hex)
+        if id := decision.outcome == "pending" and decision.approval_id:
+            grant = {"allow": True, "by": "campaign", "remember": Remember(calls=GRANTED)}
+            await self.write("remember", id, lambda _: self.host.approvals.resolve(id, **grant))
+
+    async def order(self, round):
+        order = uuid.uuid4().hex
+        await self.check("order", order, f"order-{round}", call_id=order)
+
     async def append(self, round):
         lists, key = self.host.keyed_state("probe", "lists"), f"list-{round}"
         await self.write("append", key, lambda id: lists.update(key, lambda x: [*(x or ()), id]))
@@ -184,13 +235,14 @@ class Worker:
         key, text = str(self.random.randrange(16)), self.random.randbytes(30_000).hex()
         await self.write("ballast", key, lambda _: ballast.set(key, text))
 
-    async def check(self, tool, target, session, **options):
+    async def check(self, tool, target, session, *, report=True, **options):
         id, began = self.begin(tool, target)
         decision = await self.host.check(session, tool, {}, **options)
         # For an allowed call, this line in the ledger is the tool running.
         answer = "done" if decision.allowed else decision.code
-        self.end(id, began, answer, decision=decision.id, approval=decision.approval_id)
-        if decision.allowed:
+        approval = decision.approval_id or decision.grant_id
+        self.end(id, began, answer, decision=decision.id, approval=approval)
+        if decision.allowed and report:
             await self.host.report(decision)
         return decision
 
