@@ -5,13 +5,14 @@ Inside, `_gate` judges calls, `_plugins` loads and runs plugins, `_state` keeps 
 docs/architecture.md has the order in which they may import each other.
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 from plugward.host._approvals.operators import Operator
 from plugward.host._base.config import Config, PluginConfig, RecordOptions, SessionOptions
 from plugward.host._fleet.api import WorkerReload
 from plugward.host._fleet.workers import Worker
 from plugward.host._gate.run import Run
-from plugward.host._history.erasure import Erased
-from plugward.host._history.replay import Replayed
 from plugward.host._host import Host, Statistics
 from plugward.host._housekeeping import Tidied
 from plugward.host._model.approvals import Approval, Grant, Vote
@@ -51,6 +52,18 @@ from plugward.host._sessions.transfer.sources import SourceEvent
 from plugward.host._state.audit import AuditEntry
 from plugward.host._sync import SyncHost, SyncRun
 from plugward.sdk import Question
+
+if TYPE_CHECKING:
+    from plugward.host._history.erasure import Erased
+    from plugward.host._history.replay import Replayed
+else:  # a host that lives for one call has no use for these, and no time to import them
+    _LATER = {"Erased": "_history.erasure", "Replayed": "_history.replay"}
+
+    def __getattr__(name: str) -> object:
+        if name not in _LATER:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_LATER[name]}"), name)
+
 
 __all__ = [
     "Approval",

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from msgspec import Struct
 
@@ -24,7 +24,6 @@ from plugward.host._gate.run import Run, describe, report_whole, skip_if_committ
 from plugward.host._gate.telemetry import Telemetry
 from plugward.host._gate.visibility import visible_tools
 from plugward.host._history.audit import Audit
-from plugward.host._history.erasure import Erased, Whom, erase
 from plugward.host._history.queries import Decisions
 from plugward.host._history.verification import verify
 from plugward.host._housekeeping import Housekeeping, Tidied
@@ -55,6 +54,9 @@ from plugward.sdk import (
 )
 from plugward.sdk.text import visible
 from plugward.stores import SqliteStore, Store, store_at
+
+if TYPE_CHECKING:
+    from plugward.host._history.erasure import Erased
 
 T = TypeVar("T")
 
@@ -429,12 +431,14 @@ class Host:
         *,
         dry_run: bool = False,
         by: str | None = None,
-    ) -> Erased:
+    ) -> "Erased":
         """Remove all that is kept about a principal, a session, or the callers with these `attrs`.
 
         A session goes with its descendants, and is a caller's if that has called there. Check the
         result's `failures`: an erasure that failed or was interrupted goes on when it is repeated.
         """
+        from plugward.host._history.erasure import Whom, erase
+
         whom = Whom.of(principal, session_key, attrs, self._runtime.redactor)
         return await erase(self._keeper, self._registry.generation, whom, dry_run, checked(by))
 

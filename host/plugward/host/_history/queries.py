@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from fnmatch import fnmatchcase
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import anyio
 
@@ -15,7 +15,6 @@ from plugward.host._base.clock import as_utc
 from plugward.host._base.paging import flatten
 from plugward.host._base.values import check_name, check_page
 from plugward.host._history.pruning import prune
-from plugward.host._history.replay import Candidate, Replayed, replay
 from plugward.host._model import layout
 from plugward.host._model.attrs import has_all, wanted_attrs
 from plugward.host._model.records import DecisionOutcome, DecisionRecord, Report, decode_entry
@@ -23,6 +22,9 @@ from plugward.host._runtime import Runtime
 from plugward.host._storage import log
 from plugward.sdk import CallKind, StoreError, UsageError
 from plugward.stores import LogEntry, LogQuery
+
+if TYPE_CHECKING:
+    from plugward.host._history.replay import Candidate, Replayed
 
 _FOLLOW_INTERVAL = 0.1
 
@@ -158,12 +160,14 @@ class Decisions:
         return flatten(fetch)
 
     def replay(
-        self, against: Candidate, *, hookspecs: Iterable[object] = ()
-    ) -> AbstractAsyncContextManager[AsyncIterator[Replayed]]:
+        self, against: "Candidate", *, hookspecs: Iterable[object] = ()
+    ) -> AbstractAsyncContextManager[AsyncIterator["Replayed"]]:
         """Judge every recorded call again, in order, under a config file or a list of plugins.
 
         Use it as `async with ... as results`, and iterate. This host's store is only read.
         """
+        from plugward.host._history.replay import replay
+
         return replay(self._runtime, against, hookspecs)
 
     async def prune(self, before: datetime) -> int:
