@@ -101,7 +101,7 @@ export async function approvalsView({ inbox, identity, signal, query, id: linked
       const open = members.filter(({ id }) => waiting.has(id));
       const shown = members.filter(({ id }) => cards.has(id) | (waiting.has(id) && room-- > 0) | (id === linked));
       matching.push(...open);
-      if (name) nodes.push(groupHeading(name, open));
+      if (name) nodes.push(groupHeading(name, open, shown.length));
       nodes.push(...shown.map((each) => (waiting.has(each.id) ? build(each) : cards.get(each.id)).element));
     }
     filters.hidden = bar.hidden = filters.hidden && known.length <= FEW;
@@ -111,17 +111,17 @@ export async function approvalsView({ inbox, identity, signal, query, id: linked
     calm.hidden = nodes.length > 0;
     more.hidden = matching.every(({ id }) => cards.has(id));
     const total = `${inbox.items.length.toLocaleString()}${inbox.hasMore ? "+" : ""} waiting`;
-    fill(count, isSifted ? `${matching.length.toLocaleString()} of ${total}` : total);
+    fill(count, matching.length < inbox.items.length ? `${matching.length.toLocaleString()} of ${total}` : total);
     showChosen();
   }
 
-  function groupHeading(name, members) {
+  function groupHeading(name, members, shown) {
     if (!headings.has(name)) headings.set(name, h("div.group"));
     const onclick = () => choose(members, true);
     return fill(
       headings.get(name),
       h("h2", name),
-      h("span.muted", members.length.toLocaleString()),
+      h("span.muted", members.length.toLocaleString(), shown < members.length && `, ${shown} shown`),
       h("button.quiet", { type: "button", onclick }, "Choose these"),
     );
   }

@@ -87,7 +87,7 @@ async function route() {
   if (!visit) return;
   const [, path, search] = location.hash.match(/^#?([^?]*)(.*)$/);
   const [pattern, tab, build] = ROUTES.find(([pattern]) => pattern.test(path));
-  for (const link of $("nav").children) link.ariaCurrent = link.hash === `#/${tab}` ? "page" : null;
+  for (const link of $("nav").children) link.ariaCurrent = link.hash === `#/${tab}` && build !== haltsView ? "page" : null;
   if (shownHash) places.set(shownHash, scrollY);
   shownHash = null;
   if (path === `/${tab}`) ui.lastVisited.set(`#/${tab}`, location.hash);

@@ -10,7 +10,7 @@ export const described = (name, description, aside) =>
 export const diagnostic = ({ code, message }, lead) =>
   h("p.notice.wary", h("span", lead, lines(message)), ui.code(code));
 
-export const names = (list) => list.length > 0 && list.map((name) => [ui.code(name), " "]);
+export const names = (list) => list.length > 0 && list.map((name, at) => [at > 0 && ", ", ui.code(name)]);
 
 export const serviceLine = (service, name = service.id) =>
   h(
