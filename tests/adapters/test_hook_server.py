@@ -19,7 +19,7 @@ from plugward.sdk import Deny, plugin
 
 @plugin("g")
 def g(api):
-    seen = os.getppid(), os.getpid(), os.environ.get("WHO"), time.tzname[0], "typer" in sys.modules
+    seen = os.getppid(), os.getpid(), os.environ.get("WHO"), time.tzname[0], "click" in sys.modules
     api.trusted_tool_policy("p", description="p")(lambda call, ctx: Deny(repr(seen)))
 """
 EVENT = {"hook_event_name": "PreToolUse", "session_id": "s", "tool_name": "t", "tool_input": {}}
@@ -70,7 +70,7 @@ def test_each_event_has_a_new_process_with_its_clients_environment(project, stat
     assert stat.S_IMODE(socket.parent.stat().st_mode) == 0o700
 
 
-def test_a_direct_hook_has_no_server_and_no_typer(project, state):
+def test_a_direct_hook_has_no_server_and_no_parser(project, state):
     first, second = (ask(project, PLUGWARD_HOOK_IDLE="0") for _ in range(2))
     assert first[0] != second[0] and first[4] is False
     assert not (state / "plugward" / "hook").exists()

@@ -13,8 +13,10 @@ NOTES = """
 from __future__ import annotations
 
 import enum
+from datetime import date, datetime
+from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import anyio
 from plugward.sdk import UsageError, plugin
@@ -59,6 +61,12 @@ def notes(api):
     ):
         names = [file.name for file in files]
         return [count, names, from_, dry_run, colour, tag, order.value, width]
+
+    @api.command("convert", description="Take other types")
+    async def convert(
+        ctx, day: date, *, At: datetime, price: Decimal, size: tuple[int, int], unit: Literal["cm"]
+    ):
+        return [repr(value) for value in (day, At, price, size, unit)]
 
     @api.command("audit", description="Find a problem")
     async def audit(ctx):
@@ -124,6 +132,16 @@ def test_the_signature_gives_arguments_and_options(run):
     words = "2 x/a x/b --from me --dry-run --no-colour --tag s --tag t --order down --width 5"
     expected = [2, ["a", "b"], "me", True, False, ["s", "t"], "down", 5]
     assert result(run, "notes", "echo", *words.split()) == expected
+
+
+def test_dates_decimals_and_pairs_are_converted(run):
+    words = "convert 2030-01-02 --At 2030-01-03 --price 0.10 --size 3 4 --unit cm"
+    assert result(run, "notes", *words.split()) == [
+        *("datetime.date(2030, 1, 2)", "datetime.datetime(2030, 1, 3, 0, 0)"),
+        *("Decimal('0.10')", "(3, 4)", "'cm'"),
+    ]
+    status, _, err = run("notes", *words.replace("0.10", "cheap").split())
+    assert status == 2 and "'cheap' is not a valid Decimal" in err
 
 
 @pytest.mark.parametrize("words", ["echo", "echo many", "echo 1 --order sideways", "ad milk"])

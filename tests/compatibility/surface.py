@@ -15,9 +15,8 @@ from types import SimpleNamespace
 
 import anyio
 import msgspec
-import typer
 
-from plugward.cli import _commands, _common
+from plugward.cli import _commands, _parser
 from plugward.host import Host, installed_plugins
 from plugward.host._base import config as _config
 from tests.support import ROOT
@@ -127,10 +126,10 @@ def _parameters(path, function):
 
 
 def commands():
-    app = _common.new_app("")
+    app = _parser.Commands("plugward", "")
     for module in pkgutil.iter_modules(_commands.__path__):
         importlib.import_module(f"{_commands.__name__}.{module.name}").register(app)
-    yield from _command("command plugward", typer.main.get_command(app))
+    yield from _command("command plugward", app)
     for command in anyio.run(_bundled_commands):
         path = f"command plugward {command.plugin_id} {command.name}"
         yield from (line for line in _parameters(path, command.function) if "(ctx)" not in line)

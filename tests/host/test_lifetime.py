@@ -88,6 +88,6 @@ def test_importing_the_host_imports_no_extra():
     script = "import sys, plugward.host; print(*{name.split('.')[0] for name in sys.modules})"
     imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     extras = (
-        "trio psycopg starlette httpx typer rich pydantic_ai langchain agents fastmcp mcp pytest"
+        "trio psycopg starlette httpx click rich pydantic_ai langchain agents fastmcp mcp pytest"
     )
     assert not set(imported) & set(extras.split())

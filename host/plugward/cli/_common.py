@@ -2,84 +2,51 @@
 
 import functools
 import getpass
+import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, ParamSpec
 
 import anyio
-import typer
-from typer.core import TyperGroup
+import click
 
 from plugward.cli._attrs import attrs_of, json_of
+from plugward.cli._parser import Option
 from plugward.host import Config, Host
 from plugward.sdk import ConfigError, UsageError
-from plugward.sdk.text import Secrets, visible
 from plugward.stores import is_path, store_at
 
 P = ParamSpec("P")
 
 DEFAULT_CONFIG = Path("plugward.toml")
-_USAGE_ERROR: Any = typer.BadParameter.__base__  # typer does not export it
 
 ConfigOption = Annotated[
     Path | None,
-    typer.Option("--config", metavar="FILE", help="The config file. Default: plugward.toml here."),
+    Option("--config", metavar="FILE", help="The config file. Default: plugward.toml here."),
 ]
 StoreOption = Annotated[
     str | None,
-    typer.Option("--store", metavar="PATH|URL", help="Use this store instead of the config's."),
+    Option("--store", metavar="PATH|URL", help="Use this store instead of the config's."),
 ]
 AttrOption = Annotated[
     list[str] | None,
-    typer.Option(
+    Option(
         "--attr", metavar="K=V", help="An attribute of the caller; K:=JSON for other than text."
     ),
 ]
 ByOption = Annotated[
-    str | None, typer.Option("--by", metavar="NAME", help="Who acts. Default: your user name.")
+    str | None, Option("--by", metavar="NAME", help="Who acts. Default: your user name.")
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Write JSON to standard output.")]
-
-
-class _Group(TyperGroup):
-    """A usage error quotes what was typed, which may be a secret in the wrong place."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> Any:
-        first = args[0].partition("=")[0] if args else ""
-        own = [name for parameter in self.params for name in parameter.opts]
-        if first in ("--config", "--store", "--json") and first not in own:
-            ctx.fail(f"{first} goes after the command, at the end of the line")
-        return super().parse_args(ctx, args)
-
-    def invoke(self, ctx: Any) -> Any:
-        try:
-            return super().invoke(ctx)
-        except _USAGE_ERROR as error:
-            if error.message.startswith("Got unexpected extra argument"):
-                error.message = "Got more arguments than the command takes."
-            error.message = "\n".join(map(visible, Secrets().mask(error.message).split("\n")))
-            raise
-
-
-def new_app(help: str) -> typer.Typer:
-    return typer.Typer(
-        cls=_Group,
-        help=help,
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,  # plugins' descriptions and users' arguments are text, not markup
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    )
+JsonOption = Annotated[bool, Option("--json", help="Write JSON to standard output.")]
 
 
 def synchronous(command: Callable[P, Awaitable[int | None]]) -> Callable[P, None]:
-    """Let typer call an async command. What the command returns is the exit status."""
+    """Let click call an async command. What the command returns is the exit status."""
 
     @functools.wraps(command)
     def run(*args: P.args, **kwargs: P.kwargs) -> None:
-        raise typer.Exit(anyio.run(lambda: command(*args, **kwargs)) or 0)
+        sys.exit(anyio.run(lambda: command(*args, **kwargs)) or 0)
 
     return run
 
@@ -129,7 +96,7 @@ def _as_bad_parameter(name: str) -> Iterator[None]:
     try:
         yield
     except UsageError as error:
-        raise typer.BadParameter(str(error), param_hint=name) from None
+        raise click.BadParameter(str(error), param_hint=name) from None
 
 
 def parse_json(text: str, what: str) -> Any:
@@ -139,7 +106,7 @@ def parse_json(text: str, what: str) -> Any:
 
 def parse_object(text: str, what: str) -> dict[str, Any]:
     if not isinstance(value := parse_json(text, what), dict):
-        raise typer.BadParameter(
+        raise click.BadParameter(
             "must be a JSON object, such as '{\"amount\": 3}'", param_hint=what
         )
     return value

@@ -6,12 +6,11 @@ import os
 import pkgutil
 import sys
 from contextlib import nullcontext
-from typing import Annotated
 
-import typer
+import click
 
 from plugward.cli import _commands, _output
-from plugward.cli._common import new_app
+from plugward.cli._parser import Commands
 from plugward.sdk import PlugwardError
 
 
@@ -42,28 +41,12 @@ def _dispatch(words: list[str]) -> None:
 
         run_plugin_command(first, words[1:], builtin=modules)
         return
-    app = new_app(
+    app = Commands(
+        "plugward",
         "Guard an agent's tool calls with plugins. A plugin's own commands are under"
-        " `plugward PLUGIN`."
+        " `plugward PLUGIN`.",
     )
-    app.callback()(_options)
+    click.version_option(package_name="plugward", message="plugward %(version)s")(app)
     for name in [] if first == "--version" else [first] if first in modules else modules:
         importlib.import_module(modules[name]).register(app)
     app(words, prog_name="plugward")
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        _output.line(f"plugward {version('plugward')}")
-        raise typer.Exit
-
-
-def _options(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    pass

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 
-import typer
+import click
 
 from plugward._files import span_of
 
@@ -18,7 +18,7 @@ def parse_moment(text: str | None, option: str) -> datetime | None:
         moment = datetime.fromisoformat(text.strip())
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
-        raise typer.BadParameter(
+        raise click.BadParameter(
             "give an age such as 90m, 12h or 7d, or a time such as 2030-01-31T09:00Z",
             param_hint=option,
         ) from None
@@ -28,4 +28,4 @@ def parse_seconds(text: str, option: str) -> float:
     with suppress(OverflowError):
         if span := span_of(text):
             return span.total_seconds()
-    raise typer.BadParameter("give a length of time such as 90s, 30m or 8h", param_hint=option)
+    raise click.BadParameter("give a length of time such as 90s, 30m or 8h", param_hint=option)

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import anyio
-import typer
+import click
 
 from plugward.cli import _output
 from plugward.cli._common import DEFAULT_CONFIG, host_for
@@ -53,7 +53,7 @@ class _Terminal:
     async def confirm(self, prompt: str) -> bool:
         if not self.interactive:
             return False
-        typer.echo(f"{visible(prompt)} [y/N] ", nl=False, err=True)
+        click.echo(f"{visible(prompt)} [y/N] ", nl=False, err=True)
         return (await _ask(input, "")).strip().lower() in ("y", "yes")
 
 

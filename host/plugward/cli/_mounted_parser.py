@@ -7,9 +7,10 @@ from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
-import typer
+import click
 
-from plugward.cli._common import ConfigOption, JsonOption, StoreOption, new_app
+from plugward.cli._common import ConfigOption, JsonOption, StoreOption
+from plugward.cli._parser import Argument, Commands, Option
 from plugward.host import Command
 from plugward.sdk import PluginError
 
@@ -31,17 +32,15 @@ class Invocation:
 
 
 def parse(plugin_id: str, commands: Sequence[Command], words: list[str]) -> Invocation:
-    """Let typer parse the words, and stop short of the call, which has to be awaited.
+    """Parse the words, and stop short of the call, which has to be awaited.
 
     Raises `SystemExit` after showing help or a usage error.
     """
     chosen: list[Invocation] = []
-    group: dict[str, Path | None] = {}
-    app = new_app(f"The commands of the plugin {plugin_id}.")
-
-    @app.callback()
-    def before_the_command(config: ConfigOption = None) -> None:
-        group["config"] = config  # accepted here, or `--help` could not be given one
+    app = Commands(plugin_id, f"The commands of the plugin {plugin_id}.")
+    # Accepted before the command too, or `--help` could not be given one.
+    about = "The config file. Default: plugward.toml here."
+    app.params.append(click.Option(["--config"], type=Path, metavar="FILE", help=about))
 
     def chooser(command: Command) -> Callable[..., None]:
         own = list(inspect.signature(command.function).parameters.values())[1:]
@@ -53,16 +52,20 @@ def parse(plugin_id: str, commands: Sequence[Command], words: list[str]) -> Invo
                     arguments += values.pop(parameter.name) or ()
                 elif parameter.kind is not Parameter.KEYWORD_ONLY:
                     arguments.append(values.pop(parameter.name))
-            config = config or group["config"]
+            config = config or click.get_current_context().find_root().params["config"]
             chosen.append(Invocation(command, arguments, values, config, store, json))
 
-        _declare(choose, command, own)
+        choose.__signature__ = _signature(command, own)  # type: ignore[attr-defined]
         return choose
 
     for command in commands:
         # One with a faulty signature must not take the others with it.
-        function = chooser(command) if command.name == _command_word(words) else lambda: None
-        app.command(command.name, help=command.description)(function)
+        try:
+            function = chooser(command) if command.name == _command_word(words) else lambda: None
+            app.add(function, command.name).help = command.description
+        except (NameError, TypeError) as error:
+            message = f"the command {plugin_id} {command.name} cannot be offered: {error}"
+            raise PluginError(message, code="invalid_command") from None
     try:
         app(words, prog_name=f"plugward {plugin_id}")
     except SystemExit:
@@ -91,21 +94,11 @@ def _command_word(words: list[str]) -> str | None:
     return None
 
 
-def _declare(function: Callable[..., None], command: Command, own: list[Parameter]) -> None:
-    """Give `function` the signature that typer should see, and make sure that typer takes it."""
-    try:
-        hints = _hints(command.function, own)
-        parameters = [_translate(parameter, hints.get(parameter.name)) for parameter in own]
-        parameters += [_keyword(name, *details) for name, details in _SHARED.items()]
-        function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        function.__annotations__ = {p.name: p.annotation for p in parameters}
-        trial = new_app("")
-        trial.command()(function)
-        typer.main.get_command(trial)
-    except (AssertionError, NameError, RuntimeError, TypeError) as error:
-        name = f"{command.plugin_id} {command.name}"
-        message = f"the command {name} cannot be offered: {error}"
-        raise PluginError(message, code="invalid_command") from None
+def _signature(command: Command, own: list[Parameter]) -> inspect.Signature:
+    hints = _hints(command.function, own)
+    parameters = [_translate(parameter, hints.get(parameter.name)) for parameter in own]
+    parameters += [_keyword(name, *details) for name, details in _SHARED.items()]
+    return inspect.Signature(parameters)
 
 
 def _hints(function: Callable[..., object], own: list[Parameter]) -> dict[str, Any]:
@@ -130,11 +123,12 @@ def _translate(parameter: Parameter, hint: Any) -> Parameter:
         hint = type(default) if isinstance(default, bool | int | float) else str
     kind, *notes = get_args(hint) if get_origin(hint) is Annotated else (hint,)
     help = next((note for note in notes if isinstance(note, str)), None)
+    role: Option | Argument
     if is_option:
         negatable = bool in (kind, *get_args(kind)) and default is not False
-        role = typer.Option(f"--{flag}/--no-{flag}" if negatable else f"--{flag}", help=help)
+        role = Option(f"--{flag}/--no-{flag}" if negatable else f"--{flag}", help=help)
     else:
-        role = typer.Argument(help=help)
+        role = Argument(help=help)
     if parameter.kind is Parameter.VAR_POSITIONAL:
         kind, default = list[kind] | None, None  # type: ignore[valid-type]
     return _keyword(parameter.name, Annotated[kind, role], default)

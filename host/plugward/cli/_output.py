@@ -11,8 +11,8 @@ from contextvars import ContextVar
 from datetime import datetime
 from typing import Any, Self, TextIO
 
+import click
 import msgspec
-import typer
 
 from plugward.sdk.text import visible
 
@@ -51,7 +51,7 @@ def write(text: str) -> None:
 
 
 def _echo(text: str) -> None:
-    typer.echo(text, file=_stdout.get())
+    click.echo(text, file=_stdout.get())
 
 
 def line(text: str = "") -> None:
@@ -59,7 +59,7 @@ def line(text: str = "") -> None:
 
 
 def note(text: str) -> None:
-    typer.echo(visible(text), err=True)
+    click.echo(visible(text), err=True)
 
 
 def error(message: str) -> None:
@@ -131,8 +131,8 @@ class Table:
 
     def _styled(self, cell: str, row: list[str]) -> str:
         if row is self._header:
-            return typer.style(cell, bold=True)
-        return typer.style(cell, fg=_COLOURS[cell]) if cell in _COLOURS else cell
+            return click.style(cell, bold=True)
+        return click.style(cell, fg=_COLOURS[cell]) if cell in _COLOURS else cell
 
 
 class JsonList:

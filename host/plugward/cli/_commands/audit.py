@@ -4,28 +4,27 @@ from collections.abc import AsyncIterator
 from datetime import datetime
 from typing import Annotated
 
-import typer
-
 from plugward.cli import _output
 from plugward.cli._common import ConfigOption, JsonOption, StoreOption, host_for, synchronous
 from plugward.cli._moments import parse_moment
+from plugward.cli._parser import Commands, Option
 from plugward.host import AuditEntry, Host
 
 _LATEST = 50
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(audit)
+def register(app: Commands) -> None:
+    app.add(audit)
 
 
 @synchronous
 async def audit(
-    by: Annotated[str | None, typer.Option(metavar="NAME", help="Only this person's.")] = None,
-    act: Annotated[str | None, typer.Option(help="Only this kind, such as halt.")] = None,
-    session: Annotated[str | None, typer.Option(metavar="KEY", help="Only this session.")] = None,
-    since: Annotated[str | None, typer.Option(metavar="AGE|TIME", help="Nothing older.")] = None,
+    by: Annotated[str | None, Option(metavar="NAME", help="Only this person's.")] = None,
+    act: Annotated[str | None, Option(help="Only this kind, such as halt.")] = None,
+    session: Annotated[str | None, Option(metavar="KEY", help="Only this session.")] = None,
+    since: Annotated[str | None, Option(metavar="AGE|TIME", help="Nothing older.")] = None,
     limit: Annotated[
-        int | None, typer.Option(min=1, help=f"Default: {_LATEST}, or with --json all.")
+        int | None, Option(min=1, help=f"Default: {_LATEST}, or with --json all.")
     ] = None,
     config: ConfigOption = None,
     store: StoreOption = None,

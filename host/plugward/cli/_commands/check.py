@@ -5,8 +5,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
+import click
 import msgspec
-import typer
 from msgspec import Struct
 
 from plugward.cli import _output
@@ -20,6 +20,7 @@ from plugward.cli._common import (
     parse_object,
     synchronous,
 )
+from plugward.cli._parser import Argument, Commands, Option
 from plugward.host import Decision, Host
 from plugward.sdk import CallKind, UsageError
 from plugward.sdk.text import did_you_mean
@@ -61,23 +62,23 @@ class _Call(Struct):
         )
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(check)
+def register(app: Commands) -> None:
+    app.add(check)
 
 
 @synchronous
 async def check(
-    tool: Annotated[str | None, typer.Argument(metavar="TOOL", help="The tool's name.")] = None,
-    params: Annotated[str, typer.Argument(metavar="PARAMS_JSON", help="Its params.")] = "{}",
-    session: Annotated[str | None, typer.Option(metavar="KEY", help="The session.")] = None,
-    call_id: Annotated[str | None, typer.Option(metavar="ID", help="The call's id.")] = None,
-    principal: Annotated[str | None, typer.Option(metavar="NAME", help="Who calls.")] = None,
-    parent: Annotated[str | None, typer.Option(metavar="KEY", help="The parent session.")] = None,
+    tool: Annotated[str | None, Argument(metavar="TOOL", help="The tool's name.")] = None,
+    params: Annotated[str, Argument(metavar="PARAMS_JSON", help="Its params.")] = "{}",
+    session: Annotated[str | None, Option(metavar="KEY", help="The session.")] = None,
+    call_id: Annotated[str | None, Option(metavar="ID", help="The call's id.")] = None,
+    principal: Annotated[str | None, Option(metavar="NAME", help="Who calls.")] = None,
+    parent: Annotated[str | None, Option(metavar="KEY", help="The parent session.")] = None,
     attr: AttrOption = None,
-    model: Annotated[bool, typer.Option("--model", help="TOOL names a model.")] = False,
+    model: Annotated[bool, Option("--model", help="TOOL names a model.")] = False,
     file: Annotated[
         Path | None,
-        typer.Option("--file", metavar="FILE", help="Check each line of a JSONL file, or of -."),
+        Option("--file", metavar="FILE", help="Check each line of a JSONL file, or of -."),
     ] = None,
     config: ConfigOption = None,
     store: StoreOption = None,
@@ -90,10 +91,10 @@ async def check(
     """
     if file is not None:
         if (tool, session, call_id, principal, parent) != (None,) * 5 or attr or model:
-            raise typer.BadParameter("each line names its own call", param_hint="--file")
+            raise click.BadParameter("each line names its own call", param_hint="--file")
         return await _check_file(file, host_for(config, store, create=True), as_json)
     if tool is None or session is None:
-        raise typer.BadParameter("give TOOL and --session KEY, or --file FILE")
+        raise click.BadParameter("give TOOL and --session KEY, or --file FILE")
     call = _Call(session, tool, parse_object(params, "PARAMS_JSON"), call_id, principal, parent)
     call.attrs, call.kind = parse_attrs(attr), "model" if model else "tool"
     async with host_for(config, store, create=True) as host:

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Annotated
 
-import typer
+import click
 
 from plugward.cli import _output
 from plugward.cli._common import (
@@ -14,6 +14,7 @@ from plugward.cli._common import (
     operator_name,
     synchronous,
 )
+from plugward.cli._parser import Argument, Commands, Option
 from plugward.host import CleanupFailure, CleanupResult
 from plugward.sdk.text import did_you_mean
 
@@ -25,22 +26,22 @@ class _Reason(StrEnum):
     restart = "restart"
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(cleanup)
+def register(app: Commands) -> None:
+    app.add(cleanup)
 
 
 @synchronous
 async def cleanup(
-    reason: Annotated[_Reason, typer.Argument(metavar="disable|reset|delete|restart")],
-    plugin: Annotated[str | None, typer.Option(metavar="ID", help="Only this plugin.")] = None,
-    session: Annotated[str | None, typer.Option(metavar="KEY", help="Only this session.")] = None,
+    reason: Annotated[_Reason, Argument(metavar="disable|reset|delete|restart")],
+    plugin: Annotated[str | None, Option(metavar="ID", help="Only this plugin.")] = None,
+    session: Annotated[str | None, Option(metavar="KEY", help="Only this session.")] = None,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> int:
     """Remove plugin state. `restart` keeps the state, and only brings slots up to date."""
     if reason != "restart" and plugin is None and session is None:
-        raise typer.BadParameter("say whose state to remove, with --plugin, --session or both")
+        raise click.BadParameter("say whose state to remove, with --plugin, --session or both")
     async with host_for(config, store) as host:
         result = await host.cleanup(
             reason.value, plugin_id=plugin, session_key=session, by=operator_name()

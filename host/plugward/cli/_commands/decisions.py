@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Annotated, Any
 
-import typer
+import click
 
 from plugward.cli import _output
 from plugward.cli._common import (
@@ -14,13 +14,13 @@ from plugward.cli._common import (
     JsonOption,
     StoreOption,
     host_for,
-    new_app,
     operator_name,
     parse_attrs,
     read_config,
     synchronous,
 )
 from plugward.cli._moments import parse_moment
+from plugward.cli._parser import Commands, Option
 from plugward.host import DecisionRecord, Host
 
 _COLUMNS = ["id", "time", "session", "tool", "outcome", "why"]
@@ -38,46 +38,45 @@ class Kind(StrEnum):
     model = "model"
 
 
-def register(app: typer.Typer) -> None:
-    group = new_app("Read and prune the record of decisions.")
-    group.command("list")(list_decisions)
-    group.command()(prune)
-    app.add_typer(group, name="decisions")
+def register(app: Commands) -> None:
+    group = app.add_group("decisions", "Read and prune the record of decisions.")
+    group.add(list_decisions, "list")
+    group.add(prune)
 
 
 def _text(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help)
+    return Option(metavar=metavar, help=help)
 
 
 @synchronous
 async def list_decisions(
     session: Annotated[str | None, _text("KEY", "Only this session.")] = None,
     tool: Annotated[str | None, _text("GLOB", "Only these tools.")] = None,
-    outcome: Annotated[Outcome | None, typer.Option(help="Only this outcome.")] = None,
+    outcome: Annotated[Outcome | None, Option(help="Only this outcome.")] = None,
     plugin: Annotated[
         str | None, _text("ID", "Only what this plugin decided, or objected to as a shadow.")
     ] = None,
     principal: Annotated[str | None, _text("NAME", "Only this caller.")] = None,
     attr: AttrOption = None,
-    kind: Annotated[Kind | None, typer.Option(help="Only calls to tools, or to models.")] = None,
+    kind: Annotated[Kind | None, Option(help="Only calls to tools, or to models.")] = None,
     call_id: Annotated[str | None, _text("ID", "Only this call id.")] = None,
-    code: Annotated[str | None, typer.Option("--code", help="Only this code.")] = None,
-    faults: Annotated[bool, typer.Option("--faults", help="Only denials by a failure.")] = False,
+    code: Annotated[str | None, Option("--code", help="Only this code.")] = None,
+    faults: Annotated[bool, Option("--faults", help="Only denials by a failure.")] = False,
     since: Annotated[str | None, _text("TIME", "From an ISO time, or an age such as 2h.")] = None,
     until: Annotated[str | None, _text("TIME", "Before this time or age.")] = None,
     limit: Annotated[
         int | None,
-        typer.Option(min=0, max=10_000, metavar="N", help=f"The latest N. Default: {_LATEST}."),
+        Option(min=0, max=10_000, metavar="N", help=f"The latest N. Default: {_LATEST}."),
     ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every match.")] = False,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Then wait for more.")] = False,
+    everything: Annotated[bool, Option("--all", help="Every match.")] = False,
+    follow: Annotated[bool, Option("--follow", "-f", help="Then wait for more.")] = False,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List the latest decisions, oldest first. With --follow, --json writes one on each line."""
     if everything and limit is not None:
-        raise typer.BadParameter("give either --limit or --all")
+        raise click.BadParameter("give either --limit or --all")
     filters: dict[str, Any] = {
         "session_key": session,
         "tool": tool,
@@ -131,10 +130,10 @@ async def prune(
     if (moment := parse_moment(before, "--before")) is None:
         file = read_config(config, store)
         if file is None or file.records.retention_days is None:
-            raise typer.BadParameter("give --before, or set retention_days under [records]")
+            raise click.BadParameter("give --before, or set retention_days under [records]")
         moment = datetime.now(UTC) - timedelta(days=file.records.retention_days)
     if moment > datetime.now(UTC):
-        raise typer.BadParameter("that is in the future; for all, give 0s", param_hint="--before")
+        raise click.BadParameter("that is in the future; for all, give 0s", param_hint="--before")
     async with host_for(config, store, plugins=False) as host:
         count = await host.decisions.prune(moment)
         await host.audit.record("prune", by=operator_name(), detail=f"{count:,} decisions")

@@ -6,7 +6,6 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
-import typer
 from msgspec import Struct
 
 from plugward.cli import _output
@@ -19,6 +18,7 @@ from plugward.cli._common import (
     read_config,
     synchronous,
 )
+from plugward.cli._parser import Commands
 from plugward.host import Host, Isolation, LoadError, ServiceHealth, Worker
 from plugward.sdk import PlugwardError
 from plugward.stores import MemoryStore, SqliteStore, needs_upgrade
@@ -35,8 +35,8 @@ class _Finding(Struct):
     message: str
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(doctor)
+def register(app: Commands) -> None:
+    app.add(doctor)
 
 
 @synchronous

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-import typer
+import click
 
 from plugward.cli import _output
 from plugward.cli._commands.cleanup import report_failures
@@ -16,31 +16,32 @@ from plugward.cli._common import (
     parse_attrs,
     synchronous,
 )
+from plugward.cli._parser import Commands, Option
 from plugward.host import Erased
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(erase)
+def register(app: Commands) -> None:
+    app.add(erase)
 
 
 @synchronous
 async def erase(
     principal: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="This caller, and every session it called in."),
+        Option(metavar="NAME", help="This caller, and every session it called in."),
     ] = None,
     session: Annotated[
-        str | None, typer.Option(metavar="KEY", help="This session and its descendants.")
+        str | None, Option(metavar="KEY", help="This session and its descendants.")
     ] = None,
     attr: AttrOption = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only count.")] = False,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> int:
     """Remove all that is kept about a principal, a session or an attribute. It cannot be undone."""
     if [principal, session, attr or None].count(None) != 2:
-        raise typer.BadParameter("give either --principal, --session or --attr")
+        raise click.BadParameter("give either --principal, --session or --attr")
     attrs = parse_attrs(attr)
     async with host_for(config, store) as host:
         result = await host.erase(principal, session, attrs, dry_run=dry_run, by=operator_name())

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Annotated, NamedTuple
 
-import typer
-
 from plugward.cli import _output
 from plugward.cli._commands.approvals import describe_vote
 from plugward.cli._common import ConfigOption, JsonOption, StoreOption, host_for, synchronous
+from plugward.cli._parser import Argument, Commands
 from plugward.host import Approval, DecisionRecord, Step
 from plugward.sdk import NotFoundError
 
@@ -19,13 +18,13 @@ class _Node(NamedTuple):
     """Lines that belong to the label, such as a traceback."""
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(explain)
+def register(app: Commands) -> None:
+    app.add(explain)
 
 
 @synchronous
 async def explain(
-    id: Annotated[str, typer.Argument(metavar="ID", help="A decision's id, or an approval's.")],
+    id: Annotated[str, Argument(metavar="ID", help="A decision's id, or an approval's.")],
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from plugward.cli import _output
 from plugward.cli._commands.import_ import counted, warn
 from plugward.cli._common import (
@@ -12,21 +10,20 @@ from plugward.cli._common import (
     JsonOption,
     StoreOption,
     host_for,
-    new_app,
     synchronous,
 )
+from plugward.cli._parser import Argument, Commands, Option
 
 
-def register(app: typer.Typer) -> None:
-    group = new_app("Write sessions out for OpenClaw.")
-    group.command()(openclaw)
-    app.add_typer(group, name="export")
+def register(app: Commands) -> None:
+    group = app.add_group("export", "Write sessions out for OpenClaw.")
+    group.add(openclaw)
 
 
 @synchronous
 async def openclaw(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The state folder to write.")],
-    force: Annotated[bool, typer.Option("--force", help="Replace files that differ.")] = False,
+    folder: Annotated[Path, Argument(metavar="DIR", help="The state folder to write.")],
+    force: Annotated[bool, Option("--force", help="Replace files that differ.")] = False,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,

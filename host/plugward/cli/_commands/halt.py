@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-import typer
+import click
 
 from plugward.cli import _output
 from plugward.cli._common import (
@@ -16,22 +16,21 @@ from plugward.cli._common import (
     parse_attrs,
     synchronous,
 )
+from plugward.cli._parser import Argument, Commands, Option
 from plugward.host import Halt
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(halt)
+def register(app: Commands) -> None:
+    app.add(halt)
 
 
 @synchronous
 async def halt(
-    reason: Annotated[str | None, typer.Argument(help="What the agents are told.")] = None,
-    tool: Annotated[
-        list[str] | None, typer.Option(metavar="GLOB", help="Only these tools.")
-    ] = None,
-    principal: Annotated[str | None, typer.Option(metavar="NAME", help="Only this caller.")] = None,
+    reason: Annotated[str | None, Argument(help="What the agents are told.")] = None,
+    tool: Annotated[list[str] | None, Option(metavar="GLOB", help="Only these tools.")] = None,
+    principal: Annotated[str | None, Option(metavar="NAME", help="Only this caller.")] = None,
     attr: AttrOption = None,
-    only_list: Annotated[bool, typer.Option("--list", help="Show the halts in force.")] = False,
+    only_list: Annotated[bool, Option("--list", help="Show the halts in force.")] = False,
     by: ByOption = None,
     config: ConfigOption = None,
     store: StoreOption = None,
@@ -39,7 +38,7 @@ async def halt(
 ) -> None:
     """Deny every call on every worker, or those that match, until `plugward resume`."""
     if only_list and (reason or tool or principal or attr):
-        raise typer.BadParameter("--list halts nothing, so it takes no reason or filter")
+        raise click.BadParameter("--list halts nothing, so it takes no reason or filter")
     # `create`, or with no store yet the halt would go to one in memory, and hold nowhere.
     create = store is None and not only_list
     async with host_for(config, store, plugins=False, create=create) as host:

@@ -4,39 +4,35 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from plugward.cli._common import AttrOption, StoreOption, new_app
+from plugward.cli._common import AttrOption, StoreOption
 from plugward.cli._hook import client
+from plugward.cli._parser import Commands, Option
 
 
-def register(app: typer.Typer) -> None:
-    hooks = new_app("Guard an agent that runs a command around each tool call.")
+def register(app: Commands) -> None:
+    hooks = app.add_group("hook", "Guard an agent that runs a command around each tool call.")
     for agent in client.AGENTS:
-        hooks.command(agent)(_command(agent))
-    app.add_typer(hooks, name="hook")
+        hooks.add(_command(agent), agent)
 
 
 def _command(agent: str) -> Callable[..., None]:
     def hook(
         session: Annotated[
-            str | None, typer.Option(metavar="KEY", help="Use this session instead of the agent's.")
+            str | None, Option(metavar="KEY", help="Use this session instead of the agent's.")
         ] = None,
-        principal: Annotated[str | None, typer.Option(metavar="NAME", help="Who calls.")] = None,
+        principal: Annotated[str | None, Option(metavar="NAME", help="Who calls.")] = None,
         attr: AttrOption = None,
         wait: Annotated[
             float,
-            typer.Option(metavar="SECONDS", min=0, help="How long a call waits for approval."),
+            Option(metavar="SECONDS", min=0, help="How long a call waits for approval."),
         ] = 30,
         deadline: Annotated[
             float,
-            typer.Option(
-                metavar="SECONDS", min=0, max=client.MAX_SECONDS, help="Block after this long."
-            ),
+            Option(metavar="SECONDS", min=0, max=client.MAX_SECONDS, help="Block after this long."),
         ] = client.DEFAULT_DEADLINE,
         config: Annotated[
             Path | None,
-            typer.Option(metavar="FILE", help="Default: plugward.toml in the agent's project."),
+            Option(metavar="FILE", help="Default: plugward.toml in the agent's project."),
         ] = None,
         store: StoreOption = None,
     ) -> None:

@@ -4,42 +4,39 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from plugward.cli import _output
 from plugward.cli._common import (
     ConfigOption,
     JsonOption,
     StoreOption,
     host_for,
-    new_app,
     synchronous,
 )
+from plugward.cli._parser import Argument, Commands, Option
 from plugward.host import Host
 from plugward.sdk import NotFoundError
 
 if TYPE_CHECKING:
     from plugward.openclaw import ImportReport, Notice
 
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen; write nothing.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Say what would happen; write nothing.")]
 RestoreDeleted = Annotated[
     bool,
-    typer.Option("--restore-deleted", help="Bring back sessions that were imported, then deleted."),
+    Option("--restore-deleted", help="Bring back sessions that were imported, then deleted."),
 ]
 
 _MOST_ROWS = 20
 
 
-def register(app: typer.Typer) -> None:
-    group = new_app("Bring in sessions from OpenClaw, pi, Claude Code or Codex.")
+def register(app: Commands) -> None:
+    group = app.add_group("import", "Bring in sessions from OpenClaw, pi, Claude Code or Codex.")
     for command in (openclaw, transcript):
-        group.command()(command)
-    app.add_typer(group, name="import")
+        group.add(command)
 
 
 @synchronous
 async def openclaw(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Such as ~/.openclaw.")],
+    folder: Annotated[Path, Argument(metavar="DIR", help="Such as ~/.openclaw.")],
     dry_run: DryRun = False,
     restore_deleted: RestoreDeleted = False,
     config: ConfigOption = None,
@@ -65,10 +62,10 @@ async def openclaw(
 
 @synchronous
 async def transcript(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="JSONL transcripts.")],
-    agent: Annotated[str, typer.Option(metavar="ID", help="The agent that gets them.")] = "main",
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="JSONL transcripts.")],
+    agent: Annotated[str, Option(metavar="ID", help="The agent that gets them.")] = "main",
     owner: Annotated[
-        bool, typer.Option("--owner", help="Vouch that the owner wrote every human turn.")
+        bool, Option("--owner", help="Vouch that the owner wrote every human turn.")
     ] = False,
     dry_run: DryRun = False,
     restore_deleted: RestoreDeleted = False,

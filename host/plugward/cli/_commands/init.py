@@ -9,10 +9,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from plugward.cli import _output
 from plugward.cli._common import DEFAULT_CONFIG, ConfigOption, JsonOption, StoreOption, cases_beside
+from plugward.cli._parser import Commands, Option
 from plugward.sdk import UsageError
 from plugward.stores import is_path
 
@@ -33,13 +32,13 @@ _NEXT = {
 }
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(init)
+def register(app: Commands) -> None:
+    app.add(init)
 
 
 def init(
     preset: Annotated[
-        Preset, typer.Option(help="What to start from. `coding` guards a coding agent.")
+        Preset, Option(help="What to start from. `coding` guards a coding agent.")
     ] = Preset.basic,
     config: ConfigOption = None,
     store: StoreOption = None,

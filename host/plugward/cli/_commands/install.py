@@ -12,22 +12,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from plugward.cli import _jsonc, _output
 from plugward.cli._common import DEFAULT_CONFIG, ConfigOption, JsonOption, synchronous
 from plugward.cli._hook.settings import AGENTS, Hooks, with_ours
+from plugward.cli._parser import Argument, Commands, Option
 from plugward.host import Host
 from plugward.sdk import ConfigError, UsageError
 from plugward.sdk.text import decode
 
 AgentName = enum.StrEnum("AgentName", {name: name for name in AGENTS})  # type: ignore[misc]
-AgentArgument = Annotated[AgentName, typer.Argument(help="Whose settings to change.")]
-DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only show what would change.")]
+AgentArgument = Annotated[AgentName, Argument(help="Whose settings to change.")]
+DryRunOption = Annotated[bool, Option("--dry-run", help="Only show what would change.")]
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(install)
+def register(app: Commands) -> None:
+    app.add(install)
 
 
 @synchronous

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from enum import StrEnum
 from typing import Annotated, Any
 
-import typer
+import click
 
 from plugward.cli import _output
 from plugward.cli._common import (
@@ -12,15 +12,15 @@ from plugward.cli._common import (
     JsonOption,
     StoreOption,
     host_for,
-    new_app,
     operator_name,
     synchronous,
 )
+from plugward.cli._parser import Argument, Commands, Option
 from plugward.host import Host, Job
 
-Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="The jobs' ids.")]
-Failed = Annotated[bool, typer.Option("--failed", help="Every job that has failed for good.")]
-Plugin = Annotated[str | None, typer.Option(metavar="ID", help="Only this plugin's.")]
+Ids = Annotated[list[str] | None, Argument(metavar="[ID]...", help="The jobs' ids.")]
+Failed = Annotated[bool, Option("--failed", help="Every job that has failed for good.")]
+Plugin = Annotated[str | None, Option(metavar="ID", help="Only this plugin's.")]
 
 
 class Status(StrEnum):
@@ -29,17 +29,16 @@ class Status(StrEnum):
     failed = "failed"
 
 
-def register(app: typer.Typer) -> None:
-    group = new_app("See and steer plugins' durable jobs.")
-    group.command("list")(list_jobs)
+def register(app: Commands) -> None:
+    group = app.add_group("jobs", "See and steer plugins' durable jobs.")
+    group.add(list_jobs, "list")
     for command in (retry, cancel, run):
-        group.command()(command)
-    app.add_typer(group, name="jobs")
+        group.add(command)
 
 
 @synchronous
 async def list_jobs(
-    status: Annotated[Status | None, typer.Option(help="Only these.")] = None,
+    status: Annotated[Status | None, Option(help="Only these.")] = None,
     plugin: Plugin = None,
     config: ConfigOption = None,
     store: StoreOption = None,
@@ -124,7 +123,7 @@ async def _each(
     plugin: str | None,
 ) -> list[str]:
     if bool(ids) == failed or (ids and plugin):
-        raise typer.BadParameter("give either ids, or --failed, with or without --plugin")
+        raise click.BadParameter("give either ids, or --failed, with or without --plugin")
     chosen = ids or [job.id async for job in every_job(host, Status.failed, plugin)]
     return [(await verb(id)).id for id in dict.fromkeys(chosen)]
 

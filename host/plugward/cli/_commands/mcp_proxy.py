@@ -5,7 +5,7 @@ import re
 import shutil
 from typing import Annotated
 
-import typer
+import click
 
 from plugward.cli._common import (
     DEFAULT_CONFIG,
@@ -15,41 +15,40 @@ from plugward.cli._common import (
     parse_attrs,
     synchronous,
 )
+from plugward.cli._parser import Argument, Commands, Option
 from plugward.host import Host
 from plugward.sdk import NotFoundError
 
 
-def register(app: typer.Typer) -> None:
+def register(app: Commands) -> None:
     # What follows the command's first word is the command's, with or without `--`.
-    app.command("mcp-proxy", context_settings={"allow_interspersed_args": False})(mcp_proxy)
+    app.add(mcp_proxy).allow_interspersed_args = False
 
 
 @synchronous
 async def mcp_proxy(
     command: Annotated[
-        list[str] | None, typer.Argument(metavar="-- COMMAND...", help="What starts the server.")
+        list[str] | None, Argument(metavar="-- COMMAND...", help="What starts the server.")
     ] = None,
     url: Annotated[
         str | None,
-        typer.Option("--url", metavar="URL", help="A remote server, in place of a command."),
+        Option("--url", metavar="URL", help="A remote server, in place of a command."),
     ] = None,
     header: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="'NAME: TEXT'", help="For --url. ${VARIABLE} comes from the environment."
-        ),
+        Option(metavar="'NAME: TEXT'", help="For --url. ${VARIABLE} comes from the environment."),
     ] = None,
-    session: Annotated[str, typer.Option(metavar="KEY", help="The session.")] = "mcp-proxy",
-    principal: Annotated[str | None, typer.Option(metavar="NAME", help="Who calls.")] = None,
+    session: Annotated[str, Option(metavar="KEY", help="The session.")] = "mcp-proxy",
+    principal: Annotated[str | None, Option(metavar="NAME", help="Who calls.")] = None,
     attr: AttrOption = None,
     wait: Annotated[
-        float, typer.Option(metavar="SECONDS", min=0, help="How long a call waits for approval.")
+        float, Option(metavar="SECONDS", min=0, help="How long a call waits for approval.")
     ] = 30,
     offer_tools: Annotated[
-        bool, typer.Option("--offer-tools", help="Add the plugins' tools to the server's.")
+        bool, Option("--offer-tools", help="Add the plugins' tools to the server's.")
     ] = False,
     hide_tools: Annotated[
-        bool, typer.Option("--hide-tools", help="List only the tools that the caller may ever use.")
+        bool, Option("--hide-tools", help="List only the tools that the caller may ever use.")
     ] = False,
     config: ConfigOption = None,
     store: StoreOption = None,
@@ -59,11 +58,11 @@ async def mcp_proxy(
     from plugward.adapters.mcp_proxy import proxy
 
     if not session.strip():
-        raise typer.BadParameter("is blank", param_hint="--session")
+        raise click.BadParameter("is blank", param_hint="--session")
     if bool(command) == (url is not None) or (header and url is None):
-        raise typer.BadParameter("give either a COMMAND, or --url with any --header")
+        raise click.BadParameter("give either a COMMAND, or --url with any --header")
     if url is not None and not re.fullmatch(r"https?://[^\s/?#]+(?<![\[:])([/?]\S*)?", url):
-        raise typer.BadParameter("must be an http:// or https:// URL", param_hint="--url")
+        raise click.BadParameter("must be an http:// or https:// URL", param_hint="--url")
     headers = dict(map(_header, header or ()))
     if command and shutil.which(command[0]) is None:
         raise NotFoundError(f"there is no program {command[0]!r}")
@@ -85,14 +84,14 @@ def _header(written: str) -> tuple[str, str]:
 
     def variable(found: re.Match[str]) -> str:
         if not (value := os.environ.get(found[1], "").strip()):
-            raise typer.BadParameter(f"the variable {found[1]} is not set", param_hint="--header")
+            raise click.BadParameter(f"the variable {found[1]} is not set", param_hint="--header")
         return value
 
     name, colon, text = (part.strip() for part in written.partition(":"))
     if not (colon and re.fullmatch(r"[A-Za-z0-9_-]+", name)):
         example = "write it as 'Authorization: Bearer ${TOKEN}'"
-        raise typer.BadParameter(example, param_hint="--header")
+        raise click.BadParameter(example, param_hint="--header")
     value = re.sub(r"\$\{(\w+)\}", variable, text)
     if not (value.isascii() and value.isprintable()):
-        raise typer.BadParameter(f"{name} must be one line of ASCII", param_hint="--header")
+        raise click.BadParameter(f"{name} must be one line of ASCII", param_hint="--header")
     return name, value

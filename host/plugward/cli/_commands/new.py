@@ -7,10 +7,11 @@ import shutil
 from pathlib import Path
 from typing import Annotated
 
-import typer
+import click
 
 from plugward.cli import _commands, _from_example, _output
 from plugward.cli._common import JsonOption
+from plugward.cli._parser import Argument, Commands, Option
 from plugward.host import installed_plugins
 from plugward.sdk import UsageError
 
@@ -28,17 +29,17 @@ _PLACEHOLDER = re.compile(r"plugward[_-]template|\btemplate\b")
 _ID = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_-]{0,62}[A-Za-z0-9])?")
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(new)
+def register(app: Commands) -> None:
+    app.add(new)
 
 
 def new(
     folder: Annotated[
-        Path, typer.Argument(metavar="NAME", help="The folder to write, and the plugin's id.")
+        Path, Argument(metavar="NAME", help="The folder to write, and the plugin's id.")
     ],
     example: Annotated[
         str | None,
-        typer.Option(
+        Option(
             "--from",
             metavar="EXAMPLE",
             help=f"Start from one of: {', '.join(_from_example.NAMES)}.",
@@ -70,7 +71,7 @@ def new(
 def _plugin_id(folder: Path) -> str:
     id = folder.absolute().name.removeprefix("plugward-")
     if not _ID.fullmatch(id):
-        raise typer.BadParameter(
+        raise click.BadParameter(
             f"{id!r} must be up to 64 letters, digits, '-' or '_', with a letter or digit at each"
             " end",
             param_hint="NAME",

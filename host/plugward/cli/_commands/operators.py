@@ -2,39 +2,36 @@
 
 from typing import Annotated
 
-import typer
-
 from plugward.cli import _output
 from plugward.cli._common import (
     ConfigOption,
     JsonOption,
     StoreOption,
     host_for,
-    new_app,
     operator_name,
     synchronous,
 )
+from plugward.cli._parser import Argument, Commands, Option
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="As `approvers` and principals have it.")]
+Name = Annotated[str, Argument(metavar="NAME", help="As `approvers` and principals have it.")]
 
 
-def register(app: typer.Typer) -> None:
-    group = new_app("Give each person who answers approvals a token of their own.")
-    group.command()(add)
-    group.command("list")(list_operators)
-    group.command()(remove)
-    app.add_typer(group, name="operators")
+def register(app: Commands) -> None:
+    group = app.add_group(
+        "operators", "Give each person who answers approvals a token of their own."
+    )
+    group.add(add)
+    group.add(list_operators, "list")
+    group.add(remove)
 
 
 @synchronous
 async def add(
     name: Name,
     roles: Annotated[
-        list[str] | None, typer.Option("--role", metavar="NAME", help="Once for each role.")
+        list[str] | None, Option("--role", metavar="NAME", help="Once for each role.")
     ] = None,
-    admin: Annotated[
-        bool, typer.Option("--admin", help="They may also reload and run actions.")
-    ] = False,
+    admin: Annotated[bool, Option("--admin", help="They may also reload and run actions.")] = False,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
-import typer
 
 from plugward.cli import _inspection, _output
 from plugward.cli._common import (
@@ -14,18 +13,17 @@ from plugward.cli._common import (
     JsonOption,
     StoreOption,
     host_for,
-    new_app,
     parse_object,
     synchronous,
 )
+from plugward.cli._parser import Argument, Commands, Option
 from plugward.host import Config, PluginConfig, PluginInfo, inspect_plugin, installed_plugins
 
 
-def register(app: typer.Typer) -> None:
-    group = new_app("See which plugins are loaded, and what another would do.")
-    group.command("list")(list_plugins)
-    group.command()(inspect)
-    app.add_typer(group, name="plugins")
+def register(app: Commands) -> None:
+    group = app.add_group("plugins", "See which plugins are loaded, and what another would do.")
+    group.add(list_plugins, "list")
+    group.add(inspect)
 
 
 @synchronous
@@ -60,15 +58,15 @@ async def list_plugins(
 async def inspect(
     plugin: Annotated[
         str,
-        typer.Argument(
+        Argument(
             metavar="ID|PATH", help="An installed plugin, a source file, or a project's folder."
         ),
     ],
     settings: Annotated[
-        str | None, typer.Option(metavar="JSON", help="Load it with these settings.")
+        str | None, Option(metavar="JSON", help="Load it with these settings.")
     ] = None,
     unconfined: Annotated[
-        bool, typer.Option("--unconfined", help="Run its code even where it cannot be confined.")
+        bool, Option("--unconfined", help="Run its code even where it cannot be confined.")
     ] = False,
     config: ConfigOption = None,
     as_json: JsonOption = False,

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-import typer
+import click
 
 from plugward.cli import _output
 from plugward.cli._common import (
@@ -14,17 +14,18 @@ from plugward.cli._common import (
     operator_name,
     synchronous,
 )
+from plugward.cli._parser import Commands, Option
 from plugward.host import WorkerReload
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(reload)
+def register(app: Commands) -> None:
+    app.add(reload)
 
 
 @synchronous
 async def reload(
-    everywhere: Annotated[bool, typer.Option("--all", help="Every worker on the store.")] = False,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait.")] = 30,
+    everywhere: Annotated[bool, Option("--all", help="Every worker on the store.")] = False,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="How long to wait.")] = 30,
     by: ByOption = None,
     config: ConfigOption = None,
     store: StoreOption = None,
@@ -32,7 +33,7 @@ async def reload(
 ) -> int:
     """Have each worker read its own config again, and say who took it."""
     if not everywhere:
-        raise typer.BadParameter("add --all; to reload one server, use its console or /v1/reload")
+        raise click.BadParameter("add --all; to reload one server, use its console or /v1/reload")
     async with host_for(config, store, plugins=False) as host:
         results = await host.fleet.reload(by=by or operator_name(), timeout=timeout)
     if as_json:

@@ -4,11 +4,11 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from msgspec import Struct
 
 from plugward.cli import _output
 from plugward.cli._common import ConfigOption, JsonOption, StoreOption, host_for, synchronous
+from plugward.cli._parser import Commands, Option
 from plugward.host import Config, Replayed
 
 
@@ -27,14 +27,14 @@ class _Summary(Struct):
         self.unfaithful_changes += result.changed and result.unfaithful is not None
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(replay)
+def register(app: Commands) -> None:
+    app.add(replay)
 
 
 @synchronous
 async def replay(
     against: Annotated[
-        Path, typer.Option(metavar="FILE", help="The config to try. Its `store` is ignored.")
+        Path, Option(metavar="FILE", help="The config to try. Its `store` is ignored.")
     ],
     config: ConfigOption = None,
     store: StoreOption = None,

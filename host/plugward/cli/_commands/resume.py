@@ -2,8 +2,6 @@
 
 from typing import Annotated
 
-import typer
-
 from plugward.cli._commands.halt import show
 from plugward.cli._common import (
     ByOption,
@@ -14,15 +12,16 @@ from plugward.cli._common import (
     operator_name,
     synchronous,
 )
+from plugward.cli._parser import Argument, Commands
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(resume)
+def register(app: Commands) -> None:
+    app.add(resume)
 
 
 @synchronous
 async def resume(
-    id: Annotated[str | None, typer.Argument(help="The halt to lift. Default: all.")] = None,
+    id: Annotated[str | None, Argument(help="The halt to lift. Default: all.")] = None,
     by: ByOption = None,
     config: ConfigOption = None,
     store: StoreOption = None,

@@ -2,10 +2,9 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from plugward.cli import _output
 from plugward.cli._common import ConfigOption, JsonOption, StoreOption, host_for, synchronous
+from plugward.cli._parser import Commands, Option
 from plugward.host import Host
 
 if TYPE_CHECKING:
@@ -14,52 +13,44 @@ if TYPE_CHECKING:
 _SHORT_TOKEN = 16
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(serve)
+def register(app: Commands) -> None:
+    app.add(serve)
 
 
 @synchronous
 async def serve(
     port: Annotated[
-        int, typer.Option(min=0, max=65_535, metavar="N", help="The port. 0 picks a free one.")
+        int, Option(min=0, max=65_535, metavar="N", help="The port. 0 picks a free one.")
     ] = 8787,
-    bind: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="The address to listen on.")
-    ] = "127.0.0.1",
+    bind: Annotated[str, Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
     max_body: Annotated[
-        int, typer.Option(min=1, metavar="BYTES", help="The limit on a request's body.")
+        int, Option(min=1, metavar="BYTES", help="The limit on a request's body.")
     ] = 16 * 2**20,
     jwt_issuer: Annotated[
         str | None,
-        typer.Option(
-            envvar="PLUGWARD_JWT_ISSUER", metavar="URL", help="Take JWTs from this provider."
-        ),
+        Option(envvar="PLUGWARD_JWT_ISSUER", metavar="URL", help="Take JWTs from this provider."),
     ] = None,
     jwt_audience: Annotated[
         str | None,
-        typer.Option(envvar="PLUGWARD_JWT_AUDIENCE", metavar="NAME", help="For whom they must be."),
+        Option(envvar="PLUGWARD_JWT_AUDIENCE", metavar="NAME", help="For whom they must be."),
     ] = None,
     jwt_keys: Annotated[
         str | None,
-        typer.Option(envvar="PLUGWARD_JWT_KEYS", metavar="URL", help="The provider's JWKS."),
+        Option(envvar="PLUGWARD_JWT_KEYS", metavar="URL", help="The provider's JWKS."),
     ] = None,
     jwt_name_claim: Annotated[
-        str, typer.Option(envvar="PLUGWARD_JWT_NAME_CLAIM", metavar="CLAIM", help="Has the name.")
+        str, Option(envvar="PLUGWARD_JWT_NAME_CLAIM", metavar="CLAIM", help="Has the name.")
     ] = "sub",
     jwt_roles_claim: Annotated[
-        str, typer.Option(envvar="PLUGWARD_JWT_ROLES_CLAIM", metavar="CLAIM", help="Has the roles.")
+        str, Option(envvar="PLUGWARD_JWT_ROLES_CLAIM", metavar="CLAIM", help="Has the roles.")
     ] = "roles",
     jwt_required_role: Annotated[
         str | None,
-        typer.Option(
-            envvar="PLUGWARD_JWT_REQUIRED_ROLE", metavar="ROLE", help="Only these get in."
-        ),
+        Option(envvar="PLUGWARD_JWT_REQUIRED_ROLE", metavar="ROLE", help="Only these get in."),
     ] = None,
     jwt_admin_role: Annotated[
         str | None,
-        typer.Option(
-            envvar="PLUGWARD_JWT_ADMIN_ROLE", metavar="ROLE", help="These may do everything."
-        ),
+        Option(envvar="PLUGWARD_JWT_ADMIN_ROLE", metavar="ROLE", help="These may do everything."),
     ] = None,
     config: ConfigOption = None,
     store: StoreOption = None,

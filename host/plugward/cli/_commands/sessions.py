@@ -4,7 +4,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Annotated
 
-import typer
+import click
 from msgspec import structs
 
 from plugward.cli import _output
@@ -15,34 +15,33 @@ from plugward.cli._common import (
     JsonOption,
     StoreOption,
     host_for,
-    new_app,
     operator_name,
     parse_json,
     parse_object,
     synchronous,
 )
+from plugward.cli._parser import Argument, Commands, Option
 from plugward.host import Host, LoadError, SessionEntry
 from plugward.sdk import NotFoundError
 
-Key = Annotated[str, typer.Argument(metavar="KEY", help="The session's key.")]
-PluginId = Annotated[str, typer.Argument(metavar="PLUGIN", help="The plugin's id.")]
+Key = Annotated[str, Argument(metavar="KEY", help="The session's key.")]
+PluginId = Annotated[str, Argument(metavar="PLUGIN", help="The plugin's id.")]
 
 _PAGE = 500
 
 
-def register(app: typer.Typer) -> None:
-    group = new_app("Look at sessions, and change their state.")
-    group.command("list")(list_sessions)
+def register(app: Commands) -> None:
+    group = app.add_group("sessions", "Look at sessions, and change their state.")
+    group.add(list_sessions, "list")
     for command in (show, patch, reset, delete, actions, act):
-        group.command()(command)
-    app.add_typer(group, name="sessions")
+        group.add(command)
 
 
 @synchronous
 async def list_sessions(
-    prefix: Annotated[str, typer.Option(help="Only keys that start with this.")] = "",
+    prefix: Annotated[str, Option(help="Only keys that start with this.")] = "",
     parent: Annotated[
-        str | None, typer.Option(metavar="KEY", help="Only this session's children.")
+        str | None, Option(metavar="KEY", help="Only this session's children.")
     ] = None,
     config: ConfigOption = None,
     store: StoreOption = None,
@@ -97,16 +96,16 @@ async def show(
 async def patch(
     key: Key,
     plugin: PluginId,
-    namespace: Annotated[str, typer.Argument(metavar="NAMESPACE")],
-    value: Annotated[str | None, typer.Argument(metavar="VALUE_JSON")] = None,
-    unset: Annotated[bool, typer.Option("--unset", help="Remove the value instead.")] = False,
+    namespace: Annotated[str, Argument(metavar="NAMESPACE")],
+    value: Annotated[str | None, Argument(metavar="VALUE_JSON")] = None,
+    unset: Annotated[bool, Option("--unset", help="Remove the value instead.")] = False,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Replace one piece of a plugin's state in a session."""
     if unset == (value is not None):
-        raise typer.BadParameter("give either VALUE_JSON or --unset")
+        raise click.BadParameter("give either VALUE_JSON or --unset")
     parsed = None if value is None else parse_json(value, "VALUE_JSON")
     async with host_for(config, store) as host:
         if unset:
@@ -159,8 +158,8 @@ async def actions(
 async def act(
     key: Key,
     plugin: PluginId,
-    action: Annotated[str, typer.Argument(metavar="ACTION")],
-    params: Annotated[str, typer.Argument(metavar="PARAMS_JSON")] = "{}",
+    action: Annotated[str, Argument(metavar="ACTION")],
+    params: Annotated[str, Argument(metavar="PARAMS_JSON")] = "{}",
     by: ByOption = None,
     config: ConfigOption = None,
     store: StoreOption = None,

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 import anyio
-import typer
+import click
 
 from plugward.cli import _output
 from plugward.cli._common import (
@@ -15,27 +15,26 @@ from plugward.cli._common import (
     JsonOption,
     StoreOption,
     host_for,
-    new_app,
     read_config,
     synchronous,
 )
+from plugward.cli._parser import Argument, Commands
 from plugward.host import Host
 from plugward.sdk import UsageError
 from plugward.stores import SqliteStore, back_up, copy_store, is_path, store_at, upgrade_store
 
 
-def register(app: typer.Typer) -> None:
-    group = new_app("Copy, back up, upgrade or tidy a store.")
+def register(app: Commands) -> None:
+    group = app.add_group("store", "Copy, back up, upgrade or tidy a store.")
     for command in (copy, backup, upgrade, tidy):
-        group.command()(command)
-    app.add_typer(group, name="store")
+        group.add(command)
 
 
 @synchronous
 async def copy(
     stores: Annotated[
         list[str],
-        typer.Argument(
+        Argument(
             metavar="[FROM] TO",
             help="Paths or postgresql:// URLs. FROM is the config's store by default, and TO must"
             " be new or empty.",
@@ -48,10 +47,10 @@ async def copy(
     """Copy all state and decisions to another store, and verify them. Stop the workers first."""
     *given, target = stores
     if len(given) + (store is not None) > 1:
-        raise typer.BadParameter("give one store to copy from, and one to copy to")
+        raise click.BadParameter("give one store to copy from, and one to copy to")
     source = _location(config, given[0] if given else store)
     if ":memory:" in (source, target):
-        raise typer.BadParameter("a store in memory does not outlast this command")
+        raise click.BadParameter("a store in memory does not outlast this command")
     with ExitStack() as phase:
         copied = phase.enter_context(_output.progress("rows copied"))
 
@@ -72,14 +71,14 @@ async def copy(
 
 
 def backup(
-    target: Annotated[str, typer.Argument(metavar="FILE", help="It must not exist yet.")],
+    target: Annotated[str, Argument(metavar="FILE", help="It must not exist yet.")],
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Back up a SQLite store to one verified file. Workers can keep running."""
     if not is_path(target) or not target.strip():
-        raise typer.BadParameter("name a file; to fill another store, use `plugward store copy`")
+        raise click.BadParameter("name a file; to fill another store, use `plugward store copy`")
     source = store_at(_location(config, store), create=False)
     if not isinstance(source, SqliteStore):
         raise UsageError(f"{source} is not a SQLite file; back up PostgreSQL with pg_dump")

@@ -4,22 +4,22 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
-import typer
 
 from plugward._cases import read_cases, run_case
 from plugward.cli import _output
 from plugward.cli._common import ConfigOption, JsonOption, cases_beside, read_config, synchronous
+from plugward.cli._parser import Argument, Commands
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(test)
+def register(app: Commands) -> None:
+    app.add(test)
 
 
 @synchronous
 async def test(
     files: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[FILE]...", help="Case files. Default: plugward.test.toml."),
+        Argument(metavar="[FILE]...", help="Case files. Default: plugward.test.toml."),
     ] = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,

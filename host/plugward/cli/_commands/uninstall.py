@@ -1,14 +1,13 @@
 """`plugward uninstall`."""
 
-import typer
-
 from plugward.cli._commands.install import AgentArgument, DryRunOption, change
 from plugward.cli._common import JsonOption
 from plugward.cli._hook.settings import without_ours
+from plugward.cli._parser import Commands
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(uninstall)
+def register(app: Commands) -> None:
+    app.add(uninstall)
 
 
 def uninstall(

@@ -4,7 +4,7 @@ import sys
 from enum import StrEnum
 from typing import Annotated, Any
 
-import typer
+import click
 
 from plugward.cli import _output
 from plugward.cli._commands.approvals._looking import Id, find, repeats, status_of
@@ -19,15 +19,14 @@ from plugward.cli._common import (
     synchronous,
 )
 from plugward.cli._moments import parse_seconds
+from plugward.cli._parser import Argument, Option
 from plugward.host import Approval, Host, Remember
 from plugward.sdk import UsageError
 
-By = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Who answers. Default: your user name.")
-]
+By = Annotated[str | None, Option(metavar="NAME", help="Who answers. Default: your user name.")]
 Roles = Annotated[
     list[str] | None,
-    typer.Option("--role", metavar="NAME", help="A role of yours. Default: those in `operators`."),
+    Option("--role", metavar="NAME", help="A role of yours. Default: those in `operators`."),
 ]
 
 
@@ -42,35 +41,35 @@ async def allow(
     id: Id,
     by: By = None,
     roles: Roles = None,
-    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="For the record.")] = None,
+    reason: Annotated[str | None, Option(metavar="TEXT", help="For the record.")] = None,
     changes: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="K=V", help="Change one param; K:=JSON for other than text."),
+        Option("--set", metavar="K=V", help="Change one param; K:=JSON for other than text."),
     ] = None,
-    params: Annotated[str | None, typer.Option(metavar="JSON", help="Replace all params.")] = None,
+    params: Annotated[str | None, Option(metavar="JSON", help="Replace all params.")] = None,
     revision: Annotated[
-        int, typer.Option(metavar="N", help="The edit that you have seen in `show`.")
+        int, Option(metavar="N", help="The edit that you have seen in `show`.")
     ] = 0,
     remember: Annotated[
-        bool, typer.Option("--remember", help="Give a standing grant for further such calls.")
+        bool, Option("--remember", help="Give a standing grant for further such calls.")
     ] = False,
-    calls: Annotated[int | None, typer.Option(metavar="N", help="So many further calls.")] = None,
+    calls: Annotated[int | None, Option(metavar="N", help="So many further calls.")] = None,
     span: Annotated[
-        str | None, typer.Option("--for", metavar="TIME", help="For so long. Default: 1h.")
+        str | None, Option("--for", metavar="TIME", help="For so long. Default: 1h.")
     ] = None,
     same: Annotated[
         list[str] | None,
-        typer.Option(metavar="PARAM", help="Only this must be unchanged. Default: all params."),
+        Option(metavar="PARAM", help="Only this must be unchanged. Default: all params."),
     ] = None,
-    any_params: Annotated[bool, typer.Option("--any-params", help="None must be.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask about the grant.")] = False,
+    any_params: Annotated[bool, Option("--any-params", help="None must be.")] = False,
+    yes: Annotated[bool, Option("--yes", help="Do not ask about the grant.")] = False,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Let the call run, once. The agent has to make it again before the approval expires."""
     if (changes and params) or (same and any_params):
-        raise typer.BadParameter("give --set or --params, and --same or --any-params, not both")
+        raise click.BadParameter("give --set or --params, and --same or --any-params, not both")
     standing = None
     if remember or calls is not None or span or same or any_params:
         seconds = parse_seconds(span or "1h", "--for")
@@ -91,7 +90,7 @@ async def deny(
     id: Id,
     by: By = None,
     roles: Roles = None,
-    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="The agent sees it.")] = None,
+    reason: Annotated[str | None, Option(metavar="TEXT", help="The agent sees it.")] = None,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -106,7 +105,7 @@ async def deny(
 @synchronous
 async def settle(
     id: Id,
-    outcome: Annotated[Outcome, typer.Argument(help="What came of the call.")],
+    outcome: Annotated[Outcome, Argument(help="What came of the call.")],
     by: By = None,
     config: ConfigOption = None,
     store: StoreOption = None,
@@ -127,7 +126,7 @@ async def settle(
 
 @synchronous
 async def grants(
-    session: Annotated[str | None, typer.Option(metavar="KEY", help="Only this session.")] = None,
+    session: Annotated[str | None, Option(metavar="KEY", help="Only this session.")] = None,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -167,13 +166,13 @@ def _changed(approval: Approval, words: list[str]) -> dict[str, Any]:
         # `amount=50` must not make a text of a number, nor a slip add a param beside the real one.
         if not isinstance(approval.params.get(name), str):
             known = f"{name} is not a text" if name in approval.params else f"there is no {name}"
-            raise typer.BadParameter(f"{known} in the call; write {name}:=JSON", param_hint="--set")
+            raise click.BadParameter(f"{known} in the call; write {name}:=JSON", param_hint="--set")
     return approval.params | changes
 
 
 def _confirm(covers: str, yes: bool) -> None:
     _output.note(f"The standing grant covers {covers}.")
-    if not (yes or (sys.stdin.isatty() and typer.confirm("Give it?", err=True))):
+    if not (yes or (sys.stdin.isatty() and click.confirm("Give it?", err=True))):
         raise UsageError("nothing was granted; confirm the standing grant, or add --yes")
 
 

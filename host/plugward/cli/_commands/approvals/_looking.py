@@ -6,7 +6,7 @@ from contextlib import suppress
 from enum import StrEnum
 from typing import Annotated
 
-import typer
+import click
 
 from plugward.cli import _output
 from plugward.cli._common import (
@@ -16,10 +16,11 @@ from plugward.cli._common import (
     host_for,
     synchronous,
 )
+from plugward.cli._parser import Argument, Option
 from plugward.host import Approval, Host, Remember, Vote
 from plugward.sdk import NotFoundError, UsageError
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="The approval's id.")]
+Id = Annotated[str, Argument(metavar="ID", help="The approval's id.")]
 
 _PAGE = 256
 _BRIEF = 60
@@ -37,19 +38,19 @@ class Status(StrEnum):
 
 @synchronous
 async def list_approvals(
-    session: Annotated[str | None, typer.Option(metavar="KEY", help="Only this session.")] = None,
+    session: Annotated[str | None, Option(metavar="KEY", help="Only this session.")] = None,
     status: Annotated[
         Status | None,
-        typer.Option(help="Default: pending. `unknown` is used, and never reported."),
+        Option(help="Default: pending. `unknown` is used, and never reported."),
     ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Closed approvals too.")] = False,
+    everything: Annotated[bool, Option("--all", help="Closed approvals too.")] = False,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List the approvals that wait for an answer, oldest first."""
     if status and everything:
-        raise typer.BadParameter("give either --status or --all")
+        raise click.BadParameter("give either --status or --all")
     wanted = None if everything else status or Status.pending
     empty = "No approvals." if status or everything else "No pending approvals."
     columns = ["id", "status", "expires", "session", "tool", "params", "why"]
