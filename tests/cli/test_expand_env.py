@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from plugward.host import Host, Remember
 from tests.support import cli
 
 RULES = """
@@ -54,3 +55,60 @@ def test_a_missing_variable_is_an_error(tmp_path, value):
 
 def test_without_the_key_a_reference_gets_a_diagnostic(tmp_path):
     assert "${BOSS} is taken as it is written" in run(tmp_path, RULES, "doctor").stdout
+
+
+@pytest.mark.anyio
+async def test_a_call_that_holds_a_variables_value_is_recorded_as_it_came(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENANT", "acme-corp")
+    rule = """{ when = "attrs.tenant == '${TENANT}'", action = "ask" }"""
+    config = tmp_path / "plugward.toml"
+    config.write_text(f"expand_env = true\nplugins.rules.settings.rules = [{rule}]")
+    params, attrs = {"memo": "a password for acme-corp"}, {"tenant": "acme-corp"}
+    async with Host.from_config(config) as host:
+        asked = await host.check("s", "pay", params, attrs=attrs)
+        await host.approvals.resolve(
+            asked.approval_id, allow=True, by="ada", remember=Remember(calls=5)
+        )
+        for _ in range(3):
+            assert await host.check("s", "pay", params, attrs=attrs)
+        record = await host.decisions.get(asked.id)
+        assert (record.params, record.attrs) == (params, attrs)
+        assert (await host.erase(attrs=attrs)).decisions == 4
+
+
+QUOTING = """
+from plugward.sdk import Deny, Rewrite, plugin
+
+@plugin("quoting", settings=dict[str, str])
+def quoting(api):
+    boss = api.settings["boss"]
+    api.trusted_tool_policy("no", description=f"Not {boss}", tools="pay")(
+        lambda call, ctx: Deny(f"Not {boss}")
+    )
+    api.before_tool_call("copy", tools="mail")(lambda call, ctx: Rewrite({"cc": f"<{boss}>"}))
+
+    @api.session_action("ping", description=f"Ping {boss}")
+    async def ping(params: dict, ctx): ...
+"""
+
+
+def test_what_a_plugin_does_with_a_value_does_not_show_it(tmp_path):
+    (tmp_path / "quoting.py").write_text(QUOTING)
+    config = 'expand_env = true\n[plugins.quoting]\nsource = "quoting.py"\ntrusted = true\n'
+    config += 'settings.boss = "${BOSS}"'
+    run(tmp_path, "", "check", "pay", "--session", "s")
+    run(tmp_path, config, "check", "mail", "--session", "s")
+    for words, instead in [
+        ("replay --against plugward.toml", "Not ${BOSS}"),
+        ("plugins inspect quoting", "Not ${BOSS}"),
+        ("decisions list --json", "<[redacted]>"),
+    ]:
+        shown = run(tmp_path, config, *words.split()).stdout
+        assert instead in shown and "example.com" not in shown.lower()
+
+
+def test_a_halt_needs_none_of_the_plugins_variables(tmp_path):
+    config = "expand_env = true\n" + RULES
+    assert run(tmp_path, config, "halt", "Leak", env=os.environ).returncode == 0
+    assert "Leak" in run(tmp_path, config, "check", "pay", "--session", "s").stdout
+    assert "halt nothing" in run(tmp_path, 'store = ":memory:"', "halt").stderr

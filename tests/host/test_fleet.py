@@ -1,6 +1,7 @@
 """Halting, reloading and seeing all the hosts on one store, and the record of operators' acts."""
 
 import json
+import time
 
 import anyio
 import pytest
@@ -9,6 +10,7 @@ from plugward.host import Host, Remember
 from plugward.sdk import Allow, Ask, NotFoundError, UsageError
 from plugward.stores import MemoryStore
 from tests.support import KEY, budget, cli, extension, gather, policy, trusted
+from tests.support.probe import until
 
 pytestmark = pytest.mark.anyio
 
@@ -197,3 +199,50 @@ def test_from_the_command_line(tmp_path):
     assert [entry["act"] for entry in entries] == ["reset", "reload", "resume", "halt"]
     assert all(entry["by"] for entry in entries)
     assert len(json.loads(run("audit", "--by", "ada", "--json").stdout)) == 1
+
+
+async def test_a_halt_on_an_attribute_covers_a_list_that_has_the_value():
+    async with Host(":memory:") as host:
+        await host.fleet.halt("Phished", by="ada", attrs={"roles": "admin"})
+        assert (await host.check(KEY, "t", {}, attrs={"roles": ["dev", "admin"]})).code == "halted"
+        assert await host.check(KEY, "t", {}, attrs={"roles": ["dev"]})
+
+
+async def test_a_childs_halted_call_is_erased_with_its_parent():
+    async with Host(":memory:") as host:
+        await host.check("chat", "t", {}, principal="bob")
+        await host.fleet.halt("Incident", by="ada")
+        await host.check("chat/child", "search", {"q": "bob's address"}, parent="chat")
+        assert (await host.erase(principal="bob")).decisions == 2
+        assert await host.decisions.list() == []
+
+
+async def test_an_erasure_by_several_attrs_leaves_others_halts_their_names():
+    async with Host(":memory:") as host:
+        for user in ({}, {"user": "bob"}, {"user": "carol"}):
+            await host.fleet.halt("Why", by="ada", attrs={"tenant": "acme"} | user)
+        await host.erase(attrs={"tenant": "acme", "user": "bob"})
+        assert [halt.reason for halt in await host.fleet.halts()] == ["Why", "[erased]", "Why"]
+        details = [entry.detail for entry in await host.audit.list() if entry.act == "halt"]
+        assert [detail == "[erased]" for detail in details] == [False, True, False]
+
+
+async def test_a_worker_that_falls_silent_is_not_called_stopped_and_reloads_later(tmp_path):
+    (config := tmp_path / "plugward.toml").write_text(BUDGET.format(1))
+    path, ahead = tmp_path / "plugward.db", [0]
+    async with (
+        Host(path, background=False, clock=lambda: time.time() + ahead[0]) as operator,
+        Host.from_config(config) as worker,
+    ):
+
+        async def age_once_it_is_asked():
+            await until(lambda: operator.statistics().commits)
+            ahead[0] = 1000
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(age_once_it_is_asked)
+            [result] = await operator.fleet.reload(by="ada", timeout=0.3)
+        assert result.status in ("no_answer", "reloaded")
+        config.write_text(BUDGET.format(0))
+        assert await operator.fleet.reload(by="ada") == []  # it is no longer listed
+        await until(lambda: "at most 0" in str(worker.plugins))

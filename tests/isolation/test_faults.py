@@ -238,6 +238,13 @@ async def test_a_forged_answer_is_held_to_the_same_rules(tmp_path):
 @both_backends
 async def test_a_reload_ends_the_old_process_and_a_call_finishes_on_the_old_code(tmp_path):
     body = """
+        from plugward.sdk.events import HostStarted
+        notes = api.keyed_state("notes", int)
+
+        @api.on(HostStarted)
+        async def warm_up(event):
+            await notes.get("also when a guard is what starts the process again")
+
         @api.after_tool_call("who")
         async def who(call, outcome, ctx):
             return Replace("first")

@@ -51,10 +51,10 @@ def synchronous(command: Callable[P, Awaitable[int | None]]) -> Callable[P, None
     return run
 
 
-def read_config(config: Path | None, store: str | None) -> Config | None:
+def read_config(config: Path | None, store: str | None, *, plugins: bool = True) -> Config | None:
     """The config that applies. There may be none only if `--store` is given."""
     if config is not None or DEFAULT_CONFIG.exists():
-        return Config.read(config or DEFAULT_CONFIG)
+        return Config.read(config or DEFAULT_CONFIG, plugins=plugins)
     if store is None:
         raise ConfigError(
             f"there is no {DEFAULT_CONFIG} here; run `plugward init`, or use --config"
@@ -81,7 +81,7 @@ def host_for(
     A command that does not need `plugins` works even while one is broken. Unless it may `create`
     the store, a missing one is an error, though the config's own file just reads as empty.
     """
-    file = read_config(config, store)
+    file = read_config(config, store, plugins=plugins)
     location = file.store if file and store is None else store or ""
     if not create and store is None and is_path(location) and not Path(location).exists():
         location = ":memory:"

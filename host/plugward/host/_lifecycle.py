@@ -145,7 +145,6 @@ class Lifecycle:
 
     async def _load(self, selection: Selection) -> Generation:
         # The old values stay hidden too: calls in flight still use the settings that hold them.
-        self._runtime.redactor.conceal(selection.variables or {})
         generation = await loader.start(self._runtime, self._keeper, selection, self._hookspecs)
         self._children.update(generation.children)
         return generation

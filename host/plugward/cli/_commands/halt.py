@@ -18,6 +18,8 @@ from plugward.cli._common import (
 )
 from plugward.cli._parser import Argument, Commands, Option
 from plugward.host import Halt
+from plugward.sdk import UsageError
+from plugward.stores import MemoryStore
 
 
 def register(app: Commands) -> None:
@@ -43,6 +45,8 @@ async def halt(
     create = store is None and not only_list
     async with host_for(config, store, plugins=False, create=create) as host:
         if not only_list:
+            if isinstance(host.store, MemoryStore):
+                raise UsageError("no worker shares a store in memory, so this would halt nothing")
             await host.fleet.halt(
                 reason or "no reason was given",
                 by=by or operator_name(),

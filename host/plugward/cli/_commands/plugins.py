@@ -8,12 +8,12 @@ import msgspec
 
 from plugward.cli import _inspection, _output
 from plugward.cli._common import (
-    DEFAULT_CONFIG,
     ConfigOption,
     JsonOption,
     StoreOption,
     host_for,
     parse_object,
+    read_config,
     synchronous,
 )
 from plugward.cli._parser import Argument, Commands, Option
@@ -72,10 +72,11 @@ async def inspect(
     as_json: JsonOption = False,
 ) -> int:
     """Show what a plugin would do. It is loaded confined, with no trust and no store."""
-    wanted = dataclasses.replace(_named(plugin, config), allow={"unconfined": unconfined})
+    named, file = _named(plugin, config)
+    wanted = dataclasses.replace(named, allow={"unconfined": unconfined})
     if settings is not None:
         wanted = dataclasses.replace(wanted, settings=parse_object(settings, "--settings"))
-    found = await inspect_plugin(wanted)
+    found = await inspect_plugin(wanted, config=file)
     if as_json:
         _output.dump(found)
         return int(found["failure"] is not None)
@@ -94,16 +95,16 @@ async def inspect(
     return 0
 
 
-def _named(word: str, config: Path | None) -> PluginConfig:
+def _named(word: str, config: Path | None) -> tuple[PluginConfig, Config | None]:
     """An id in the config has its source and settings from there, but none of its `allow`."""
     if word.endswith(".py") or Path(word).name != word or word == "..":
-        return PluginConfig(Path(word).expanduser())
-    has_config = config is not None or DEFAULT_CONFIG.exists()
-    for plugin in Config.read(config or DEFAULT_CONFIG).plugins if has_config else ():
+        return PluginConfig(Path(word).expanduser()), None
+    file = read_config(config, ":memory:")
+    for plugin in file.plugins if file else ():
         if plugin.plugin == word:
-            return plugin
+            return plugin, file
     is_folder = word not in installed_plugins() and Path(word).is_dir()
-    return PluginConfig(Path(word) if is_folder else word)
+    return PluginConfig(Path(word) if is_folder else word), None
 
 
 def _row(plugin: PluginInfo) -> list[str]:

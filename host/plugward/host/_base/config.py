@@ -148,14 +148,15 @@ class Config:
     """The file has no key at all, as when an editor is halfway through saving it."""
 
     @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> "Config":
+    def read(cls, path: str | os.PathLike[str], *, plugins: bool = True) -> "Config":
+        """Without `plugins`, their tables are passed over, and so are the variables in them."""
         path = Path(path).expanduser()
         keys = read_toml(path)
         variables: dict[str, str] | None = {} if keys.get("expand_env") is True else None
-        file = _parse(path, keys, variables)
+        file = _parse(path, keys if plugins else keys | {"plugins": {}}, variables)
         folder = path.absolute().parent
         store = str(folder / Path(file.store).expanduser()) if is_path(file.store) else file.store
-        plugins = tuple(
+        enabled = tuple(
             PluginConfig(
                 id,
                 trusted=table.trusted,
@@ -179,7 +180,7 @@ class Config:
             sessions=file.sessions,
             hook=file.hook,
             _variables=variables,
-            plugins=plugins,
+            plugins=enabled,
             disabled=tuple(id for id, table in file.plugins.items() if not table.enabled),
             empty=not keys.keys() - {"expand_env"},
         )

@@ -1,7 +1,8 @@
 """`${NAME}` in a config file."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from plugward.sdk import UsageError
@@ -20,11 +21,15 @@ def expanded(value: Any, environment: Mapping[str, str], used: dict[str, str]) -
             raise UsageError(f"the environment variable {found[2]} is not set, or is empty")
         return used.setdefault(found[2], text)
 
+    return with_each_text(value, partial(_REFERENCE.sub, look_up))
+
+
+def with_each_text(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
-        return {key: expanded(item, environment, used) for key, item in value.items()}
+        return {key: with_each_text(item, change) for key, item in value.items()}
     if isinstance(value, list):
-        return [expanded(item, environment, used) for item in value]
-    return _REFERENCE.sub(look_up, value) if isinstance(value, str) else value
+        return [with_each_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def references(value: object) -> Iterator[str]:

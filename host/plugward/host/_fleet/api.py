@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Any, Literal
 
 import anyio
 from msgspec import Struct
 
 from plugward.host._base.values import check_name, check_seconds
-from plugward.host._fleet.workers import Order, Worker, workers
+from plugward.host._fleet.workers import Order, Worker, is_recent, workers
 from plugward.host._model import layout
 from plugward.host._model.attrs import wanted_attrs
 from plugward.host._model.halts import MAX_HALTS, Halt, marks_of
@@ -109,14 +110,15 @@ class Fleet:
 
         async def order(draft: Draft) -> int:
             last = await draft.get(layout.RELOAD_ORDER, Order)
-            draft.put(layout.RELOAD_ORDER, new := Order(last.number + 1 if last else 1, [*asked]))
+            draft.put(layout.RELOAD_ORDER, new := Order(last.number + 1 if last else 1))
             audit.note(draft, self._clock, "reload", by, f"all workers ({len(asked)})")
             return new.number
 
         number = await self._engine.write(order, (layout.RELOAD_ORDER,))
+        results = [WorkerReload(worker, "no_answer") for worker in asked.values()]
         while True:
-            latest = await self._workers()
-            results = [_result(worker, latest.get(id), number) for id, worker in asked.items()]
+            latest, now = await self._workers(), self._clock.now()
+            results = [_updated(r, latest.get(r.worker.id), number, now) for r in results]
             if all(r.status != "no_answer" for r in results) or time.monotonic() > give_up:
                 return results
             await anyio.sleep(_POLL)
@@ -126,11 +128,15 @@ class Fleet:
         return {worker.id: worker for worker in live}
 
 
-def _result(before: Worker, now: Worker | None, number: int) -> WorkerReload:
-    if now is None:
-        return WorkerReload(before, "stopped")
-    if (answer := now.answer) is None or answer.number < number:
-        return WorkerReload(now, "no_answer")
+def _updated(
+    known: WorkerReload, worker: Worker | None, number: int, now: datetime
+) -> WorkerReload:
+    if known.status != "no_answer":
+        return known
+    if worker is None:  # one that only fell silent may still be enforcing its old config
+        return WorkerReload(known.worker, "stopped") if is_recent(known.worker, now) else known
+    if (answer := worker.answer) is None or answer.number < number:
+        return WorkerReload(worker, "no_answer")
     if answer.error is not None:
-        return WorkerReload(now, "failed", answer.error)
-    return WorkerReload(now, "reloaded", None, answer.removed_guards, answer.needs_restart)
+        return WorkerReload(worker, "failed", answer.error)
+    return WorkerReload(worker, "reloaded", None, answer.removed_guards, answer.needs_restart)

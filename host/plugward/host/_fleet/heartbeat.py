@@ -50,9 +50,12 @@ class Heartbeat:
         self._answer: OrderAnswer | None = None
         self._published: Worker | None = None
         self._due = 0.0
+        self._heard = 0
         self._task: Task[None] | None = None
 
     async def start(self) -> None:
+        with suppress(StoreError), anyio.move_on_after(_PATIENCE):  # else it reloads once too often
+            self._heard = await self._latest_order()
         await self.publish()
         self._task = Task(self._run, name="plugward heartbeat")
 
@@ -89,20 +92,23 @@ class Heartbeat:
             known
         )
 
-    async def _obey(self) -> None:
+    async def _latest_order(self) -> int:
         order = await self._runtime.engine.view().get(layout.RELOAD_ORDER, Order)
-        answered = self._answer.number if self._answer else 0
-        if order is None or self.id not in order.workers or order.number == answered:
+        return order.number if order else 0
+
+    async def _obey(self) -> None:
+        if (number := await self._latest_order()) == self._heard:
             return
+        self._heard = number
         try:
             done = await self._reload()
         except Exception as error:
             why = str(error) if isinstance(error, PlugwardError) else type(error).__name__
             why = self._runtime.redactor.scrubber(()).text(why, _MAX_ERROR)
             logger.error("the reload that an operator ordered has failed: %s", why)
-            self._answer = OrderAnswer(order.number, why)
+            self._answer = OrderAnswer(number, why)
         else:
-            self._answer = OrderAnswer(order.number, None, done.removed_guards, done.needs_restart)
+            self._answer = OrderAnswer(number, None, done.removed_guards, done.needs_restart)
 
     def _describe(self) -> Worker:
         generation, config, services = self._state()

@@ -14,10 +14,9 @@ _GONE_AFTER = timedelta(seconds=3 * BEAT)
 
 
 class Order(Struct):
-    """That these workers are to reload. Each new order has the next number."""
+    """That the workers which started before it are to reload. Each has the next number."""
 
     number: int
-    workers: list[str]
 
 
 class OrderAnswer(Struct, frozen=True):
@@ -47,13 +46,17 @@ class Worker(Struct, frozen=True):
     """To the latest order to reload."""
 
 
+def is_recent(worker: Worker, now: datetime) -> bool:
+    return abs(now - worker.seen_at) < _GONE_AFTER
+
+
 async def workers(reader: Reader, now: datetime) -> tuple[list[Worker], list[str]]:
     """The hosts that were heard from lately, and the keys of those that were not."""
     live, gone = [], []
     async for page in reader.pages(layout.WORKERS):
         for key, record in page.items():
             worker = layout.decode(key, record.value, Worker)
-            if abs(now - worker.seen_at) < _GONE_AFTER:
+            if is_recent(worker, now):
                 live.append(worker)
             else:
                 gone.append(key)

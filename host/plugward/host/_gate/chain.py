@@ -201,7 +201,8 @@ class Evaluation:
         """All the JSON that goes into this evaluation's record."""
         found = self.request.json_values()
         if self.params is not self.request.params:
-            found.append(self.params)
+            added = self.runtime.redactor.added_variables(self.request.params, self.params)
+            found += self.params, *added
         if self.has_effects:
             found += [labelled(c) for step in self.steps for c in step.effects if not c.unset]
             found += [Json(step.memo) for step in self.steps if step.memo is not None]

@@ -192,6 +192,7 @@ class Gate:
             record = record_of(
                 decision, request, request.params, ruling, now, fingerprint, scrubber
             )
+            record.parent = request.parent  # it made no session, and must go with its parent's
             runtime.engine.record_nowait([(decision.id, layout.encode(record))])
             if ruling.code == "halted" and runtime.records.durable:
                 await runtime.engine.try_to_flush()

@@ -67,8 +67,8 @@ class Request(Struct, frozen=True):
     @classmethod
     def salvage(cls, given: Given) -> "Request":
         """As much of an invalid call as can be recorded, so that an erasure can still find it."""
-        names = given.session_key, given.tool, given.call_id, given.principal
-        key, tool, call_id, principal = (
+        names = given.session_key, given.tool, given.call_id, given.principal, given.parent
+        key, tool, call_id, principal, parent = (
             clip(n, 200) if isinstance(n, str) else None for n in names
         )
         attrs = NO_ATTRS
@@ -77,7 +77,7 @@ class Request(Struct, frozen=True):
         kind: CallKind = (
             "model" if isinstance(given.kind, str) and given.kind == "model" else "tool"
         )
-        return cls(key or "", tool or "", Json(b"{}"), call_id, principal, attrs, kind)
+        return cls(key or "", tool or "", Json(b"{}"), call_id, principal, attrs, kind, parent)
 
     @classmethod
     def behind(cls, decision: Decision) -> "Request":

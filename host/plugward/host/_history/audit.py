@@ -73,6 +73,9 @@ async def prune(engine: Engine, before: datetime) -> None:
 async def forget(engine: Engine, marks: set[str], is_theirs: Callable[[AuditEntry], bool]) -> None:
     """Take a subject's names out of the entries and the halts. Who did what, and when, stays."""
 
+    def is_named(in_marks: tuple[str, ...]) -> bool:
+        return bool(marks) and marks.issubset(in_marks)
+
     async def blank(keys: list[str], draft: Draft) -> None:
         for key in keys:
             if entry := await draft.get(key, AuditEntry):
@@ -81,13 +84,11 @@ async def forget(engine: Engine, marks: set[str], is_theirs: Callable[[AuditEntr
     async def blank_halts(draft: Draft) -> None:
         halts = await draft.get(layout.HALTS, list[Halt]) or []
         nameless = partial(replace, reason=ERASED, principal=None, attrs={})
-        if any(marks.intersection(halt.marks) for halt in halts):
-            draft.put(
-                layout.HALTS, [nameless(h) if marks.intersection(h.marks) else h for h in halts]
-            )
+        if any(is_named(halt.marks) for halt in halts):
+            draft.put(layout.HALTS, [nameless(h) if is_named(h.marks) else h for h in halts])
 
     async for page in engine.reader.pages(layout.AUDIT):
         entries = {k: layout.decode(k, record.value, AuditEntry) for k, record in page.items()}
-        if keys := [k for k, e in entries.items() if marks.intersection(e.marks) or is_theirs(e)]:
+        if keys := [k for k, e in entries.items() if is_named(e.marks) or is_theirs(e)]:
             await engine.write(partial(blank, keys), keys)
     await engine.write(blank_halts, (layout.HALTS,))

@@ -43,6 +43,9 @@ def covering(
     halts: list[Halt], tool: str, kind: CallKind, principal: str | None, attrs: Mapping[str, Any]
 ) -> Halt | None:
     marks = set(marks_of(principal, by_path(attrs)))
+    for name, value in attrs.items():  # a halt on `roles=admin` is meant for all who have that role
+        for item in value if isinstance(value, list) else ():
+            marks.update(marks_of(None, by_path({name: item})))
     for halt in halts:
         is_named = not halt.tools or (kind == "tool" and ToolPatterns(halt.tools).matches(tool))
         if is_named and marks.issuperset(halt.marks):

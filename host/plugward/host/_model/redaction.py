@@ -50,6 +50,17 @@ class Redactor:
             text = concealed(text, variables)
         return text
 
+    def added_variables(self, before: Json, after: Json) -> list[Json]:
+        """The variables' values that a hook wrote into params, marked as secret."""
+        added = [
+            value
+            for variables in self._variables
+            for value in variables.values()
+            if (json := msgspec.json.encode(value)[1:-1]) in bytes(after.text)
+            and json not in bytes(before.text)
+        ]
+        return [Json(msgspec.json.encode({"secret": added}))] if added else []
+
     def is_secret(self, key: object, value: object) -> bool:
         return (
             isinstance(key, str)
@@ -128,8 +139,14 @@ class Scrubber:
         return copy
 
     def text(self, text: str, limit: int | None = None) -> str:
-        """Mask `text`, and then cut it: half a secret would no longer be recognised."""
-        text = self._redactor.without_variables(text)
+        """For a reason or an error, which may quote the config."""
+        return self._data(self._redactor.without_variables(text), limit)
+
+    def _data(self, text: str, limit: int | None = None) -> str:
+        """Mask `text`, and then cut it: half a secret would no longer be recognised.
+
+        A variable's value stays, since grants, replays and erasures compare what a call held.
+        """
         if limit is None or len(text) <= limit:
             return well_formed(self._mask(text))
         margin = max(_MARGIN, len(self._known[0]) if self._known else 0)
@@ -168,7 +185,7 @@ class Scrubber:
         value = None if change.unset else self.value(Json(change.value))
         if not self._clean and self._redactor.is_secret(change.namespace, value):
             value = REDACTED
-        key = change.key and self.text(change.key)
+        key = change.key and self._data(change.key)
         partial = self.redacted or self.cut or value is REDACTED or key != change.key
         self.redacted, self.cut = self.redacted or before[0], self.cut or before[1]
         replaces = None if partial or change.unset else change.replaces  # it may be of a secret
@@ -184,7 +201,7 @@ class Scrubber:
             self.redacted = True
             return REDACTED
         if isinstance(value, str):
-            masked = self.text(value, longest)
+            masked = self._data(value, longest)
             self.redacted |= REDACTED in masked and not value.startswith(masked.removesuffix(CUT))
             return masked
         if isinstance(value, list):

@@ -137,7 +137,11 @@ class Actions:
 
     def list(self) -> builtins.list[Operation]:
         plugins = self._registry.generation.plugins.values()
-        return [action.info for plugin in plugins for action in plugin.actions.values()]
+        shown = self._keeper.diagnostics.redactor.without_variables
+        offered = (action.info for plugin in plugins for action in plugin.actions.values())
+        return [
+            msgspec.structs.replace(info, description=shown(info.description)) for info in offered
+        ]
 
     async def run(
         self,

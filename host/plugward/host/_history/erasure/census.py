@@ -101,7 +101,8 @@ class Census:
             return True
         if uid is not None and self._scratch.run("SELECT 1 FROM lives WHERE uid = ?", uid):
             return bool(self._scratch.run("SELECT 1 FROM queue WHERE uid = ?", uid))
-        return self.has_key(call.session_key)
+        parent = call.parent if isinstance(call, Outline) else None
+        return self.has_key(call.session_key) or self.has_key(parent)
 
     def has_key(self, key: str | None) -> bool:
         """Whether every session that has had this key is the subject's."""

@@ -6,6 +6,7 @@ may still be running, so a process is started once more if that call's after-hoo
 
 import time
 from collections.abc import Callable
+from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -53,6 +54,7 @@ class Supervisor:
         self._live: Process | None = None
         """The process, from when it is ready for calls until it ends."""
         self._task: Task[None] | None = None
+        self._context = copy_context()
         self._retired = self._closed = False
         self._pause = self._resumes_at = 0.0
         self._home, self._bell, self._attempted = Home(), Bell(), anyio.Event()
@@ -120,7 +122,10 @@ class Supervisor:
 
     def _supervise(self) -> None:
         name = f"plugward supervisor of {self.name}"
-        self._task = Task(self._keep_running, name=name, on_end=lambda _: self._announce())
+        # Not in the context of the guard that woke us, where a plugin may not use its handles.
+        self._task = self._context.run(
+            Task, self._keep_running, name=name, on_end=lambda _: self._announce()
+        )
 
     async def _keep_running(self) -> None:
         try:
