@@ -1,16 +1,24 @@
-"""The chart in the manual: update rates as bars, in plain SVG."""
+"""The charts in the manual: rates as bars, in plain SVG."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from statistics import median
 
 _PANEL, _LABEL, _BAR, _ROW = 400, 125, 205, 24
 _STYLE = "text{font:13px system-ui,sans-serif;fill:#1f2933}.title{font-weight:600}"
 
+NOTED: dict[str, dict[str, dict[str, float]]] = {}
+"""The median rates of this run: by chart, then by the panel's title, then by contestant."""
 
-def chart(rates: Mapping[int, Mapping[str, float]]) -> str:
+
+def note(chart: str, title: str, rates: Mapping[str, Sequence[float]]) -> None:
+    NOTED.setdefault(chart, {})[title] = {name: median(each) for name, each in rates.items()}
+
+
+def draw(rates: Mapping[str, Mapping[str, float]]) -> str:
     parts = []
-    for column, (tasks, panel) in enumerate(rates.items()):
-        left, title = 12 + column * _PANEL, f"{tasks} task{'s' * (tasks > 1)}"
-        parts.append(f'<text class="title" x="{left}" y="24">Updates a second, {title}</text>')
+    for column, (title, panel) in enumerate(rates.items()):
+        left = 12 + column * _PANEL
+        parts.append(f'<text class="title" x="{left}" y="24">{title}</text>')
         for row, name in enumerate(sorted(panel, key=panel.__getitem__, reverse=True)):
             top, width = 38 + row * _ROW, max(1, _BAR * panel[name] / max(panel.values()))
             colour = "#2563eb" if name == "Plugward" else "#a8b1bc"

@@ -1,4 +1,4 @@
-"""What `mask` and `provenance` cost, as results and conversations grow."""
+"""What the bundled guards cost: together, and as results and conversations grow."""
 
 import itertools
 import random
@@ -7,11 +7,70 @@ from functools import partial
 
 import msgspec
 
-from benchmarks.speed.measure import Figure, Plan, interleave, millis, per_second, rate, ratios
+from benchmarks.speed.measure import (
+    Figure,
+    Keys,
+    Plan,
+    cost_figure,
+    for_each,
+    interleave,
+    millis,
+    per_second,
+    rate,
+    ratios,
+)
+from benchmarks.speed.ours import PARAMS
 from plugward.host import Host, PluginConfig, Withheld
 
 _NOTE = "the order was shipped on Monday and has not arrived, so please look into it today"
 _WORDS = _NOTE.split()
+_STACK = {
+    "budget": {"limits": [{"tools": "pay", "calls": 10**12}]},
+    "rules": {"rules": [{"tools": "pay", "when": "params.amount > 100", "action": "deny"}]},
+    "provenance": {
+        "sources": "read",
+        "sinks": [{"tools": "pay", "params": {"recipient": "exact"}}],
+    },
+    "mask": {},
+}
+
+
+async def stacked(plan: Plan) -> list[Figure]:
+    """Every session is tainted, so `provenance` has to find the recipient in the owner's words."""
+
+    async def prepare(host, key):
+        assert await host.check(key, "read", {})
+        said = f"Please pay the March invoice to {PARAMS['recipient']}"
+        await host.sessions.append_message(key, role="user", content=said, owner=True)
+
+    async def check(host, key):
+        decision = await host.check(key, "pay", PARAMS)
+        assert decision.allowed, decision
+        return decision
+
+    async def call(host, key):
+        await host.report(await check(host, key), result={"paid": True, "note": _NOTE})
+
+    alone = {"budget": _STACK["budget"]}
+    async with (
+        Host(plan.folder / "all.db", plugins=list(_STACK), settings=_STACK) as stack,
+        Host(plan.folder / "one.db", plugins=["budget"], settings=alone) as budget,
+    ):
+        trials = {}
+        for name, host in (("all", stack), ("one", budget)):
+            await for_each(partial(prepare, host), range(1000))
+            for work in (check, call):
+                timed = partial(rate, partial(work, host), Keys(), 1, plan.seconds, host.flush)
+                trials[f"{work.__name__} {name}"] = timed
+        rates = await interleave(trials, plan.rounds)
+    titles = {
+        "check": "A check with `budget`, `rules`, `provenance` and `mask`",
+        "call": "The same, and the report of its result",
+    }
+    return [
+        cost_figure(title, rates[f"{n} all"], rates[f"{n} one"], "`budget` alone", 3, 1.5)
+        for n, title in titles.items()
+    ]
 
 
 def _orders(size):

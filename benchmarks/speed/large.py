@@ -82,6 +82,7 @@ async def _figure(host, name, params, rounds):
         aim=1.5,
         detail=f"{ours * 1000:,.0f} ms to {plain * 1000:,.0f} ms",
         lower_is_better=True,
+        cost=ours,
     )
 
 

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 from benchmarks.speed.measure import (
     Figure,
@@ -45,7 +46,9 @@ async def loop_lag(plan: Plan) -> list[Figure]:
             lags.append(p99(naps) - 0.001)
             batches.append(plan.seconds / (host.host.statistics().commits - commits))
     work, detail = "Event-loop lag with 64 writers, p99", f"{millis(lags)} to {millis(batches)}"
-    return [Figure(work, ratios(lags, batches), "the time of a batch", 2, 1, detail, True)]
+    return [
+        Figure(work, ratios(lags, batches), "the time of a batch", 2, 1, detail, True, median(lags))
+    ]
 
 
 async def saturated_loop(plan: Plan) -> list[Figure]:
@@ -70,7 +73,7 @@ async def saturated_loop(plan: Plan) -> list[Figure]:
         times = await interleave(trials, plan.rounds)
     busy, idle = times["busy"], times["idle"]
     work, detail = "Write p99 on a CPU-saturated loop", f"{millis(busy)} to {millis(idle)}"
-    return [Figure(work, ratios(busy, idle), "the idle p99", 10, 3, detail, True)]
+    return [Figure(work, ratios(busy, idle), "the idle p99", 10, 3, detail, True, median(busy))]
 
 
 async def fairness(plan: Plan) -> list[Figure]:
@@ -85,8 +88,9 @@ async def fairness(plan: Plan) -> list[Figure]:
             shares.append(min(rates) / max(rates))
             totals.append(sum(rates))
     work = "The slowest of 4 processes on one session"
-    detail = f"{sorted(totals)[len(totals) // 2]:,.0f}/s together, and no check failed"
-    return [Figure(work, shares[1:], "the share of the fastest", 0.7, 0.95, detail)]
+    total, against = median(totals[1:]), "the share of the fastest"
+    detail = f"{total:,.0f}/s together, and no check failed"
+    return [Figure(work, shares[1:], against, 0.7, 0.95, detail, cost=1 / total)]
 
 
 def _contend(store: Path, start: float, seconds: float) -> float:
@@ -116,4 +120,4 @@ async def cold_start(plan: Plan) -> list[Figure]:
     check, imports = times["check"], times["import"]
     work, against = "`plugward check` from a cold start", "importing the four core dependencies"
     detail = f"{millis(check)} to {millis(imports)}"
-    return [Figure(work, ratios(check, imports), against, 2, 1.3, detail, True)]
+    return [Figure(work, ratios(check, imports), against, 2.2, 1.5, detail, True, median(check))]

@@ -36,6 +36,8 @@ class Figure:
     aim: float
     detail: str
     lower_is_better: bool = False
+    cost: float = 0
+    """Our own side of the ratio, in seconds or bytes, for a comparison between releases."""
 
     @property
     def median(self) -> float:
@@ -131,3 +133,20 @@ def millis(values: Sequence[float]) -> str:
 
 def p99(values: Sequence[float]) -> float:
     return sorted(values)[int(len(values) * 0.99)]
+
+
+def rate_figure(
+    work: str, ours: list[float], theirs: list[float], against: str, must: float, aim: float
+) -> Figure:
+    detail, cost = f"{per_second(ours)} to {per_second(theirs)}", 1 / statistics.median(ours)
+    against = f"the rate of {against}"
+    return Figure(work, ratios(ours, theirs), against, must, aim, detail, False, cost)
+
+
+def cost_figure(
+    work: str, ours: list[float], theirs: list[float], against: str, must: float, aim: float
+) -> Figure:
+    """It takes rates too."""
+    cost, other = (1 / statistics.median(rates) for rates in (ours, theirs))
+    detail, against = f"{cost * 1e6:.1f} µs to {other * 1e6:.1f} µs", f"the cost of {against}"
+    return Figure(work, ratios(theirs, ours), against, must, aim, detail, True, cost)

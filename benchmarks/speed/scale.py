@@ -14,12 +14,12 @@ from benchmarks.speed.measure import (
     Keys,
     Plan,
     Trial,
+    cost_figure,
     for_each,
     interleave,
     rate,
 )
 from benchmarks.speed.ours import ours
-from benchmarks.speed.throughput import cost
 
 
 async def many_sessions(plan: Plan) -> list[Figure]:
@@ -35,7 +35,7 @@ async def many_sessions(plan: Plan) -> list[Figure]:
             )
         rates = await interleave(trials, plan.rounds)
     return [
-        cost(
+        cost_figure(
             f"{work} at {size:,} sessions",
             *(rates[f"{work} {size}"], rates[f"{work} {SESSIONS}"]),
             *("the same at 1,000", must, 1.3),
@@ -52,7 +52,7 @@ async def memory(plan: Plan) -> list[Figure]:
     work = f"Memory after {plan.largest:,} checks over {plan.largest // 10:,} sessions"
     against = f"that after {plan.largest // 10:,} checks"
     detail = f"{late / 2**20:.1f} MiB to {early / 2**20:.1f} MiB"
-    return [Figure(work, [late / early], against, 1.1, 1.01, detail, True)]
+    return [Figure(work, [late / early], against, 1.1, 1.01, detail, True, late)]
 
 
 def _resident_sizes(plan: Plan) -> tuple[int, int]:

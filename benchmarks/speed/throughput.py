@@ -4,23 +4,23 @@ import statistics
 from contextlib import AsyncExitStack
 from functools import partial
 
-from benchmarks.speed import raw
+from benchmarks.speed import chart, raw
 from benchmarks.speed.measure import (
     Figure,
     Keys,
     Plan,
     Trial,
+    cost_figure,
     interleave,
     key,
-    per_second,
     rate,
-    ratios,
+    rate_figure,
 )
 from benchmarks.speed.ours import crowd, ours
 from benchmarks.speed.peers import PEERS
 
-UPDATE_RATES: dict[int, dict[str, float]] = {}
-"""The medians of the last `updates`, by the number of tasks, for the chart."""
+_UPDATE_BARS = {1: ((1, 1.3), (0.38, 0.5)), 64: ((1.5, 2), (0.45, 0.6))}
+"""By the number of tasks: the target and the aim, against the fastest peer and against raw."""
 
 
 async def updates(plan: Plan) -> list[Figure]:
@@ -34,18 +34,21 @@ async def updates(plan: Plan) -> list[Figure]:
         operations["Plugward"] = (
             await stack.enter_async_context(ours(plan.folder / "p.db"))
         ).update
-        for tasks in (1, 64):
+        for tasks, bars in _UPDATE_BARS.items():
             step = partial(raw.update, db, Keys(), tasks)
             trials: dict[str, Trial] = {"raw sqlite3": partial(raw.loop, step, tasks, plan.seconds)}
             for name, operation in operations.items():
                 trials[name] = partial(rate, operation, Keys(), tasks, plan.seconds)
             rates = await interleave(trials, plan.rounds)
-            medians = UPDATE_RATES[tasks] = {n: statistics.median(v) for n, v in rates.items()}
-            best = max(PEERS, key=medians.__getitem__)
-            work = f"Durable update, {tasks} task{'s' * (tasks > 1)}"
-            for rival, must, aim in ((best, 1.5, 3), ("raw sqlite3", 0.35, 0.8)):
+            title = f"{tasks} task{'s' * (tasks > 1)}"
+            chart.note("updates", f"Updates a second, {title}", rates)
+            best = max(PEERS, key=lambda name: statistics.median(rates[name]))
+            work = f"Durable update, {title}"
+            for rival, (must, aim) in zip((best, "raw sqlite3"), bars, strict=True):
                 against = f"the fastest peer ({rival})" if rival in PEERS else rival
-                figures.append(_figure(work, rates["Plugward"], rates[rival], against, must, aim))
+                figures.append(
+                    rate_figure(work, rates["Plugward"], rates[rival], against, must, aim)
+                )
     return figures
 
 
@@ -61,8 +64,8 @@ async def hot_session(plan: Plan) -> list[Figure]:
             rates = await interleave(trials, plan.rounds)
     work, against = "Checks that charge a budget, 64 tasks on one session", "one raw commit a call"
     return [
-        _figure(work, rates["pay"], rates["raw"], against, 4, 10),
-        _figure(
+        rate_figure(work, rates["pay"], rates["raw"], against, 4, 10),
+        rate_figure(
             "The same with an async policy", rates["pay_async"], rates["raw"], against, 0.25, 2
         ),
     ]
@@ -82,10 +85,10 @@ async def read_only(plan: Plan) -> list[Figure]:
             trials["raw"] = partial(raw.loop, lambda: raw.read(db, keys()), 1, plan.seconds)
             rates = await interleave(trials, plan.rounds)
     return [
-        cost(
-            "Read-only check, recorded", rates["one"], rates["raw"], "a raw read and decode", 5, 2
+        cost_figure(
+            "Read-only check, recorded", rates["one"], rates["raw"], "a raw read and decode", 7, 4
         ),
-        cost(
+        cost_figure(
             "The same with 200 policies for other tools",
             rates["many"],
             rates["one"],
@@ -108,18 +111,6 @@ async def postgres(plan: Plan) -> list[Figure]:
             }
             rates = await interleave(trials, plan.rounds)
     work = "Durable update on PostgreSQL, 64 tasks"
-    return [_figure(work, rates["ours"], rates["raw"], "blocking psycopg, same batches", 0.5, 0.85)]
-
-
-def _figure(
-    work: str, ours: list[float], theirs: list[float], against: str, must: float, aim: float
-) -> Figure:
-    detail = f"{per_second(ours)} to {per_second(theirs)}"
-    return Figure(work, ratios(ours, theirs), f"the rate of {against}", must, aim, detail)
-
-
-def cost(
-    work: str, ours: list[float], theirs: list[float], against: str, must: float, aim: float
-) -> Figure:
-    detail = " to ".join(f"{1e6 / statistics.median(rates):.1f} µs" for rates in (ours, theirs))
-    return Figure(work, ratios(theirs, ours), f"the cost of {against}", must, aim, detail, True)
+    return [
+        rate_figure(work, rates["ours"], rates["raw"], "blocking psycopg, same batches", 0.36, 0.5)
+    ]

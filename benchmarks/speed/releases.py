@@ -1,0 +1,154 @@
+"""This checkout beside the first release, which is taken from git and runs in its own processes."""
+
+import asyncio
+import importlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from benchmarks.speed.measure import (
+    Figure,
+    Plan,
+    Trial,
+    interleave,
+    millis,
+    p99,
+    rate_figure,
+    ratios,
+)
+from benchmarks.speed.ours import PARAMS
+from plugward.host import Host
+
+FIRST_RELEASE = "92d50f3"
+
+_ROOT = Path(__file__).parents[2]
+_PACKAGES = "host", "sdk", "example_plugins"
+_ROUND_TRIP = 0.005
+_SHARED_SCENARIOS = (
+    *("throughput.updates", "throughput.hot_session", "throughput.read_only", "latency.fairness"),
+    *("scale.many_sessions", "latency.loop_lag", "latency.saturated_loop", "throughput.postgres"),
+    *("scale.memory", "latency.cold_start", "large.large_params"),
+)
+
+
+async def shared_budget(plan: Plan) -> list[Figure]:
+    from tests.support.postgres import Cluster
+
+    tails: dict[str, list[float]] = defaultdict(list)
+
+    async def race(name: str, source: Path) -> float:
+        start, seconds = time.time() + 4, 8 * plan.seconds
+        store = f"{url}?schema={name}"
+        workers = (_call(source, "_spend", store, start, seconds) for _ in range(4))
+        calls = [call for calls in await asyncio.gather(*workers) for call in calls]
+        tails[name].append(p99([ended - began for began, ended in calls]))
+        return len(calls) / (max(ended for _, ended in calls) - start)
+
+    with Cluster(settings={}) as cluster:
+        async with _far_away(cluster.port) as port:
+            url = cluster.url.replace(f":{cluster.port}/", f":{port}/")
+            sources = {"now": _ROOT, "first": _first_release(plan.folder)}
+            trials: dict[str, Trial] = {n: partial(race, n, each) for n, each in sources.items()}
+            rates = await interleave(trials, plan.rounds)
+    work = "One shared budget, 4 workers of 16 tasks, PostgreSQL 5 ms away"
+    now, first = tails["now"][1:], tails["first"][1:]
+    detail = f"{millis(now)} to {millis(first)}"
+    return [
+        rate_figure(work, rates["now"], rates["first"], "the first release", 8, 20),
+        Figure("The same, p99", ratios(now, first), "the first release", 1 / 3, 0.1, detail, True),
+    ]
+
+
+async def first_release(plan: Plan) -> list[Figure]:
+    """Each row that both can run, by our own absolute cost and not by its ratio."""
+    first, figures = _first_release(plan.folder), []
+    for name in _SHARED_SCENARIOS:
+        costs: dict[Path, list[dict[str, float]]] = defaultdict(list)
+        for turn in range(min(plan.rounds, 2) if name.startswith("scale") else plan.rounds):
+            for source in (first, _ROOT)[:: 1 if turn % 2 else -1]:
+                arguments = name, str(plan.folder), plan.seconds, plan.largest
+                costs[source].append(await _call(source, "_costs", *arguments))
+        for work in costs[_ROOT][0]:
+            now, then = ([run[work] for run in costs[source]] for source in (_ROOT, first))
+            detail = f"{median(now):.3g} to {median(then):.3g}"
+            against = "the first release's cost"
+            figures.append(Figure(work, ratios(now, then), against, 1.1, 1, detail, True))
+    return figures
+
+
+def _first_release(folder: Path) -> Path:
+    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, *_PACKAGES], cwd=_ROOT)
+    (source := folder / "first").mkdir()
+    subprocess.run(["tar", "-x", "-C", source], input=archive, check=True)
+    subprocess.run([sys.executable, "-m", "compileall", "-q", source])
+    return source
+
+
+async def _call(source: Path, function: str, *arguments: object):
+    """Run a function of this module in a new process, which imports Plugward from `source`."""
+    path = os.pathsep.join(str(source / package) for package in _PACKAGES)
+    command = sys.executable, "-m", __name__, function, json.dumps(arguments)
+    done = await asyncio.to_thread(
+        subprocess.check_output, command, cwd=_ROOT, env=os.environ | {"PYTHONPATH": path}
+    )
+    return json.loads(done)
+
+
+@asynccontextmanager
+async def _far_away(port: int) -> AsyncIterator[int]:
+    """A port that leads to `port`, and adds half a round trip in each direction."""
+
+    async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, delay: float):
+        try:
+            while data := await reader.read(2**20):
+                await asyncio.sleep(delay)
+                writer.write(data)
+        except OSError:
+            pass
+        writer.close()
+
+    async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        answers, requests = await asyncio.open_connection("127.0.0.1", port)
+        await asyncio.gather(
+            relay(reader, requests, _ROUND_TRIP / 2), relay(answers, writer, _ROUND_TRIP / 2)
+        )
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        yield server.sockets[0].getsockname()[1]
+
+
+async def _spend(store: str, start: float, seconds: float) -> list[tuple[float, float]]:
+    calls = []
+
+    async def task(number: int) -> None:
+        while (began := time.time()) < start + seconds:
+            session = f"{os.getpid()}:{number}"
+            if await host.check(session, "pay", PARAMS, principal="acme"):
+                calls.append((began, time.time()))
+
+    settings = {"budget": {"limits": [{"calls": 10**9, "per": "principal"}]}}
+    async with Host(store, plugins=["budget"], settings=settings) as host:
+        await asyncio.sleep(start - time.time())
+        await asyncio.gather(*map(task, range(16)))
+    return calls
+
+
+async def _costs(name: str, parent: str, seconds: float, largest: int) -> dict[str, float]:
+    module, _, scenario = name.partition(".")
+    run = getattr(importlib.import_module(f"benchmarks.speed.{module}"), scenario)
+    with tempfile.TemporaryDirectory(dir=parent) as folder:
+        figures = await run(Plan(Path(folder), 3, seconds, largest))
+    return {figure.work: figure.cost for figure in figures}
+
+
+if __name__ == "__main__":
+    print(json.dumps(asyncio.run(globals()[sys.argv[1]](*json.loads(sys.argv[2])))))
