@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal
 from functools import reduce
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,6 +22,8 @@ _MARKS = " (marks)"
 
 _EXACT = decimal.Context(prec=decimal.MAX_PREC)
 add, subtract = _EXACT.add, _EXACT.subtract
+ZERO = Decimal(0)
+_amount = attrgetter("amount")
 
 
 class Charge(Struct, array_like=True):
@@ -45,25 +48,30 @@ class Entry(Struct):
 
 
 def entries_of(spent: Spent, id: str) -> list[Entry]:
-    entries = [Entry(charge.at, charge.amount) for charge in _charges(spent, id)]
-    for entry, mark in zip(entries, spent.get(id + _MARKS, []), strict=False):
-        entry.mark = str(mark) or None
-    for entry, noticed in zip(entries, _charges(spent, id + _NOTICED), strict=False):
-        entry.noticed_at = noticed.at
+    entries = [Entry(c.at, c.amount) for c in spent.get(id, ()) if isinstance(c, Charge)]
+    if marks := spent.get(id + _MARKS):
+        for entry, mark in zip(entries, marks, strict=False):
+            entry.mark = str(mark) or None
+    if id + _NOTICED in spent:
+        for entry, noticed in zip(entries, _charges(spent, id + _NOTICED), strict=False):
+            entry.noticed_at = noticed.at
     return entries
 
 
 def with_entries(spent: Spent, id: str, entries: list[Entry]) -> Spent:
     """The charges that were noticed come first. A second list has them again, at that time."""
-    entries = sorted(entries, key=lambda entry: entry.noticed_at is None)
-    own: Spent = {
-        id: [Charge(e.at, e.amount) for e in entries],
-        id + _NOTICED: [
-            Charge(e.noticed_at, e.amount) for e in entries if e.noticed_at is not None
-        ],
-        id + _MARKS: [e.mark or "" for e in entries] if any(e.mark for e in entries) else [],
+    noticed: list[Charge | str] = [
+        Charge(e.noticed_at, e.amount) for e in entries if e.noticed_at is not None
+    ]
+    if noticed:
+        entries = sorted(entries, key=lambda entry: entry.noticed_at is None)
+    marks: list[Charge | str] = [entry.mark or "" for entry in entries]
+    spent = spent | {
+        id: [Charge(entry.at, entry.amount) for entry in entries],
+        id + _NOTICED: noticed,
+        id + _MARKS: marks if any(marks) else [],
     }
-    return {name: charges for name, charges in (spent | own).items() if charges}
+    return {name: charges for name, charges in spent.items() if charges}
 
 
 def is_over(windows: Mapping[str, float], spent: Spent, now: datetime) -> bool:
@@ -84,7 +92,7 @@ def _charges(spent: Spent, id: str) -> list[Charge]:
 
 
 def total(charges: list[Entry]) -> Decimal:
-    return reduce(add, (charge.amount for charge in charges), Decimal(0))
+    return reduce(add, map(_amount, charges), ZERO)
 
 
 def adjusted(charges: list[Entry], mark: str, change: Decimal) -> list[Entry]:

@@ -60,7 +60,7 @@ class Limit(Struct, frozen=True, kw_only=True, dict=True):
         """For how long a charge counts. A running call is a charge until its lease ends."""
         return self.window if self.concurrent is None else self.lease or _DEFAULT_LEASE
 
-    @property
+    @cached_property
     def settles(self) -> bool:
         """Whether a call's report can change its charge."""
         return bool(self.refund_on) or self.measure in ("concurrent", "tokens", "usd")

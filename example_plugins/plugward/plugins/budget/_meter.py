@@ -10,6 +10,7 @@ import msgspec
 from plugward.plugins.budget import _costs
 from plugward.plugins.budget._accounts import Account, Accounts
 from plugward.plugins.budget._charges import (
+    ZERO,
     Entry,
     Forever,
     Spent,
@@ -70,7 +71,7 @@ class Meter:
         return total(self._period.counted(entries_of(spent, self.limit.id), now.timestamp()))
 
     def left(self, used: Decimal) -> Decimal:
-        return max(subtract(self.limit.cap, used), Decimal(0))
+        return max(subtract(self.limit.cap, used), ZERO)
 
     def more_at(self, spent: Spent, now: datetime) -> datetime | None:
         """When the first charge stops counting."""

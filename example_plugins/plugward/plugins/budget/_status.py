@@ -129,5 +129,9 @@ def _row(usage: Usage) -> list[object]:
 
 def _numbers(meter: Meter, spent: Spent, now: datetime) -> dict[str, int | float]:
     used = meter.used(spent, now)
-    exact = {"used": used, "limit": meter.limit.cap, "left": meter.left(used)}
-    return {name: int(n) if n == int(n) else float(n) for name, n in exact.items()}
+    cap, left = meter.limit.cap, meter.left(used)
+    return {"used": _number(used), "limit": _number(cap), "left": _number(left)}
+
+
+def _number(exact: Decimal) -> int | float:
+    return whole if (whole := int(exact)) == exact else float(exact)

@@ -2,6 +2,7 @@
 
 import gc
 import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from plugward.sdk import InvalidValueError, UsageError
 MAX_NAME_BYTES = 1024
 LARGE = 2**18
 """Bytes of JSON beyond which a value is handled in steps, so as not to hold up other calls."""
+
+_is_plain_name = re.compile(rf"[!-~][ -~]{{0,{MAX_NAME_BYTES - 1}}}").fullmatch
 
 _NO_LIMIT = 2**62
 _CONTAINERS = frozenset((dict, list, tuple))
@@ -43,16 +46,15 @@ class Json:
 
     __slots__ = ("_value", "large", "text")
 
-    def __init__(self, text: bytes | msgspec.Raw) -> None:
-        self.text, self.large = text, len(text) > LARGE
-        self._value: Any = msgspec.UNSET
+    def __init__(self, text: bytes | msgspec.Raw, decoded: Any = None) -> None:
+        self.text, self.large, self._value = text, len(text) > LARGE, decoded
 
     def copy(self) -> Any:
         return ANY.decode(self.text)
 
     def shared(self) -> Any:
         """Never change it, and never hand it to code that might."""
-        if self._value is msgspec.UNSET:
+        if self._value is None:
             self._value = self.copy()
         return self._value
 
@@ -234,6 +236,8 @@ def clip(text: str, length: int) -> str:
 
 def check_name(name: object, what: str, *, blank: bool = False) -> str:
     """Return `name` if every store can use it as part of a key."""
+    if type(name) is str and _is_plain_name(name):
+        return name
     if not isinstance(name, str):
         raise UsageError(f"{what} must be a string, not {type(name).__name__}")
     if not blank and not name.strip():
@@ -262,4 +266,4 @@ def freeze(params: object) -> Json:
         if not isinstance(params, Mapping):
             raise InvalidValueError(f"params must be a JSON object, not {type(params).__name__}")
         params = dict(params)
-    return Json(encode(params, PARAMS, "the params object"))
+    return Json(*round_trip(params, PARAMS, "the params object", None))

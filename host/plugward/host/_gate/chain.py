@@ -1,10 +1,13 @@
 """One pass of a call through its hooks and policies. Nothing here writes."""
 
+import math
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
+
+from msgspec import Struct
 
 from plugward.host._base import values
 from plugward.host._base.callback import Fault
@@ -61,24 +64,21 @@ def warn_of_lost_edit(diagnostics: Diagnostics, guard: Guard) -> None:
     diagnostics.warn(guard.plugin.id, what, Fault("params_edited", summary))
 
 
-class Evaluation:
+class Evaluation(Struct, eq=False):
     """Runs guards, and collects their steps, their faults and their proposed effects."""
 
-    def __init__(
-        self,
-        runtime: Runtime,
-        request: Request,
-        family: Family,
-        ids: Ids,
-        now: datetime,
-        shadows: Shadows | None = None,
-    ) -> None:
-        self.request, self.family, self.now, self.shadows = request, family, now, shadows
-        self.runtime, self.params, self.ids = runtime, request.params, ids
-        self.steps: list[Step] = []
-        self.faults: list[tuple[Step, Fault]] = []
-        self.views: dict[str, PluginView] = {}
-        self.has_effects = False
+    runtime: Runtime
+    request: Request
+    params: Json
+    """The request's, until a hook or an approver changes them."""
+    family: Family
+    ids: Ids
+    now: datetime
+    shadows: Shadows | None = None
+    steps: list[Step] = []
+    faults: list[tuple[Step, Fault]] = []
+    views: dict[str, PluginView] = {}
+    has_effects: bool = False
 
     @property
     def dropped(self) -> str | None:
@@ -218,23 +218,13 @@ class Evaluation:
 class Judgement(Evaluation):
     """The evaluation before the tool: hooks rewrite, then policies judge the final params."""
 
-    def __init__(
-        self,
-        runtime: Runtime,
-        request: Request,
-        family: Family,
-        ids: Ids,
-        now: datetime,
-        shadows: Shadows | None = None,
-    ) -> None:
-        super().__init__(runtime, request, family, ids, now, shadows)
-        self.asks: list[Question] = []
-        self.askers: list[Guard] = []
-        self.expires_in = float("inf")
-        self._stopped_shadows: set[str] = set()
-        self.objecting_shadows: set[str] = set()
-        self.edit: Applied | None = None
-        self._memos: dict[str, Any] = {}
+    asks: list[Question] = []
+    askers: list[Guard] = []
+    expires_in: float = math.inf
+    objecting_shadows: set[str] = set()
+    edit: Applied | None = None
+    _stopped_shadows: set[str] = set()
+    _memos: dict[str, Any] = {}
 
     async def judge(self, guards: Iterable[Guard]) -> Ruling | None:
         """Return the first denial, if there is one."""

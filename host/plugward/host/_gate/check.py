@@ -126,7 +126,9 @@ class Gate:
         family.require_root()
         if self.renew_after and now - activity.last_change(family.session) > self.renew_after:
             sessions.note_activity(draft, family.key, family.session, now)
-        judgement = Judgement(runtime, request, family, Ids.of(family, id), now, shadows)
+        judgement = Judgement(
+            runtime, request, request.params, family, Ids.of(family, id), now, shadows
+        )
         if watch is not None:
             watch.evaluating(judgement.steps)
         ruling = await judgement.rewrite(chain.hooks) if chain.hooks else None

@@ -64,8 +64,9 @@ def record_with_steps(
     if root.updated_at != record.at:
         record.state_at = root.updated_at
     record.dropped, record.defaulted = judgement.dropped, judgement.request.defaulted
-    fetched = [value for view in judgement.views.values() for value in view.fetched.values()]
+    record.edited = edits.author_of(family.session) or edits.author_of(root)
     for view in judgement.views.values():
         record.heard = view.heard or record.heard
-    record.edited = edits.author_behind(family.session, root, fetched)
+        if view.fetched and record.edited is None:
+            record.edited = edits.author_among(view.fetched.values())
     return record

@@ -109,7 +109,7 @@ async def report(
     return Vetted(review.outcome.result, changed=review.outcome is not outcome)
 
 
-class _Review(Evaluation):
+class _Review(Evaluation, kw_only=True):
     """The evaluation after the tool. A failing hook does not stop the others: the tool has run."""
 
     decision: Decision
@@ -138,9 +138,8 @@ class _Review(Evaluation):
             family = Family(keeper, draft, key, sessions.new(keeper.clock, now))
         if family.root is None:
             family.root = sessions.new(keeper.clock, now)
-        review = cls(gate.runtime, request, family, ids, now, shadows)
-        review.decision, review.outcome, review.session_is_gone = decision, outcome, is_gone
-        return review
+        call = gate.runtime, request, request.params, family, ids, now, shadows
+        return cls(*call, decision=decision, outcome=outcome, session_is_gone=is_gone)
 
     async def vet(self, guard: Guard) -> None:
         outcome = self.outcome

@@ -181,6 +181,8 @@ class Scrubber:
         return secrets.mask(text) if secrets.may_occur_in(text) else text
 
     def change(self, change: Change) -> Change:
+        if self._is_kept_whole(change):
+            return change
         before, self.redacted, self.cut = (self.redacted, self.cut), False, False
         value = None if change.unset else self.value(Json(change.value))
         if not self._clean and self._redactor.is_secret(change.namespace, value):
@@ -192,6 +194,11 @@ class Scrubber:
         return msgspec.structs.replace(
             change, value=value, key=key, partial=partial, replaces=replaces
         )
+
+    def _is_kept_whole(self, change: Change) -> bool:
+        if not self._clean or change.key or change.unset:
+            return False
+        return isinstance(change.value, Raw) and len(change.value) <= self._redactor.max_bytes
 
     def _copy(self, value: Any, longest: int, most: int, *, secret: bool = False) -> Any:
         self._nodes_left -= 1

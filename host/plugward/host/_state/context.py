@@ -3,7 +3,9 @@
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import datetime
 from itertools import islice
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
+
+from msgspec import Struct
 
 from plugward.host._base.config import Grant
 from plugward.host._model.jobs import Job
@@ -54,7 +56,7 @@ def not_granted(plugin_id: str, grant: Grant) -> PluginError:
     return PluginError(f"{plugin_id} may not {_GRANTS[grant]}; {advice}", code="not_granted")
 
 
-class Ids(NamedTuple):
+class Ids(Struct, frozen=True):
     session_key: str
     session_id: str
     root_session_key: str
@@ -85,34 +87,22 @@ def _keyed(handle: object, keeper: Keeper, owner: str) -> Keyed:
     return state
 
 
-class PluginView:
+class PluginView(Struct, eq=False):
     """The host's side. Plugin code gets a `Context`, which only reads."""
 
-    __slots__ = (
-        "changes",
-        "error",
-        "family",
-        "fetched",
-        "heard",
-        "jobs",
-        "loaded",
-        "memo",
-        "now",
-        "plugin",
-    )
-
-    def __init__(self, plugin: Owner, family: Family, now: datetime) -> None:
-        self.plugin, self.family, self.now = plugin, family, now
-        self.changes: dict[Target, Value | None] = {}
-        self.jobs: list[Job] = []
-        self.error: PlugwardError | None = None
-        """A read that failed. It is a fault even if the plugin caught it and carried on."""
-        self.fetched: dict[str, Value | None] = {}
-        """The keyed state that it read, by store key."""
-        self.loaded: Mapping[Target, Value | None] = {}
-        """The keys that the running guard named in its `reads`."""
-        self.memo: Any = None
-        self.heard: tuple[int, int] | None = None
+    plugin: Owner
+    family: Family
+    now: datetime
+    changes: dict[Target, Value | None] = {}
+    jobs: list[Job] = []
+    error: PlugwardError | None = None
+    """A read that failed. It is a fault even if the plugin caught it and carried on."""
+    fetched: dict[str, Value | None] = {}
+    """The keyed state that it read, by store key."""
+    loaded: Mapping[Target, Value | None] = {}
+    """The keys that the running guard named in its `reads`."""
+    memo: Any = None
+    heard: tuple[int, int] | None = None
 
     @property
     def has_effects(self) -> bool:
@@ -134,7 +124,7 @@ class PluginView:
                     "keyed state is read by key, as in `await ctx.fetch(handle, key)`"
                 )
             extension = declared
-        if (extension, "") in self.changes:
+        if self.changes and (extension, "") in self.changes:
             return extension.value_of(self.changes[extension, ""])
         return extension.value_of(self.family.stored(extension))
 

@@ -30,10 +30,8 @@ def marked(value: Value, previous: Value | None, author: str | None) -> KeyedEnt
     return KeyedEntry(value.version, value.json, edited)
 
 
-def author_behind(session: Session, root: Session, read: Iterable[Value | None]) -> str | None:
-    """What wrote any of the state that a decision rests on, if no check did."""
-    if author := session.edited or root.edited:
-        return author
+def author_among(read: Iterable[Value | None]) -> str | None:
+    """What wrote any of these keyed values, if no check did."""
     return "a plugin" if any(value and value.edited for value in read) else None
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from msgspec import Struct
+
 from plugward.host._model import layout
 from plugward.host._model.jobs import Job
 from plugward.host._model.unknown_fields import carry_over
@@ -30,54 +32,32 @@ class Tolerance(NamedTuple):
     """Takes a key, its value now, and what the draft wrote. Gives what to write."""
 
 
-class Draft:
+class Draft(Struct, eq=False):
     """Remembers the revision of everything read, absences included, and sees its own writes."""
 
-    __slots__ = (
-        "_assumed",
-        "_damage",
-        "_overwritten",
-        "_source",
-        "_types",
-        "_values",
-        "author",
-        "deadline",
-        "durable",
-        "events",
-        "jobs",
-        "log",
-        "needs_confirming",
-        "reads",
-        "signal",
-        "tolerance",
-        "trim_log",
-        "writes",
-    )
-
-    def __init__(self, source: Source, deadline: float) -> None:
-        self._source = source
-        self._values: dict[str, bytes | None] = {}
-        self._damage: dict[str, StoreError] = {}
-        self._types: dict[str, Any] = {}
-        """As what each record was read."""
-        self._overwritten: dict[str, bytes | None] = {}
-        self.deadline = deadline
-        self.reads: dict[str, int] = {}
-        self._assumed: Mapping[str, bytes | None] | None = None
-        self.needs_confirming = False
-        """Whether the reads may not be of one moment, as after more than one trip."""
-        self.writes: dict[str, bytes | None] = {}
-        self.log: list[tuple[str, bytes]] = []
-        self.events: list[Event] = []
-        self.jobs: list[Job] = []
-        """New jobs among the `writes`, which the writer is yet to put into their queues."""
-        self.durable = False
-        """Whether `log` must be committed before the work returns, even with no writes."""
-        self.tolerance: Tolerance | None = None
-        self.author: str | None = "a plugin"
-        """Who changes plugin state through this draft, or `None` if the log says so."""
-        self.signal = False
-        self.trim_log = 0
+    _source: Source
+    deadline: float
+    reads: dict[str, int] = {}
+    needs_confirming: bool = False
+    """Whether the reads may not be of one moment, as after more than one trip."""
+    writes: dict[str, bytes | None] = {}
+    log: list[tuple[str, bytes]] = []
+    events: list[Event] = []
+    jobs: list[Job] = []
+    """New jobs among the `writes`, which the writer is yet to put into their queues."""
+    durable: bool = False
+    """Whether `log` must be committed before the work returns, even with no writes."""
+    tolerance: Tolerance | None = None
+    author: str | None = "a plugin"
+    """Who changes plugin state through this draft, or `None` if the log says so."""
+    signal: bool = False
+    trim_log: int = 0
+    _values: dict[str, bytes | None] = {}
+    _damage: dict[str, StoreError] = {}
+    _types: dict[str, Any] = {}
+    """As what each record was read."""
+    _overwritten: dict[str, bytes | None] = {}
+    _assumed: Mapping[str, bytes | None] | None = None
 
     async def load(self, keys: Iterable[str]) -> None:
         if missing := [key for key in keys if key not in self._values]:

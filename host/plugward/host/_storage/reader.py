@@ -56,21 +56,18 @@ class Reader:
 
     async def read(self, keys: Collection[str], deadline: float) -> dict[str, Record]:
         """Now and then it also fetches the required features and the subscriptions, for free."""
-        if (now := time.monotonic()) < self.features_hold_until:
-            return await self._read(keys, deadline)
-        found = await self._read([*keys, layout.FEATURES, layout.SUBSCRIPTIONS], deadline)
-        _require_known(found.get(layout.FEATURES))
-        self.subscriptions = found.get(layout.SUBSCRIPTIONS)
-        self.features_hold_until = now + _FEATURES_HOLD_FOR
-        return found
-
-    async def _read(self, keys: Collection[str], deadline: float) -> dict[str, Record]:
+        if renew := (now := time.monotonic()) >= self.features_hold_until:
+            keys = [*keys, layout.FEATURES, layout.SUBSCRIPTIONS]
         try:
             found = self.store.read_nowait(keys) if self.valve else None
         except Exception as error:
             raise store_error(error) from error.__cause__
         if found is None:
-            return await self.ask(lambda store: store.read(keys), deadline)
+            found = await self.ask(lambda store: store.read(keys), deadline)
+        if renew:
+            _require_known(found.get(layout.FEATURES))
+            self.subscriptions = found.get(layout.SUBSCRIPTIONS)
+            self.features_hold_until = now + _FEATURES_HOLD_FOR
         return found
 
     async def scan(self, prefix: str, after: str, limit: int) -> dict[str, Record]:

@@ -64,7 +64,6 @@ class Writer:
         self._queue: deque[Errand] = deque()
         self._in_flight: list[Errand] = []
         self._buffer: list[tuple[str, bytes]] = []
-        self._last_errand_on: dict[str, Errand] = {}
         self._recent = Recent()
         # A random start keeps revisions from repeating across hosts, with no shared counter.
         self._revisions = itertools.count(1 + secrets.randbits(62))
@@ -87,9 +86,6 @@ class Writer:
     def buffered(self) -> int:
         return len(self._buffer)
 
-    def is_writing(self, keys: Collection[str]) -> bool:
-        return not self._last_errand_on.keys().isdisjoint(keys)
-
     async def submit(
         self,
         work: Callable[[Draft], Awaitable[T]],
@@ -104,15 +100,8 @@ class Writer:
         if self._closing:
             raise not_running()
         promise: Promise[T] = self._new_promise()
-        self._enqueue(errand := Errand(work, keys, deadline, promise, followed))
-        for key in keys:
-            self._last_errand_on[key] = errand
-        try:
-            return await promise.wait()
-        finally:
-            for key in keys:
-                if self._last_errand_on.get(key) is errand:
-                    del self._last_errand_on[key]
+        self._enqueue(Errand(work, keys, deadline, promise, followed))
+        return await promise.wait()
 
     async def flush(self, deadline: float) -> None:
         """Return once everything that was queued or buffered before now is committed."""

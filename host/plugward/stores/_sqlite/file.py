@@ -96,10 +96,12 @@ def connect(path: Path) -> sqlite3.Connection:
     )
     try:
         _check_format(path, connection)
+        # Checkpoints come after 4 MB of a new store's pages, as SQLite's default has for its own.
         # A statement of many rows journals each page that it changes, by default in a temporary
         # file. That journal only serves to undo the statement, and recovery never reads it.
         connection.executescript(f"""
             PRAGMA journal_size_limit = {_KEPT_WAL_BYTES};
+            PRAGMA wal_autocheckpoint = 2000;
             PRAGMA temp_store = MEMORY;
             PRAGMA synchronous = FULL;
             PRAGMA fullfsync = ON;

@@ -18,7 +18,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from plugward.sdk import StoreError
 from plugward.stores._sqlite import file
@@ -38,7 +39,7 @@ _FLOCK = struct.Struct("hhqqi4x")  # C's `struct flock`
 _FIRST_PAGES = 8 * 4096
 
 
-class Checkpoints(NamedTuple):
+class Checkpoints(Struct, frozen=True):
     """How far SQLite has come in copying the `-wal` into the database."""
 
     salt: int
@@ -147,7 +148,7 @@ if sys.platform == "linux":
             self._share(self._index, _CHECKPOINT)
 
         def checkpoints(self) -> Checkpoints:
-            return Checkpoints._make(_CHECKPOINTS.unpack_from(self._header))
+            return Checkpoints(*_CHECKPOINTS.unpack_from(self._header))
 
         def first_pages(self) -> bytes:
             return os.pread(self._database, _FIRST_PAGES, 0)

@@ -7,7 +7,9 @@ from plugward.stores._sql.rows import checksum
 
 APPLICATION_ID = int.from_bytes(b"Plug")
 
+# A commit writes a whole page for each record that it changes, and most records are small.
 _FORMAT_1 = f"""
+    PRAGMA page_size = 2048;
     PRAGMA auto_vacuum = INCREMENTAL;
     PRAGMA application_id = {APPLICATION_ID};
     BEGIN;

@@ -34,7 +34,8 @@ _READ_PATIENCE = 5.0
 # Without the columns' names, so that these also read a store of format 1.
 _RECORDS = "SELECT * FROM records"
 _LOG = "SELECT * FROM log"
-_READ_ONE = f"{_RECORDS} WHERE key = ?"
+# A list of keys is first put into a temporary table, which takes longer than reading a few.
+_READ_FEW = {n: " UNION ALL ".join([f"{_RECORDS} WHERE key = ?"] * n) for n in range(1, 9)}
 _READ_MANY = f"{_RECORDS} WHERE key IN {LISTED}"
 
 
@@ -237,6 +238,6 @@ def _open_or_create(path: Path) -> Handle:
 
 
 def _read_query(keys: Collection[str]) -> tuple[str, tuple[str, ...]]:
-    if len(keys) == 1:
-        return _READ_ONE, tuple(keys)
+    if query := _READ_FEW.get(len(keys)):
+        return query, tuple(keys)
     return _READ_MANY, (as_json(list(keys)),)

@@ -93,7 +93,8 @@ class Rehearsal:
             return Replayed(record=record, outcome=record.outcome, skipped=True)
         self._past.turn_to(record)
         family = await self.eras.family(draft, record)
-        judgement = Judgement(self._runtime, _request(record), family, _ids(record), record.at)
+        request, ids = _request(record), _ids(record)
+        judgement = Judgement(self._runtime, request, request.params, family, ids, record.at)
         # A shadow plugin could change no outcome, so it need not run.
         guards = self._generation.chain(record.tool, record.kind).before.guards
         enforcing = (guard for guard in guards if not guard.plugin.shadow)
@@ -159,7 +160,8 @@ class Rehearsal:
             return
         self._past.turn_to(record)
         family = await self.eras.family(draft, record)
-        evaluation = Evaluation(self._runtime, _request(record), family, _ids(record), report.at)
+        request, ids = _request(record), _ids(record)
+        evaluation = Evaluation(self._runtime, request, request.params, family, ids, report.at)
         guards = effects.with_state(self._generation.chain(record.tool, record.kind))
         doubt = await effects.of_report(evaluation, guards, report)
         doubt = doubt or await self.eras.shared_doubt(evaluation)
