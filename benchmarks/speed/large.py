@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from benchmarks.speed import measure
 from benchmarks.speed.measure import Figure, Plan
 from plugward.host import Host
 from plugward.sdk import plugin
@@ -55,6 +56,7 @@ async def _longest_hold(work):
             await asyncio.sleep(0)
             longest = max(longest, time.perf_counter() - before)
 
+    measure.between_trials()
     longest, ticker = 0.0, asyncio.create_task(tick())
     await asyncio.sleep(0)
     await work()
@@ -82,7 +84,7 @@ async def _figure(host, name, params, rounds):
         aim=1.5,
         detail=f"{ours * 1000:,.0f} ms to {plain * 1000:,.0f} ms",
         lower_is_better=True,
-        cost=ours,
+        costs=[hold for hold, _ in pairs],
     )
 
 

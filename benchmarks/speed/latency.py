@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+from benchmarks.speed import measure
 from benchmarks.speed.measure import (
     Figure,
     Keys,
@@ -38,6 +39,7 @@ async def loop_lag(plan: Plan) -> list[Figure]:
     lags, batches = [], []
     async with ours(plan.folder / "p.db") as host:
         for _ in range(plan.rounds):
+            measure.between_trials()
             commits = host.host.statistics().commits
             naps, _ = await asyncio.gather(
                 _timed(partial(asyncio.sleep, 0.001), plan.seconds),
@@ -46,9 +48,7 @@ async def loop_lag(plan: Plan) -> list[Figure]:
             lags.append(p99(naps) - 0.001)
             batches.append(plan.seconds / (host.host.statistics().commits - commits))
     work, detail = "Event-loop lag with 64 writers, p99", f"{millis(lags)} to {millis(batches)}"
-    return [
-        Figure(work, ratios(lags, batches), "the time of a batch", 2, 1, detail, True, median(lags))
-    ]
+    return [Figure(work, ratios(lags, batches), "the time of a batch", 2, 1, detail, True, lags)]
 
 
 async def saturated_loop(plan: Plan) -> list[Figure]:
@@ -73,7 +73,7 @@ async def saturated_loop(plan: Plan) -> list[Figure]:
         times = await interleave(trials, plan.rounds)
     busy, idle = times["busy"], times["idle"]
     work, detail = "Write p99 on a CPU-saturated loop", f"{millis(busy)} to {millis(idle)}"
-    return [Figure(work, ratios(busy, idle), "the idle p99", 10, 3, detail, True, median(busy))]
+    return [Figure(work, ratios(busy, idle), "the idle p99", 10, 3, detail, True, busy)]
 
 
 async def fairness(plan: Plan) -> list[Figure]:
@@ -82,6 +82,7 @@ async def fairness(plan: Plan) -> list[Figure]:
     shares, totals = [], []
     with ProcessPoolExecutor(4, multiprocessing.get_context("spawn")) as pool:
         for turn in range(plan.rounds + 1):
+            measure.between_trials()
             start = time.time() + (0.3 if turn else 3)
             futures = [pool.submit(_contend, store, start, 4 * plan.seconds) for _ in range(4)]
             rates = await asyncio.gather(*map(asyncio.wrap_future, futures))
@@ -90,7 +91,11 @@ async def fairness(plan: Plan) -> list[Figure]:
     work = "The slowest of 4 processes on one session"
     total, against = median(totals[1:]), "the share of the fastest"
     detail = f"{total:,.0f}/s together, and no check failed"
-    return [Figure(work, shares[1:], against, 0.7, 0.95, detail, cost=1 / total)]
+    return [
+        Figure(
+            work, shares[1:], against, 0.7, 0.95, detail, costs=[1 / each for each in totals[1:]]
+        )
+    ]
 
 
 def _contend(store: Path, start: float, seconds: float) -> float:
@@ -120,4 +125,4 @@ async def cold_start(plan: Plan) -> list[Figure]:
     check, imports = times["check"], times["import"]
     work, against = "`plugward check` from a cold start", "importing the four core dependencies"
     detail = f"{millis(check)} to {millis(imports)}"
-    return [Figure(work, ratios(check, imports), against, 2.2, 1.5, detail, True, median(check))]
+    return [Figure(work, ratios(check, imports), against, 2.2, 1.5, detail, True, check)]

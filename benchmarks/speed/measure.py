@@ -36,8 +36,8 @@ class Figure:
     aim: float
     detail: str
     lower_is_better: bool = False
-    cost: float = 0
-    """Our own side of the ratio, in seconds or bytes, for a comparison between releases."""
+    costs: Sequence[float] = ()
+    """Our own side of each ratio, in seconds or bytes, for a comparison between releases."""
 
     @property
     def median(self) -> float:
@@ -109,12 +109,17 @@ async def for_each(operation: Operation, numbers: range, tasks: int = 256) -> No
     await asyncio.gather(*(work() for _ in range(tasks)))
 
 
+def between_trials() -> None:
+    """Where `releases` lets the other release have its turn, by replacing this."""
+
+
 async def interleave(trials: Mapping[str, Trial], rounds: int) -> dict[str, list[float]]:
     """One round to warm up, then `rounds` that count, each starting with another contestant."""
     names = list(trials)
     results: dict[str, list[float]] = {name: [] for name in names}
     for turn in range(rounds + 1):
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
+            between_trials()
             results[name].append(await trials[name]())
     return {name: values[1:] for name, values in results.items()}
 
@@ -138,9 +143,9 @@ def p99(values: Sequence[float]) -> float:
 def rate_figure(
     work: str, ours: list[float], theirs: list[float], against: str, must: float, aim: float
 ) -> Figure:
-    detail, cost = f"{per_second(ours)} to {per_second(theirs)}", 1 / statistics.median(ours)
+    detail, costs = f"{per_second(ours)} to {per_second(theirs)}", [1 / each for each in ours]
     against = f"the rate of {against}"
-    return Figure(work, ratios(ours, theirs), against, must, aim, detail, False, cost)
+    return Figure(work, ratios(ours, theirs), against, must, aim, detail, False, costs)
 
 
 def cost_figure(
@@ -149,4 +154,6 @@ def cost_figure(
     """It takes rates too."""
     cost, other = (1 / statistics.median(rates) for rates in (ours, theirs))
     detail, against = f"{cost * 1e6:.1f} µs to {other * 1e6:.1f} µs", f"the cost of {against}"
-    return Figure(work, ratios(theirs, ours), against, must, aim, detail, True, cost)
+    return Figure(
+        work, ratios(theirs, ours), against, must, aim, detail, True, [1 / each for each in ours]
+    )

@@ -9,12 +9,14 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
+from subprocess import PIPE
 
+from benchmarks.speed import measure
 from benchmarks.speed.measure import (
     Figure,
     Plan,
@@ -48,8 +50,9 @@ async def shared_budget(plan: Plan) -> list[Figure]:
     async def race(name: str, source: Path) -> float:
         start, seconds = time.time() + 4, 8 * plan.seconds
         store = f"{url}?schema={name}"
-        workers = (_call(source, "_spend", store, start, seconds) for _ in range(4))
-        calls = [call for calls in await asyncio.gather(*workers) for call in calls]
+        workers = [_start(source, "_spend", store, start, seconds) for _ in range(4)]
+        outputs = [await asyncio.to_thread(worker.communicate) for worker in workers]
+        calls = [call for output, _ in outputs for call in json.loads(output)]
         tails[name].append(p99([ended - began for began, ended in calls]))
         return len(calls) / (max(ended for _, ended in calls) - start)
 
@@ -70,19 +73,31 @@ async def shared_budget(plan: Plan) -> list[Figure]:
 
 async def first_release(plan: Plan) -> list[Figure]:
     """Each row that both can run, by our own absolute cost and not by its ratio."""
-    first, figures = _first_release(plan.folder), []
+    sources, figures = (_ROOT, _first_release(plan.folder)), []
     for name in _SHARED_SCENARIOS:
-        costs: dict[Path, list[dict[str, float]]] = defaultdict(list)
-        for turn in range(min(plan.rounds, 2) if name.startswith("scale") else plan.rounds):
-            for source in (first, _ROOT)[:: 1 if turn % 2 else -1]:
-                arguments = name, str(plan.folder), plan.seconds, plan.largest
-                costs[source].append(await _call(source, "_costs", *arguments))
-        for work in costs[_ROOT][0]:
-            now, then = ([run[work] for run in costs[source]] for source in (_ROOT, first))
-            detail = f"{median(now):.3g} to {median(then):.3g}"
+        arguments = name, str(plan.folder), plan.rounds, plan.seconds, plan.largest
+        now, first = _in_turns([_start(source, "_costs", *arguments) for source in sources])
+        for work, costs in now.items():
+            detail = " to ".join(_shown(median(each)) for each in (costs, first[work]))
             against = "the first release's cost"
-            figures.append(Figure(work, ratios(now, then), against, 1.1, 1, detail, True))
+            figures.append(Figure(work, ratios(costs, first[work]), against, 1.1, 1, detail, True))
     return figures
+
+
+def _in_turns(processes: list[subprocess.Popen]) -> list[dict[str, list[float]]]:
+    """Only one runs at a time, for one trial, so that the machine's drift meets both alike."""
+    results = {}
+    while len(results) < len(processes):
+        for process in (process for process in processes if process not in results):
+            print(file=process.stdin, flush=True)
+            if (answer := json.loads(process.stdout.readline())) is not None:
+                results[process] = answer
+                process.communicate()
+    return [results[process] for process in processes]
+
+
+def _shown(cost: float) -> str:
+    return f"{cost / 2**20:.1f} MiB" if cost > 2**20 else f"{cost * 1e6:,.0f} µs"
 
 
 def _first_release(folder: Path) -> Path:
@@ -93,14 +108,11 @@ def _first_release(folder: Path) -> Path:
     return source
 
 
-async def _call(source: Path, function: str, *arguments: object):
+def _start(source: Path, function: str, *arguments: object) -> subprocess.Popen:
     """Run a function of this module in a new process, which imports Plugward from `source`."""
-    path = os.pathsep.join(str(source / package) for package in _PACKAGES)
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(str(source / each) for each in _PACKAGES)}
     command = sys.executable, "-m", __name__, function, json.dumps(arguments)
-    done = await asyncio.to_thread(
-        subprocess.check_output, command, cwd=_ROOT, env=os.environ | {"PYTHONPATH": path}
-    )
-    return json.loads(done)
+    return subprocess.Popen(command, cwd=_ROOT, env=env, stdin=PIPE, stdout=PIPE, text=True)
 
 
 @asynccontextmanager
@@ -142,12 +154,13 @@ async def _spend(store: str, start: float, seconds: float) -> list[tuple[float, 
     return calls
 
 
-async def _costs(name: str, parent: str, seconds: float, largest: int) -> dict[str, float]:
+async def _costs(name: str, parent: str, *sizes) -> dict[str, Sequence[float]]:
     module, _, scenario = name.partition(".")
     run = getattr(importlib.import_module(f"benchmarks.speed.{module}"), scenario)
+    measure.between_trials = partial(input, "null\n")
+    input()  # noqa: ASYNC250
     with tempfile.TemporaryDirectory(dir=parent) as folder:
-        figures = await run(Plan(Path(folder), 3, seconds, largest))
-    return {figure.work: figure.cost for figure in figures}
+        return {figure.work: figure.costs for figure in await run(Plan(Path(folder), *sizes))}
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import subprocess
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -136,6 +137,7 @@ async def _cpex(url: str, folder: Path, limit: int) -> AsyncIterator[Guard]:
     kind = "cpex_rate_limiter.rate_limiter.RateLimiterPlugin"
     limiter = {"name": "limiter", "kind": kind, "hooks": ["tool_pre_invoke"], "config": config}
     (path := folder / "cpex.yaml").write_text(json.dumps({"plugins": [limiter]}))
+    logging.getLogger("cpex").setLevel(logging.ERROR)  # it warns of each denial
     PluginManager.reset()  # all of a process's managers share their state
     await (manager := PluginManager(str(path))).initialize()
     yield guard

@@ -52,7 +52,7 @@ async def memory(plan: Plan) -> list[Figure]:
     work = f"Memory after {plan.largest:,} checks over {plan.largest // 10:,} sessions"
     against = f"that after {plan.largest // 10:,} checks"
     detail = f"{late / 2**20:.1f} MiB to {early / 2**20:.1f} MiB"
-    return [Figure(work, [late / early], against, 1.1, 1.01, detail, True, late)]
+    return [Figure(work, [late / early], against, 1.1, 1.01, detail, True, [late])]
 
 
 def _resident_sizes(plan: Plan) -> tuple[int, int]:

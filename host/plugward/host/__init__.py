@@ -50,14 +50,19 @@ from plugward.host._sessions.transfer.copies import SessionCopy
 from plugward.host._sessions.transfer.restore import Restored
 from plugward.host._sessions.transfer.sources import SourceEvent
 from plugward.host._state.audit import AuditEntry
-from plugward.host._sync import SyncHost, SyncRun
 from plugward.sdk import Question
 
 if TYPE_CHECKING:
     from plugward.host._history.erasure import Erased
     from plugward.host._history.replay import Replayed
+    from plugward.host._sync import SyncHost, SyncRun
 else:  # a host that lives for one call has no use for these, and no time to import them
-    _LATER = {"Erased": "_history.erasure", "Replayed": "_history.replay"}
+    _LATER = {
+        "Erased": "_history.erasure",
+        "Replayed": "_history.replay",
+        "SyncHost": "_sync",
+        "SyncRun": "_sync",
+    }
 
     def __getattr__(name: str) -> object:
         if name not in _LATER:

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 from plugward.sdk._errors import UsageError
 from plugward.sdk._secrets import SECRET_NAMES, Secrets
@@ -64,6 +63,8 @@ def visible(text: str) -> str:
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A suffix for an error message that names the nearest choice, or `""`."""
+    from difflib import get_close_matches  # only an error needs it
+
     by_folded = {choice.lower(): choice for choice in choices}
     nearest = get_close_matches(word.lower(), by_folded, n=1)
     return f" (did you mean {by_folded[nearest[0]]!r}?)" if nearest else ""

@@ -3,7 +3,6 @@
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import islice, takewhile
-from zoneinfo import ZoneInfo
 
 from plugward.sdk import MissingExtraError, PluginError
 
@@ -12,6 +11,8 @@ class Schedule:
     """Five fields, or six with seconds first, and then a time zone. Without one it is in UTC."""
 
     def __init__(self, text: object, what: str) -> None:
+        from zoneinfo import ZoneInfo  # slow to import, and most hosts have no schedule
+
         try:
             from cronsim import CronSim, CronSimError
         except ImportError as error:
