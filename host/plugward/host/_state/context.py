@@ -56,7 +56,7 @@ def not_granted(plugin_id: str, grant: Grant) -> PluginError:
     return PluginError(f"{plugin_id} may not {_GRANTS[grant]}; {advice}", code="not_granted")
 
 
-class Ids(Struct, frozen=True):
+class Ids(Struct, frozen=True, array_like=True):
     session_key: str
     session_id: str
     root_session_key: str

@@ -114,7 +114,7 @@ class Calls:
         return written(state, state.encode(given))
 
     def _view(self, moment: m.Moment) -> View:
-        return View(self._plugin, self._api.access, moment)
+        return View.of(self._plugin, self._api.access, moment)
 
 
 def _event(fields: dict[str, Any]) -> events.Event:

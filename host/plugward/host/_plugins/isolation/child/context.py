@@ -6,7 +6,7 @@ from typing import Any, cast
 from plugward.host._model.layout import Value
 from plugward.host._plugins.isolation import messages as m
 from plugward.host._plugins.isolation.child.access import Access, value_of
-from plugward.host._plugins.isolation.child.link import current_call
+from plugward.host._plugins.isolation.child.link import Link, current_call
 from plugward.host._registry import LoadedPlugin
 from plugward.host._state.context import Context, PluginView, declared_keys, not_granted
 from plugward.host._state.declared import Extension, Keyed
@@ -27,18 +27,23 @@ class _Held:
         return value_of(self._state[extension.namespace])
 
 
-class View(PluginView):
-    def __init__(
-        self,
+class View(PluginView, kw_only=True):
+    _link: Link
+    _call: int | None
+    _at_hand: dict[tuple[Keyed, str], Value | None]
+
+    @classmethod
+    def of(
+        cls,
         plugin: LoadedPlugin,
         access: Access,
         moment: m.Moment,
         keys: Iterable[tuple[str, str, m.Stored | None]] = (),
-    ) -> None:
+    ) -> "View":
         """`keys` came with the call."""
-        super().__init__(plugin, cast(Family, _Held(access, moment)), moment.now)
-        self._link, self._call = access.link, current_call.get()
-        self._at_hand = {(plugin.keyed[name], key): value_of(value) for name, key, value in keys}
+        at_hand = {(plugin.keyed[name], key): value_of(value) for name, key, value in keys}
+        seen = plugin, cast(Family, _Held(access, moment)), moment.now
+        return cls(*seen, _link=access.link, _call=current_call.get(), _at_hand=at_hand)
 
     async def load(self, named: object) -> None:
         wanted = declared_keys(named, self.family.keeper, self.plugin.owner)

@@ -19,7 +19,7 @@ from plugward.sdk import Allow, Ask, Deny, Outcome, PluginError, Replace, Rewrit
 
 
 async def judge(guard: Guard, access: Access, order: m.Judge) -> m.Ruled:
-    view = View(guard.plugin, access, order.moment, order.keys)
+    view = View.of(guard.plugin, access, order.moment, order.keys)
     call, callback = order.call, guard.callback
     outcome = order.outcome and _outcome(view, order.outcome)
     arguments = call, *([outcome] if outcome else ()), Context(view, order.moment.ids)
