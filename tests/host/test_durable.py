@@ -158,6 +158,23 @@ async def test_a_held_lock_stops_neither_the_loop_nor_read_only_checks(sqlite_lo
             assert all(await gather(partial(host.check, KEY, "pay", {}), read_then_unlock))
 
 
+async def test_another_sessions_stuck_write_holds_up_no_read_only_check(sqlite_location):
+    async with Host(sqlite_location, plugins=[budget(5, when="params.costs")]) as host:
+        for key in (KEY, "other"):
+            assert await host.check(key, "pay", {"costs": True})
+        with closing(sqlite3.connect(sqlite_location, isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")
+
+            async def read_then_unlock():
+                await anyio.wait_all_tasks_blocked()
+                decision = await host.check("other", "pay", {"costs": False})
+                other.execute("ROLLBACK")
+                return decision
+
+            charge = partial(host.check, KEY, "pay", {"costs": True})
+            assert all(await gather(charge, read_then_unlock))
+
+
 async def test_the_loop_runs_while_a_commit_waits_for_the_lock(sqlite_location):
     async def unlock(connection):
         connection.rollback()

@@ -150,6 +150,15 @@ async def test_a_store_that_requires_an_unknown_feature_is_refused(store, monkey
         assert raised.value.code == "store_too_new"
 
 
+async def test_a_writer_that_knows_its_records_still_notices_a_new_feature(store, monkeypatch):
+    monkeypatch.setattr("plugward.host._storage.reader._FEATURES_HOLD_FOR", 0)
+    async with Host(store, background=False) as host:
+        await host.sessions.upsert(KEY)
+        await host.store.commit(Batch(revision=1, writes={"features": b'{"required":["new"]}'}))
+        with pytest.raises(StoreError, match="new"):
+            await host.sessions.upsert(KEY, kind="cron")
+
+
 def keeper(id="keeper", *, wait=False, **config):
     """Keeps a list of what `add` is given, in a slot too. Denies `expect` of any other list."""
 

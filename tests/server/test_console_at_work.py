@@ -109,7 +109,9 @@ def test_a_crowded_inbox_is_counted_sifted_and_answered_in_sets(desk):
     page.keyboard.press("Enter")
     expect(page.locator(".bar")).to_contain_text("1 of 150 waiting")
     page = desk.visit("approvals?group=tool")
-    expect(page.locator(".group")).to_have_text(["pay147Choose these", "refund3Choose these"])
+    expect(page.locator(".group")).to_have_text(
+        ["pay147, 50 shownChoose these", "refund3, 0 shownChoose these"]
+    )
     button(page.locator(".group").last, "Choose these").click()
     button(page, "Allow 3 chosen…").click()
     dialog = page.get_by_role("dialog")
@@ -220,6 +222,7 @@ def test_sessions_are_found_by_key_and_slot_and_show_their_family(desk):
     page = desk.visit("sessions?search=acme")
     expect(page.locator(".row")).to_contain_text(["62.5 of 100 used"])
     page = desk.visit("sessions")
+    expect(page.locator(".row")).to_have_count(3)
     page.get_by_label("Has the slot").select_option("taint")
     expect(page.locator(".row > b")).to_have_text(["helper", "shop:Acme:1"])
     page.locator(".row").first.click()

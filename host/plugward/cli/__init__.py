@@ -3,7 +3,6 @@
 Exit status: 0 done, 1 failed, 2 wrong usage. `check` adds 3 for a denial and 4 for a pending call.
 """
 
-import gc
 import sys
 
 TYPE_CHECKING = False  # a hook runs twice for each tool call, and has no time to import `typing`
@@ -28,6 +27,8 @@ def main(arguments: "Sequence[str] | None" = None) -> None:
 
 def _import_the_host() -> None:
     """Out of the collector's sight. It would go through all that imports make, again and again."""
+    import gc
+
     gc.disable()
     __import__("plugward.cli._common")
     gc.freeze()

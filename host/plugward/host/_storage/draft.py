@@ -114,6 +114,13 @@ class Draft(Struct, eq=False):
             self._values.setdefault(key, _DAMAGED)
             self._damage[key] = error
 
+    def recall(self, keys: Collection[str], known: Mapping[str, Record | None]) -> None:
+        """Start from records that were read earlier and may be stale, if all the keys are there."""
+        if all(map(known.__contains__, keys)):
+            for key in keys:
+                self.saw(key, known[key])
+            self.needs_confirming = True
+
     def assume(self, values: Mapping[str, bytes | None]) -> None:
         """Start from values that other work is about to commit. They have no revision yet."""
         self._assumed = values

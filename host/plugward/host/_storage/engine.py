@@ -112,9 +112,12 @@ class Engine:
     ) -> Coroutine[Any, Any, T]:
         """Run quick work that may change nothing, and then need not wait for the writer."""
         deadline, writer = self.deadline(deadline), self.writer
-        if likely_writes:  # the writer may know the records, and a first try may read stale ones
+        if likely_writes and writer.is_writing(keys):  # a first try would read stale values
             return self.write(work, keys, deadline)
-        return quick.run(self.reader, writer, self.write, work, keys, deadline)
+        draft = Draft(self.reader, deadline)
+        if likely_writes:  # then its commit checks them, and no read is needed
+            draft.recall(keys, writer.remembered)
+        return quick.run(self.reader, writer, self.write, work, keys, draft)
 
     def run_slow(
         self,

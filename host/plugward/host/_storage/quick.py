@@ -27,11 +27,11 @@ async def run(
     write: Write,
     work: Work[T],
     keys: Collection[str],
-    deadline: float,
+    draft: Draft,
 ) -> T:
-    conflicts = 0
+    """`draft` is for the first attempt."""
+    conflicts, deadline = 0, draft.deadline
     while True:
-        draft = Draft(reader, deadline)
         try:
             result = await attempt.evaluate(reader, work, draft, keys)
             if conflicts:
@@ -48,7 +48,7 @@ async def run(
             raise
         except Conflict:
             conflicts += 1
-        keys = attempt.keys_for_retry(draft, keys)
+        keys, draft = attempt.keys_for_retry(draft, keys), Draft(reader, deadline)
         await attempt.back_off(conflicts)
         attempt.require_time(deadline)
 

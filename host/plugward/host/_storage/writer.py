@@ -5,13 +5,14 @@ import logging
 import secrets
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextvars import Context, copy_context
 from typing import TypeVar
 
 import anyio
 
 from plugward._concurrency import Bell, GilValve, Promise, Task, promise_factory
+from plugward.host._model import layout
 from plugward.host._storage.batch import Errand, Finish, Snapshot
 from plugward.host._storage.draft import Draft
 from plugward.host._storage.reader import Reader, not_running, store_error
@@ -19,7 +20,7 @@ from plugward.host._storage.recent import Recent
 from plugward.host._storage.rivalry import Rivalry
 from plugward.sdk import StoreError
 from plugward.sdk.events import Event
-from plugward.stores import Conflict
+from plugward.stores import Conflict, Record
 
 T = TypeVar("T")
 OnCommit = Callable[[list[tuple[Event, Context]]], None]
@@ -64,6 +65,7 @@ class Writer:
         self._queue: deque[Errand] = deque()
         self._in_flight: list[Errand] = []
         self._buffer: list[tuple[str, bytes]] = []
+        self._last_errand_on: dict[str, Errand] = {}
         self._recent = Recent()
         # A random start keeps revisions from repeating across hosts, with no shared counter.
         self._revisions = itertools.count(1 + secrets.randbits(62))
@@ -86,6 +88,14 @@ class Writer:
     def buffered(self) -> int:
         return len(self._buffer)
 
+    @property
+    def remembered(self) -> Mapping[str, Record | None]:
+        """Records as it last saw them, or nothing while the required features are due a read."""
+        return self._recent.records if time.monotonic() < self._reader.features_hold_until else {}
+
+    def is_writing(self, keys: Collection[str]) -> bool:
+        return not self._last_errand_on.keys().isdisjoint(keys)
+
     async def submit(
         self,
         work: Callable[[Draft], Awaitable[T]],
@@ -100,8 +110,16 @@ class Writer:
         if self._closing:
             raise not_running()
         promise: Promise[T] = self._new_promise()
-        self._enqueue(Errand(work, keys, deadline, promise, followed))
-        return await promise.wait()
+        self._enqueue(errand := Errand(work, keys, deadline, promise, followed))
+        for key in keys:
+            if key != layout.HALTS:  # every check reads it, and none writes it
+                self._last_errand_on[key] = errand
+        try:
+            return await promise.wait()
+        finally:
+            for key in keys:
+                if self._last_errand_on.get(key) is errand:
+                    del self._last_errand_on[key]
 
     async def flush(self, deadline: float) -> None:
         """Return once everything that was queued or buffered before now is committed."""
@@ -237,7 +255,7 @@ class Writer:
                 return pause or self._rivalry.won(written, time.monotonic() - started)
 
     async def _commit(self, errands: list[Errand]) -> Collection[str]:
-        snapshot = Snapshot(self._reader, self._recent.records, next(self._revisions))
+        snapshot = Snapshot(self._reader, self.remembered, next(self._revisions))
         batch, flushing = snapshot.batch, len(self._buffer)
         batch.log += self._buffer
         await snapshot.apply(errands, self._finish)

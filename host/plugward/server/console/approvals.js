@@ -80,7 +80,7 @@ export async function approvalsView({ inbox, identity, signal, query, id: linked
   /** A colleague's answer must not move the cards below, so this one keeps its room for now. */
   async function close({ approval, element }) {
     const ending = h("p.outcome.muted", "Closed");
-    element.style.height = `${element.offsetHeight}px`;
+    element.style.height = `${element.getBoundingClientRect().height}px`;
     element.classList.add("over");
     element.querySelector(".foot").replaceWith(ending);
     element.querySelector(".extras").remove();

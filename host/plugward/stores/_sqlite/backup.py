@@ -11,7 +11,7 @@ from plugward.stores import _refusals
 from plugward.stores._sqlite import file
 from plugward.stores._sqlite.handle import Handle
 
-_PAGES_A_STEP = 1024
+_PAGES_A_STEP = 2048
 
 
 def back_up(

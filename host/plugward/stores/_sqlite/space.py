@@ -3,7 +3,7 @@
 import sqlite3
 
 _INCREMENTAL = 2
-_PAGES_AT_ONCE = 256
+_PAGES_AT_ONCE = 512
 
 
 def can_shrink(connection: sqlite3.Connection) -> bool:
