@@ -7,7 +7,6 @@ import anyio
 from plugward._concurrency._promise import Bell
 
 _OVERDUE = 0.001
-_LONGEST_PAUSE = 0.004  # while all is well, since each look takes time from the calls
 _NAP = 0.0001
 
 
@@ -33,15 +32,12 @@ class GilValve:
 
     async def watch(self) -> None:
         """Run this in a task, for as long as the valve is in use."""
-        pause = _OVERDUE
         while True:
             if not self._waits:
                 await self._bell.wait()
             started, used = time.monotonic(), time.thread_time()
-            await anyio.sleep(pause)
+            await anyio.sleep(_OVERDUE)
             now = time.monotonic()
             busy = time.thread_time() - used > (now - started) / 2
-            overdue = now - next(iter(self._waits.values()), now) > _OVERDUE
-            pause = _OVERDUE if busy and overdue else min(2 * pause, _LONGEST_PAUSE)
-            if busy and overdue:
+            if busy and now - next(iter(self._waits.values()), now) > _OVERDUE:
                 time.sleep(_NAP)  # noqa: ASYNC251 - the point is to block
