@@ -28,9 +28,10 @@ SCENARIOS = {
         *(scale.many_sessions, latency.loop_lag, latency.saturated_loop, throughput.postgres),
         *(scale.memory, latency.cold_start, large.large_params, waiting.waiting),
         *(guards.masking, guards.long_conversation, hook.hook, isolation.isolated),
-        releases.first_release,
     )
 }
+ON_REQUEST = {"first_release": releases.first_release}
+"""It runs most of the others twice."""
 
 
 def row(figure: Figure) -> str:
@@ -43,13 +44,14 @@ def row(figure: Figure) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed")
-    parser.add_argument("scenarios", nargs="*", help=f"any of: {', '.join(SCENARIOS)}")
+    known = SCENARIOS | ON_REQUEST
+    parser.add_argument("scenarios", nargs="*", help=f"any of: {', '.join(known)}")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=0.5, help="for each contestant in a round")
     parser.add_argument("--largest", type=int, default=1_000_000, help="sessions, and checks")
     parser.add_argument("--charts", type=Path, help="write the charts to this folder, as SVG")
     options = parser.parse_args()
-    if unknown := set(options.scenarios) - set(SCENARIOS):
+    if unknown := set(options.scenarios) - set(known):
         parser.error(f"unknown scenarios: {', '.join(sorted(unknown))}")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
 
@@ -58,7 +60,7 @@ def main() -> None:
         # Not the system's temporary folder, which may be in memory and never flush.
         with tempfile.TemporaryDirectory(prefix=".bench-", dir=Path.cwd()) as folder:
             plan = Plan(Path(folder), options.rounds, options.seconds, options.largest)
-            for figure in asyncio.run(SCENARIOS[name](plan)):
+            for figure in asyncio.run(known[name](plan)):
                 print(row(figure), flush=True)
     for name, panels in chart.NOTED.items():
         for title, rates in panels.items():
