@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import anyio
 from plugward.sdk import UsageError, plugin
+from pydantic import HttpUrl
 
 if TYPE_CHECKING:
     from plugward.sdk import CommandContext
@@ -67,6 +68,10 @@ def notes(api):
         ctx, day: date, *, At: datetime, price: Decimal, size: tuple[int, int], unit: Literal["cm"]
     ):
         return [repr(value) for value in (day, At, price, size, unit)]
+
+    @api.command("visit", description="Take one of pydantic's types")
+    async def visit(ctx, url: HttpUrl):
+        return url.host
 
     @api.command("audit", description="Find a problem")
     async def audit(ctx):
@@ -142,6 +147,8 @@ def test_dates_decimals_and_pairs_are_converted(run):
     ]
     status, _, err = run("notes", *words.replace("0.10", "cheap").split())
     assert status == 2 and "'cheap' is not a valid Decimal" in err
+    assert result(run, "notes", "visit", "https://example.com/a") == "example.com"
+    assert run("notes", "visit", "nowhere")[0] == 2
 
 
 @pytest.mark.parametrize("words", ["echo", "echo many", "echo 1 --order sideways", "ad milk"])

@@ -177,6 +177,8 @@ class _Converted(click.ParamType[Any]):
         try:
             if self._kind is datetime:  # msgspec would refuse a date with no time
                 return datetime.fromisoformat(value)
+            if hasattr(self._kind, "__get_pydantic_core_schema__"):  # such as its `HttpUrl`
+                return sys.modules["pydantic"].TypeAdapter(self._kind).validate_python(value)
             return msgspec.convert(value, self._kind, strict=False)
         except ValueError:
             self.fail(f"{value!r} is not a valid {self.name}.", param, ctx)
