@@ -49,6 +49,7 @@ def page(browser, server):
 def sign_in(page, server):
     page.goto(f"{server.url}/#token={TOKENS.operator}")
     expect(page.get_by_text("Live", exact=True)).to_be_visible()
+    expect(page.locator("h1")).to_have_text("Approvals")  # the view comes after the frame
 
 
 def button(within, name):
