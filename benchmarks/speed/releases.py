@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -30,10 +30,7 @@ from benchmarks.speed.measure import (
 from benchmarks.speed.ours import PARAMS
 from plugward.host import Host
 
-FIRST_RELEASE = "92d50f3"
-
 _ROOT = Path(__file__).parents[2]
-_PACKAGES = "host", "sdk", "example_plugins"
 _ROUND_TRIP = 0.005
 _SHARED_SCENARIOS = (
     *("throughput.updates", "throughput.hot_session", "throughput.read_only", "latency.fairness"),
@@ -47,10 +44,10 @@ async def shared_budget(plan: Plan) -> list[Figure]:
 
     tails: dict[str, list[float]] = defaultdict(list)
 
-    async def race(name: str, source: Path) -> float:
+    async def race(name: str, env: Mapping[str, str]) -> float:
         start, seconds = time.time() + 4, 8 * plan.seconds
         store = f"{url}?schema={name}"
-        workers = [_start(source, "_spend", store, start, seconds) for _ in range(4)]
+        workers = [_start(env, "_spend", store, start, seconds) for _ in range(4)]
         outputs = [await asyncio.to_thread(worker.communicate) for worker in workers]
         calls = [call for output, _ in outputs for call in json.loads(output)]
         tails[name].append(p99([ended - began for began, ended in calls]))
@@ -59,8 +56,8 @@ async def shared_budget(plan: Plan) -> list[Figure]:
     with Cluster(settings={}) as cluster:
         async with _far_away(cluster.port) as port:
             url = cluster.url.replace(f":{cluster.port}/", f":{port}/")
-            sources = {"now": _ROOT, "first": _first_release(plan.folder)}
-            trials: dict[str, Trial] = {n: partial(race, n, each) for n, each in sources.items()}
+            envs = _environments(plan.folder)
+            trials: dict[str, Trial] = {n: partial(race, n, env) for n, env in envs.items()}
             rates = await interleave(trials, plan.rounds)
     work = "One shared budget, 4 workers of 16 tasks, PostgreSQL 5 ms away"
     now, first = tails["now"][1:], tails["first"][1:]
@@ -73,10 +70,10 @@ async def shared_budget(plan: Plan) -> list[Figure]:
 
 async def first_release(plan: Plan) -> list[Figure]:
     """Each row that both can run, by our own absolute cost and not by its ratio."""
-    sources, figures = (_ROOT, _first_release(plan.folder)), []
+    envs, figures = _environments(plan.folder).values(), []
     for name in _SHARED_SCENARIOS:
         arguments = name, str(plan.folder), plan.rounds, plan.seconds, plan.largest
-        now, first = _in_turns([_start(source, "_costs", *arguments) for source in sources])
+        now, first = _in_turns([_start(env, "_costs", *arguments) for env in envs])
         for work, costs in now.items():
             detail = " to ".join(_shown(median(each)) for each in (costs, first[work]))
             against = "the first release's cost"
@@ -100,17 +97,14 @@ def _shown(cost: float) -> str:
     return f"{cost / 2**20:.1f} MiB" if cost > 2**20 else f"{cost * 1e6:,.0f} µs"
 
 
-def _first_release(folder: Path) -> Path:
-    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, *_PACKAGES], cwd=_ROOT)
-    (source := folder / "first").mkdir()
-    subprocess.run(["tar", "-x", "-C", source], input=archive, check=True)
-    subprocess.run([sys.executable, "-m", "compileall", "-q", source])
-    return source
+def _environments(folder: Path) -> dict[str, Mapping[str, str]]:
+    from tests.compatibility.pins import unpack_first_release
+
+    return {"now": os.environ, "first": unpack_first_release(folder / "first")}
 
 
-def _start(source: Path, function: str, *arguments: object) -> subprocess.Popen:
-    """Run a function of this module in a new process, which imports Plugward from `source`."""
-    env = os.environ | {"PYTHONPATH": os.pathsep.join(str(source / each) for each in _PACKAGES)}
+def _start(env: Mapping[str, str], function: str, *arguments: object) -> subprocess.Popen:
+    """Run a function of this module in a new process, whose `env` chooses the release."""
     command = sys.executable, "-m", __name__, function, json.dumps(arguments)
     return subprocess.Popen(command, cwd=_ROOT, env=env, stdin=PIPE, stdout=PIPE, text=True)
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, get_args, get_origin, get_type_hints
 import click
 
 from plugward.cli._common import ConfigOption, JsonOption, StoreOption
-from plugward.cli._parser import Argument, Commands, Option
+from plugward.cli._parser import Argument, Commands, Option, parameter_of
 from plugward.host import Command
 from plugward.sdk import PluginError
 
@@ -39,8 +39,7 @@ def parse(plugin_id: str, commands: Sequence[Command], words: list[str]) -> Invo
     chosen: list[Invocation] = []
     app = Commands(plugin_id, f"The commands of the plugin {plugin_id}.")
     # Accepted before the command too, or `--help` could not be given one.
-    about = "The config file. Default: plugward.toml here."
-    app.params.append(click.Option(["--config"], type=Path, metavar="FILE", help=about))
+    app.params.append(parameter_of(_keyword("config", *_SHARED["config"])))
 
     def chooser(command: Command) -> Callable[..., None]:
         own = list(inspect.signature(command.function).parameters.values())[1:]

@@ -53,7 +53,7 @@ class Commands(click.Group):
     def add(self, function: Callable[..., object], name: str | None = None) -> click.Command:
         """Raises `TypeError` for a signature that no command line could fill."""
         signature = inspect.signature(function).parameters.values()
-        parameters = [_declared(parameter) for parameter in signature]
+        parameters = [parameter_of(parameter) for parameter in signature]
         name = name or function.__name__.replace("_", "-")
         about = inspect.getdoc(function)
         self.add_command(command := _Command(name, None, function, parameters, about))
@@ -100,7 +100,7 @@ class _Command(click.Command):
         super().format_options(ctx, formatter)
 
 
-def _declared(parameter: Parameter) -> click.Parameter:
+def parameter_of(parameter: Parameter) -> click.Parameter:
     name, default, (kind, role) = parameter.name, parameter.default, get_args(parameter.annotation)
     if get_origin(kind) in (Union, UnionType):
         kind, *others = (member for member in get_args(kind) if member is not NoneType)

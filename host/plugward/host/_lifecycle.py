@@ -144,7 +144,6 @@ class Lifecycle:
             return removed_guards(old, new)
 
     async def _load(self, selection: Selection) -> Generation:
-        # The old values stay hidden too: calls in flight still use the settings that hold them.
         generation = await loader.start(self._runtime, self._keeper, selection, self._hookspecs)
         self._children.update(generation.children)
         return generation

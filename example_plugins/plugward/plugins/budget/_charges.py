@@ -48,7 +48,7 @@ class Entry(Struct):
 
 
 def entries_of(spent: Spent, id: str) -> list[Entry]:
-    entries = [Entry(c.at, c.amount) for c in spent.get(id, ()) if isinstance(c, Charge)]
+    entries = [Entry(charge.at, charge.amount) for charge in _charges(spent, id)]
     if marks := spent.get(id + _MARKS):
         for entry, mark in zip(entries, marks, strict=False):
             entry.mark = str(mark) or None

@@ -40,6 +40,7 @@ async def start(
     runtime: Runtime, keeper: Keeper, selection: Selection, hookspecs: Iterable[object]
 ) -> Generation:
     """Start the processes of the isolated plugins, and load all. `close` ends the processes."""
+    # The old values stay hidden too: calls in flight still use the settings that hold them.
     runtime.redactor.conceal(selection.variables or {})
     if not any(isinstance(p, PluginConfig) and p.isolated is True for p in selection.plugins):
         return load(runtime, keeper, selection, hookspecs)
