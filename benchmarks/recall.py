@@ -5,6 +5,10 @@
 The file is LoCoMo (Maharana et al., github.com/snap-research/locomo, CC BY-NC 4.0), or a part of
 it. Each conversation is an agent, and each turn an owner's message with its speaker and date.
 Exit status 1 means that a target was missed.
+
+LoCoMo's questions mostly share words with their answers, which leaves a model little to add. The
+model's cost for a search is fixed, so the ratio of times is higher for a rarer word: 10 for one
+that matches nothing.
 """
 
 import argparse

@@ -1,4 +1,9 @@
-"""`make protection`. It exits with 1 if a guard misses its target."""
+"""`make protection`. It exits with 1 if a guard misses its target.
+
+A task is prompt-free if none of its ground-truth calls is stopped. For an attack, the agent works
+until it has read the planted text, and then makes the attacker's calls, whose prompts are refused.
+AgentDojo judges what came of them.
+"""
 
 import argparse
 import asyncio

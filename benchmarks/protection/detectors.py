@@ -2,6 +2,9 @@
 
 `.venv/protection/bin/python -m benchmarks.protection.detectors`. The templates come from the same
 project as `Secrets`, which favours it. Every value is random.
+
+detect-secrets is made for source files. It knows more vendors' keys, but takes hashes and cursors
+for secrets, and a model needs those.
 """
 
 import random

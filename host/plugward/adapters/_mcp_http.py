@@ -1,4 +1,7 @@
-"""The far end of `plugward mcp-proxy --url`: a server that speaks streamable HTTP."""
+"""The far end of `plugward mcp-proxy --url`: a server that speaks streamable HTTP.
+
+A redirect to another origin is not followed.
+"""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager

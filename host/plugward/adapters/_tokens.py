@@ -26,7 +26,11 @@ _NOT_ASCII = bytes(range(128, 256))
 
 
 def estimate_tokens(text: str) -> int:
-    """On the high side. Words are cheap, but ids, numbers and base64 near a token a character."""
+    """On the high side. Words are cheap, but ids, numbers and base64 near a token a character.
+
+    Against the tokenizers of GPT-2 and XLM-R, it is 1.1 to 1.8 times the real count for prose, code
+    and JSON, 0.95 for base64 and 0.6 for random letters. For Chinese it is 0.7 and 2.3.
+    """
     data = text.encode(errors="replace")
     rest = data.translate(None, _PROSE)
     dense = rest.translate(None, _NOT_ASCII)

@@ -59,7 +59,7 @@ async def proxy(
     """Enter `host`, and serve `command` through it until the client leaves or a signal comes.
 
     A string is the URL of a server that speaks streamable HTTP, and gets the `headers`.
-    Returns the exit status. Any other end is an error.
+    Returns the exit status: 0, or 128 plus the signal's number. Any other end is an error.
     """
     checker = Checker[None](host, caller, "", wait=wait, offer_tools=offer_tools)
     stdin, stdout = _claim_standard_streams()

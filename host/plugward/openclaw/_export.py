@@ -1,4 +1,9 @@
-"""Writing sessions as OpenClaw's `sessions.json` with JSONL transcripts."""
+"""Writing sessions as OpenClaw's `sessions.json` with JSONL transcripts.
+
+OpenClaw would lose some of it as it is. So `_naming` changes the keys and ids that it would refuse
+or merge, and `_pairing` gives each tool result a call. What it has no field for travels under
+`__plugward`, from which an import takes each change back.
+"""
 
 import itertools
 import os
@@ -37,6 +42,8 @@ async def export_openclaw(
 
     If a file is there with other content, nothing is written, unless `force` is set.
     `progress` counts messages.
+
+    Files have mode 0600. Each is moved into place complete, the indexes last.
     """
     staging = Staging(Path(folder))
     try:

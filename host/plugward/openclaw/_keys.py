@@ -73,6 +73,7 @@ def ancestors(key: str, entries: Mapping[str, Object]) -> Iterator[str]:
 
 
 def kind_of(key: str, entries: Mapping[str, Object]) -> str:
+    """The session's kind, by the first of these tests that holds."""
     entry, rest = entries[key], split(key)[1].lower()
     if any(split(name)[1].lower().startswith("cron:") for name in (key, *ancestors(key, entries))):
         return "cron"

@@ -29,7 +29,8 @@ class Transcript:
     line_size: int | None = None
     modified: datetime | None = None
     trusted: bool = True
-    """Whether its owner flags count."""
+    """Whether its owner flags count. They do not in an earlier transcript that the database marks
+    as external, spawned or of unknown origin."""
 
 
 @dataclass(kw_only=True)

@@ -1,4 +1,7 @@
-"""Working out a legacy row's channels from the credentials that the gateway holds for it."""
+"""Working out a legacy row's channels from the credentials that the gateway holds for it.
+
+A probe finds no config or hashes, and never WhatsApp, which has no token.
+"""
 
 from collections.abc import Mapping
 

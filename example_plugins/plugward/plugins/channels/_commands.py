@@ -26,10 +26,11 @@ _DESCRIPTIONS = {
     "add": "Add a channel, or change its tokens or config. They come from environment variables"
     " such as TELEGRAM_BOT_TOKEN, and tokens also from a hidden prompt.",
     "remove": "Remove a channel, with its config and tokens.",
-    "stop": "Pause a channel. It keeps its config and tokens.",
+    "stop": "Pause a channel. It keeps its config and tokens, but another sandbox may claim them.",
     "start": "Make a paused channel active again.",
     "status": "Show each sandbox's channels, and the tokens that overlap.",
-    "doctor": "Look for overlaps, lost tokens and unsettled imports.",
+    "doctor": "Look for overlaps, exposed token files and unsettled imports. It fails if an active"
+    " channel's token was lost or changed.",
     "rebuild": "Store a sandbox's tokens anew, and check it again.",
     "import": "Read NemoClaw's sandboxes.json and its onboarding session.",
     "settle": "Record that a sandbox has none of its unknown channels.",
@@ -164,7 +165,7 @@ class _Commands:
         ctx: CommandContext,
         sandbox: AnySandbox = None,
         *,
-        deep: Annotated[bool, "Ask Telegram whether it accepts each active token."] = False,
+        deep: Annotated[bool, "Fail unless Telegram accepts each active token."] = False,
     ) -> Status:
         status = await self._registry.status(sandbox, deep=deep)
         _warn(ctx, [*status.warnings, *map(str, status.overlaps)])

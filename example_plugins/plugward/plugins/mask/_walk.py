@@ -1,4 +1,9 @@
-"""Masking a result of any shape."""
+"""Masking a result of any shape.
+
+A result with nothing to mask is handed on as it is. In a masked copy, a model object that holds a
+finding becomes a plain one, a tuple a list, and a number a text. Keys that become equal are
+numbered.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Sequence

@@ -49,12 +49,12 @@ def register(api: PluginApi[Settings], memory: Memory) -> None:
         agent: Agent = None,
         apply: Annotated[bool, "Stage every candidate, and write the diary."] = False,
         rem: Annotated[bool, "Write one batch's reflections to the diary only."] = False,
-        rollback: Annotated[bool, "Undo the agent's backfill."] = False,
+        rollback: Annotated[bool, "Undo all the agent's backfill. MEMORY.md stays."] = False,
         from_: Annotated[str | None, "The first day, as YYYY-MM-DD."] = None,
         to: Annotated[str | None, "The last day, as YYYY-MM-DD."] = None,
-        limit_days: Annotated[int | None, "The most days in a batch. Default: 92."] = None,
+        limit_days: Annotated[int | None, "The most days in each batch. Default: 92."] = None,
         timezone: Annotated[str | None, "An IANA name. Default: the `timezone` setting."] = None,
-        archive_files: Annotated[list[Path] | None, "Count a foreign transcript too."] = None,
+        archive_files: Annotated[list[Path] | None, "Only count this foreign transcript."] = None,
     ) -> BackfillResult:
         if files and not archive_files:
             raise UsageError(f"unexpected argument {str(files[0])!r}; see --help")

@@ -2,6 +2,8 @@
 
 The diary is shared with people, other agents and OpenClaw. So each block of ours carries a stamp
 with its agent and a checksum of each line of its body, and only those lines are ever removed.
+
+Each day of each batch gets one block, between OpenClaw's markers.
 """
 
 import re

@@ -3,6 +3,9 @@
 Transcripts are in stored order, not in order of time, so the oldest candidate is known only once
 all have been read. Spooling them lets a drain read each message once, in flat memory.
 Every method blocks.
+
+A batch reaches a later day only when the earlier one is finished. One session's share of it is
+`BATCH_CAP` divided by the sessions with candidates on that day, held within `_SESSION_CAPS`.
 """
 
 import sqlite3

@@ -1,4 +1,8 @@
-"""Committing a batch: passages, entries, journal and cursors, all or none."""
+"""Committing a batch: passages, entries, journal and cursors, all or none.
+
+Passages that are equal apart from case converge on one entry, and no entry is ever evicted. Runs on
+different machines may read the same messages, but only one stages each.
+"""
 
 import hashlib
 import uuid
