@@ -43,7 +43,7 @@ async def export_openclaw(
     If a file is there with other content, nothing is written, unless `force` is set.
     `progress` counts messages.
 
-    Files have mode 0600. Each is moved into place complete, the indexes last.
+    Files have mode 0600. Each is moved into place complete, and an index after its transcripts.
     """
     staging = Staging(Path(folder))
     try:
