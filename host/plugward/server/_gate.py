@@ -55,6 +55,8 @@ async def check(visit: Visit, body: CheckRequest) -> CheckResponse:
     """Judge a call.
 
     The status is 200 for every outcome. The effects of an allowed call are already committed.
+    With `wait`, a pending call is held until its approval closes, and is then checked again. A
+    client that disconnects meanwhile leaves the approval unused.
     """
     server = visit.server
     receipts = await server.receipts()  # first, so that a failure here charges nothing

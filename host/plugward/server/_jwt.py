@@ -24,7 +24,8 @@ class Jwt:
     """Takes a token that the provider signed for `audience`. Its holder is an approver.
 
     A claim's name may be a dotted path. With `required_role`, only those who have it get in.
-    Those with `admin_role` are operators.
+    Those with `admin_role` are operators. If the name is the `email`, one that the token calls
+    unverified is refused.
     """
 
     def __init__(

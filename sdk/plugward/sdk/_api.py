@@ -121,6 +121,9 @@ class PluginApi(Protocol[S_co]):
         `slot_key` publishes `project(state)`, or the state itself, on the session's entry. With
         `inherit`, a child session uses its root's value. `migrate(old_value, old_version)` turns
         the JSON of an earlier `version` into the current shape.
+
+        `project` is synchronous, and clears the slot by returning `UNSET`. If `type` is a union or
+        a `Literal`, or `project` is a lambda, annotate the handle, or mypy takes it for `Any`.
         """
 
     def keyed_state(
@@ -141,7 +144,10 @@ class PluginApi(Protocol[S_co]):
         keys, and those for which `lapsed(value, now)` is true. With `scope="session"`, each root
         session has keys of its own, which go with its reset or delete. `keyed_by` says that each
         key is a principal's name, a session's key or an attribute as `NAME=VALUE`, so that an
-        erasure removes it.
+        erasure removes it. Write that `VALUE` with `text.text_of`.
+
+        For a key from before the `ttl` was set, the time starts when housekeeping first sees it.
+        Keys with `scope="session"` are not part of an export.
         """
 
     async def transaction(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
@@ -151,7 +157,7 @@ class PluginApi(Protocol[S_co]):
         """Remove what the plugin keeps about a `Subject`, and return how many things that was.
 
         It must be safe to repeat. Session state, and keyed state with a `scope` or `keyed_by`, goes
-        without it.
+        without it. It is called once the sessions are gone. If it raises, the erasure has failed.
         """
 
     # The gate
@@ -214,17 +220,30 @@ class PluginApi(Protocol[S_co]):
         """Offer `(params, ctx)` to the agent. The annotation of `params` gives the schema."""
 
     def session_action(self, name: str, *, description: str) -> Callable[[Action], Action]:
-        """Offer `(params, ctx)` to operators, as an operation on one session."""
+        """Offer `(params, ctx)` to operators, as an operation on one session that exists.
+
+        Its result must convert to JSON values. A `UsageError` reaches the caller as it is, and any
+        other exception is logged and becomes a `PluginError`.
+        """
 
     def command(self, name: str, *, description: str) -> Callable[[Function], Function]:
         """Offer `async (ctx: CommandContext, ...)` as `plugward PLUGIN NAME`.
 
         Further positional parameters become arguments, and keyword-only ones become options.
         `Annotated[T, "text"]` gives help. The return value is printed under `--json`.
+
+        Numbers, paths and enums are converted. A `bool` is a flag, a `list` is an option that can
+        be repeated, and `from_` gives `--from`. Every command also gets `--config`, `--store` and
+        `--json`. A built-in command wins over a plugin of the same name.
         """
 
     def service(self, id: str) -> Callable[[Service], Service]:
-        """Run a background task while the host runs. It is restarted when it raises."""
+        """Run a background task while the host runs. It is restarted when it raises.
+
+        One that returns is finished. Services start in load order after `HostStarted`, and are
+        cancelled in reverse before `HostStopping`. One that then outlasts `policy_timeout` is
+        reported and left behind.
+        """
 
     def job(
         self, name: str, *, every: str | None = None, timeout: float = 60.0, attempts: int = 20
@@ -234,6 +253,7 @@ class PluginApi(Protocol[S_co]):
         The annotation of `payload` is its type. A job runs at least once, on one worker at a time.
         If it raises or passes its `timeout`, it is tried again later. `every` is a cron expression
         and a time zone, such as `"0 9 * * 1-5 Europe/Paris"`; the payload is then the tick's time.
+        A fixed time that a change of the clocks skips or repeats is run once.
         """
 
     def expose(self, facade: object) -> None:
@@ -254,7 +274,12 @@ class PluginApi(Protocol[S_co]):
         """
 
     def hook(self, name: str) -> Callable[[Function], Function]:
-        """Implement one of the embedder's own hook specs."""
+        """Implement one of the embedder's own hook specs.
+
+        An unknown hook or argument fails the load; for a hook that a host may lack, use
+        `@hookimpl(optionalhook=True)`. A synchronous function runs in a thread. Its arguments are
+        shared with other plugins, and not copied. A shadow plugin is not called.
+        """
 
     @property
     def transcripts(self) -> Transcripts: ...
@@ -272,4 +297,8 @@ class PluginApi(Protocol[S_co]):
         placement: Literal["prepend", "append"] = "prepend",
         metadata: Mapping[str, Any] | None = None,
     ) -> str:
-        """Queue text for the session's next turn, and return the injection's id."""
+        """Queue text for the session's next turn, and return the injection's id.
+
+        While one with the same `idempotency_key` is queued, this adds nothing and returns that
+        one's id. A shadow plugin queues nothing.
+        """

@@ -29,6 +29,8 @@ class Outcome(Struct, frozen=True):
     """What the embedder reported about an allowed call."""
 
     result: Any = None
+    """The tool's own object. Prefer `Replace` to an edit in place, which takes effect, is not on
+    record, and is made twice if the hook runs again."""
     error: str | None = None
     ran: bool = True
     cancelled: bool = False
@@ -51,5 +53,9 @@ class Outcome(Struct, frozen=True):
 
     @property
     def data(self) -> Any:
-        """The result as plain JSON values, the same under every adapter. Each read is a copy."""
+        """The result as plain JSON values, the same under every adapter. Each read is a copy.
+
+        Models, dataclasses, JSON text and content blocks are unwrapped. What JSON cannot hold
+        becomes its text.
+        """
         return data_of(self.result if self.returned is UNSET else self.returned)

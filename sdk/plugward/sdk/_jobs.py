@@ -27,7 +27,11 @@ class JobHandle(Protocol[T_contra]):
     def later(
         self, payload: T_contra, *, at: datetime | None = None, key: str | None = None
     ) -> Effect:
-        """An effect: the job exists if and only if the decision, or the report, commits."""
+        """An effect: the job exists if and only if the decision, or the report, commits.
+
+        So a policy's job is queued whether or not the tool then runs. A shadow plugin's is only
+        recorded.
+        """
 
     async def enqueue(
         self,

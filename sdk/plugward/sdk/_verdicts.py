@@ -17,6 +17,7 @@ class Allow:
     """No objection. The effects commit if the whole gate allows the call.
 
     So does `memo`, a small JSON value that the plugin's after-hooks get as `outcome.memo`.
+    Objects from a plugin's several policies are merged by key. Any other memo replaces the last.
     """
 
     effects: tuple[Effect, ...]

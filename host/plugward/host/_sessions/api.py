@@ -53,7 +53,8 @@ class Sessions:
         """Create the session or update what is given. Plugin state is never touched.
 
         `parent` can be set once, to a session that exists. `session_id` can be chosen only at
-        creation. `fields` are merged into the entry's own, and `UNSET` removes one.
+        creation. `fields` are merged into the entry's own, and `UNSET` removes one. `kind` is
+        `interactive` by default, and `subagent` for a child.
         """
         kind = None if kind is None else check_name(kind, "the kind")
         session_id = None if session_id is None else check_session_id(session_id)
