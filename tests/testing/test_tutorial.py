@@ -1,4 +1,4 @@
-"""Follow docs/tutorial.md as a reader would, and hold docs/sdk.md to the SDK."""
+"""Follow the tutorial and the coding guide as a reader would, and hold docs/sdk.md to the SDK."""
 
 import os
 import re
@@ -30,6 +30,11 @@ class Reader:
         before = path.read_text()
         path.write_text(text if edit["verb"] == "Replace" else f"{before}\n{text}")
 
+    def follow(self, console):
+        for exchange in re.split(r"^\$ ", console, flags=re.MULTILINE)[1:]:
+            command, *expected = exchange.splitlines()
+            self.type(command, expected)
+
     def type(self, command, expected):
         program, *words = shlex.split(OFFLINE if command == INSTALL else command)
         if program == "cd":
@@ -40,22 +45,31 @@ class Reader:
             command, cwd=self.folder, env=self.env, capture_output=True, text=True
         )
         shown = done.stdout + done.stderr
-        assert done.returncode == 0 or words[0] == "check", shown  # a denial exits with 1
+        assert done.returncode == 0 or words[0] == "check", shown  # a denial exits with 3
         assert all(line in done.stdout for line in expected), shown
 
 
 def test_the_tutorial_works_step_by_step(tmp_path):
     page = (ROOT / "docs/tutorial.md").read_text()
+    if sys.platform != "linux":
+        page = page[: page.index("## 6. Run it isolated")]  # confinement needs Linux
     blocks = list(BLOCK.finditer(page))
     assert len(blocks) == page.count("```") / 2
     reader = Reader(tmp_path)
     for block in blocks:
-        if block["language"] != "console":
+        if block["language"] == "console":
+            reader.follow(block["text"])
+        else:
             reader.edit(block["lead"], block["text"])
-            continue
-        for exchange in re.split(r"^\$ ", block["text"], flags=re.MULTILINE)[1:]:
-            command, *expected = exchange.splitlines()
-            reader.type(command, expected)
+
+
+def test_the_coding_guide_works_step_by_step(tmp_path):
+    page = (ROOT / "docs/guides/coding-agent.md").read_text()
+    consoles = [block["text"] for block in BLOCK.finditer(page) if block["language"] == "console"]
+    assert len(consoles) == page.count("```console") > 0
+    reader = Reader(tmp_path)
+    for console in consoles:
+        reader.follow(console)
 
 
 def test_the_reference_names_all_of_the_sdk():
