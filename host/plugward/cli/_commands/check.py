@@ -86,8 +86,13 @@ async def check(
 ) -> int:
     """Judge a call and commit its effects, without running the tool.
 
-    Exits with 0 for allow, 3 for deny and 4 for pending. With --file, each line holds `session`,
-    `tool` and `params`, and the status is 0 if every line was judged.
+    Exits with 0 for allow, 3 for deny and 4 for pending, or with 1 if it could not be judged.
+
+    With --file, each line is a JSON object with `session` and `tool`, and optionally `params`,
+    `call_id`, `principal`, `parent`, `attrs` and `kind` ("tool" or "model"). The file may be UTF-8,
+    UTF-16 or UTF-32, with lines of up to 32 Mi characters. Session keys are taken exactly as
+    written. The status is 0 if every line was judged, and --json gives one decision a line, with
+    its `line` number.
     """
     if file is not None:
         if (tool, session, call_id, principal, parent) != (None,) * 5 or attr or model:

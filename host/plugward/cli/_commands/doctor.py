@@ -43,7 +43,17 @@ def register(app: Commands) -> None:
 async def doctor(
     config: ConfigOption = None, store: StoreOption = None, as_json: JsonOption = False
 ) -> int:
-    """Check the config, the plugins, the store and the workers. Changes nothing."""
+    """Check the config, the plugins, the store and the workers. Changes nothing.
+
+    It reads every value in the store. It fails, and exits with 1, if the config or a plugin does
+    not load, the store is damaged, too new or out of reach, a service keeps failing, a job has
+    failed for good, or a queue has overflowed.
+
+    It warns of a halt, a plugin's diagnostics, waived confinement, a store that is not upgraded or
+    that others can read, an approval whose outcome is unknown, and a job that keeps failing or is
+    overdue. It also warns if the workers, or the last 1,000 decisions of the past hour, have more
+    than one configuration, as they do just after a deploy.
+    """
     findings: list[_Finding] = []
     area = "config"
     try:

@@ -72,7 +72,10 @@ async def list_sessions(
 async def show(
     key: Key, config: ConfigOption = None, store: StoreOption = None, as_json: JsonOption = False
 ) -> None:
-    """Show a session, with every plugin's state, what it inherits, and its children."""
+    """Show a session, with every plugin's state, what it inherits, and up to 500 children.
+
+    Like `list`, it works even while a plugin fails to load.
+    """
     async with host_for(config, store, plugins=False) as host:
         entry, active = await _entry(host, key), await host.sessions.last_active(key)
         children = [child.key for child in await host.sessions.children(key, limit=_PAGE)]
