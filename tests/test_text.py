@@ -2,7 +2,7 @@
 
 import pytest
 
-from plugward.sdk.text import Secrets, decode, sniff_encoding, visible
+from plugward.sdk.text import SECRET_NAMES, Secrets, decode, sniff_encoding, visible
 
 
 @pytest.mark.parametrize(
@@ -44,3 +44,11 @@ def test_secrets_are_masked_by_name_and_by_shape(text, masked):
 def test_the_sniffed_encoding_reads_the_text_without_its_byte_order_mark(text, encoding):
     data = text.encode(encoding)
     assert data.decode(sniff_encoding(data[:4])) == decode(data, "file") == text
+
+
+@pytest.mark.parametrize("name", [*SECRET_NAMES, "kiosk", "zz", "Größe", "a+b"])
+def test_the_quick_test_finds_every_name_wherever_it_stands(name):
+    secrets = Secrets([*SECRET_NAMES, name])
+    for text in (name, f"{name}=1", f'{{"my_{name.title()}":1}}', name[:-1] + name):
+        assert secrets.may_occur_in(text)
+    assert not Secrets([name]).may_occur_in(name[1:])

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from itertools import chain, groupby, starmap
+from itertools import chain, starmap
 
 Span = tuple[int, int]
 
@@ -59,6 +59,7 @@ _SHAPES = (
     (("eyj",), 0, r"\b(?<!-)eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
     ((":aa",), 12, r"(?<!\d)\d{6,12}:AA[\w-]{30,}"),
 )
+_COMMONEST_FIRST = " :etaoinsrc_.lmdupfhygbwvkxjqz"  # in the JSON of tool calls, roughly
 _WORD_START = r"(?:\b|(?<=\\[nrt]))"  # in quoted text, the `n` of a line's end is no letter
 _VALUE = "|".join(
     (
@@ -195,9 +196,18 @@ def _squeeze(text: str) -> str:
 
 
 def _finder(words: Iterable[str]) -> Callable[[str], object]:
-    """A search for any of the words. Grouping them by first letter spares `re` most tries."""
-    groups = (
-        f"{re.escape(first)}(?:{'|'.join(re.escape(word[1:]) for word in group)})"
-        for first, group in groupby(sorted(words), key=lambda word: word[0])
-    )
+    """A search for any of the words.
+
+    `re` skips quickly to a letter that can begin a match, and is slow at trying one. So each word
+    is looked for from its rarest letter, and what comes before that is checked last.
+    """
+    rests: dict[str, list[str]] = {}
+    for word in words:
+        _, rarest, after = word.partition(max(word, key=_rarity))
+        rests.setdefault(rarest, []).append(f"{re.escape(after)}(?<={re.escape(word)})")
+    groups = (f"{re.escape(rarest)}(?:{'|'.join(rest)})" for rarest, rest in rests.items())
     return re.compile("|".join(groups) or "(?!)").search
+
+
+def _rarity(letter: str) -> int:
+    return place if (place := _COMMONEST_FIRST.find(letter)) >= 0 else len(_COMMONEST_FIRST)

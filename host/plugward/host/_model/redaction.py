@@ -5,6 +5,7 @@ import re
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
+from operator import attrgetter
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -31,6 +32,8 @@ _LONGEST_SEARCHED = 8192  # and characters of each string
 _MOST_SEARCHED = 2**17  # and of all its strings together
 _PLAIN = re.compile(r"[A-Za-z0-9_.~-]+")  # spelt alike however it is quoted
 _WORD = re.compile(r"[^\s;,=]{8,}")  # the token of `Bearer ...`, one cookie, one line of a key
+
+_is_large, _text = attrgetter("large"), attrgetter("text")
 
 
 class Redactor:
@@ -102,9 +105,8 @@ class Scrubber:
 
     def __init__(self, redactor: Redactor, values: Sequence[Json]) -> None:
         self._redactor = redactor
-        texts = [value.text for value in values if not value.large]
-        self._clean = len(texts) == len(values) and not redactor.secrets.may_occur_in(
-            b"".join(texts).decode()
+        self._clean = not any(map(_is_large, values)) and not redactor.secrets.may_occur_in(
+            b"".join(map(_text, values)).decode()
         )
         self._known: list[str] = []
         """Longest first, so that no part of a secret is left behind by a shorter one."""
