@@ -14,10 +14,18 @@ from plugward.host._model.layout import encode
 _OBJECT, _ARRAY = msgspec.json.Decoder(dict[str, Raw]), msgspec.json.Decoder(list[Raw])
 
 
+class _AllKnown(bytes):
+    """JSON that came from our own type alone. While it stays in memory, it needs no round trip."""
+
+    __slots__ = ()
+
+
 def carry_over(stored: bytes, type: Any, new: bytes) -> bytes:
     """`new`, with whatever `stored` holds that `type` does not know."""
+    if isinstance(stored, _AllKnown):
+        return _AllKnown(new)
     known = encode(msgspec.json.decode(stored, type=type))
-    return new if known == stored else _merge(stored, known, new)
+    return _AllKnown(new) if known == stored else _merge(stored, known, new)
 
 
 def _merge(stored: bytes, known: bytes, new: bytes) -> bytes:

@@ -68,9 +68,8 @@ class Snapshot:
     async def apply(self, errands: list[Errand], finish: Finish) -> None:
         """Run each errand. One that fails keeps its error and leaves no writes behind."""
         if errands:
-            await self.read(
-                {key for errand in errands for key in errand.keys}, max(j.deadline for j in errands)
-            )
+            keys = {key for errand in errands for key in errand.keys}
+            await self.read(keys, max(errand.deadline for errand in errands))
         pause_at = time.monotonic() + _LONGEST_STRETCH
         for errand in errands:
             if not errand.wanted:
@@ -102,7 +101,7 @@ class Snapshot:
         batch = self.batch
         for key, value in draft.writes.items():
             self.records[key] = None if value is None else Record(batch.revision, value)
-            batch.writes[key] = value
+            batch.writes[key] = value and bytes(value)  # a store gets no subclass
         batch.log += draft.log
         batch.signal |= draft.signal
         if draft.trim_log > batch.trim_log:
