@@ -48,7 +48,7 @@ class Entry(Struct):
 
 
 def entries_of(spent: Spent, id: str) -> list[Entry]:
-    entries = [Entry(charge.at, charge.amount) for charge in _charges(spent, id)]
+    entries = [Entry(c.at, c.amount) for c in spent.get(id, ()) if isinstance(c, Charge)]
     if marks := spent.get(id + _MARKS):
         for entry, mark in zip(entries, marks, strict=False):
             entry.mark = str(mark) or None
@@ -60,18 +60,17 @@ def entries_of(spent: Spent, id: str) -> list[Entry]:
 
 def with_entries(spent: Spent, id: str, entries: list[Entry]) -> Spent:
     """The charges that were noticed come first. A second list has them again, at that time."""
-    noticed: list[Charge | str] = [
-        Charge(e.noticed_at, e.amount) for e in entries if e.noticed_at is not None
-    ]
-    if noticed:
-        entries = sorted(entries, key=lambda entry: entry.noticed_at is None)
-    marks: list[Charge | str] = [entry.mark or "" for entry in entries]
-    spent = spent | {
-        id: [Charge(entry.at, entry.amount) for entry in entries],
-        id + _NOTICED: noticed,
-        id + _MARKS: marks if any(marks) else [],
-    }
-    return {name: charges for name, charges in spent.items() if charges}
+    charges: list[Charge | str] = []
+    noticed: list[Charge | str] = []
+    marks: list[Charge | str] = []
+    for entry in entries:
+        place = len(charges) if entry.noticed_at is None else len(noticed)
+        charges.insert(place, Charge(entry.at, entry.amount))
+        marks.insert(place, entry.mark or "")
+        if entry.noticed_at is not None:
+            noticed.append(Charge(entry.noticed_at, entry.amount))
+    spent = spent | {id: charges, id + _NOTICED: noticed, id + _MARKS: marks if any(marks) else []}
+    return {name: listed for name, listed in spent.items() if listed}
 
 
 def is_over(windows: Mapping[str, float], spent: Spent, now: datetime) -> bool:

@@ -83,15 +83,15 @@ class Meter:
         return [account] if isinstance(account, KeyedValue) else []
 
     def _charge(self, call: ToolCall, ctx: PolicyContext) -> Verdict:
-        limit, now = self.limit, ctx.now.timestamp()
+        limit, moment = self.limit, ctx.now
         try:
-            if not self._applies(call, ctx.now):
+            if not self._applies(call, moment):
                 return self._end_the_row(call, ctx) if limit.repeats else None
             account = self._accounts.of(limit, call)
-            cost = _costs.most(limit, call, self._prices, ctx.now)
+            cost = _costs.most(limit, call, self._prices, moment)
         except (UsageError, PluginError) as refusal:
             return Deny(str(refusal))
-        spent = ctx.get(account) or {}
+        spent, now = ctx.get(account) or {}, moment.timestamp()
         charges, mark = entries_of(spent, limit.id), ctx.decision_id if limit.settles else None
         if limit.repeats:
             mark = _digest(call)

@@ -2,7 +2,6 @@
 
 import gc
 import math
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -13,8 +12,6 @@ from plugward.sdk import InvalidValueError, UsageError
 MAX_NAME_BYTES = 1024
 LARGE = 2**18
 """Bytes of JSON beyond which a value is handled in steps, so as not to hold up other calls."""
-
-_is_plain_name = re.compile(rf"[!-~][ -~]{{0,{MAX_NAME_BYTES - 1}}}").fullmatch
 
 _NO_LIMIT = 2**62
 _CONTAINERS = frozenset((dict, list, tuple))
@@ -236,8 +233,6 @@ def clip(text: str, length: int) -> str:
 
 def check_name(name: object, what: str, *, blank: bool = False) -> str:
     """Return `name` if every store can use it as part of a key."""
-    if type(name) is str and _is_plain_name(name):
-        return name
     if not isinstance(name, str):
         raise UsageError(f"{what} must be a string, not {type(name).__name__}")
     if not blank and not name.strip():

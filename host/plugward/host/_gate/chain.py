@@ -148,14 +148,16 @@ class Evaluation(Struct, eq=False):
         return step
 
     async def propose(self, guard: Guard, step: Step, effects: Sequence[Effect]) -> None:
+        view = self.views[guard.plugin.id]
+        changes: list[Effect] = []
+        jobs: list[Effect] = []
         for effect in effects:
             if not isinstance(effect, Effect):
                 raise Fault.bad_verdict(effect, "an effect made with `becomes` or `later`")
-        view = self.views[guard.plugin.id]
-        if later := [effect for effect in effects if isinstance(effect.handle, Handle)]:
-            self._propose_jobs(view, step, later)
-            effects = [effect for effect in effects if not isinstance(effect.handle, Handle)]
-        proposed = await view.propose(effects)
+            (jobs if isinstance(effect.handle, Handle) else changes).append(effect)
+        if jobs:
+            self._propose_jobs(view, step, jobs)
+        proposed = await view.propose(changes)
         for (state, key), value in proposed.items():
             step.effects += (Change(state.namespace, value and value.json, key or None, not value),)
             self.has_effects = True
@@ -203,9 +205,10 @@ class Evaluation(Struct, eq=False):
         if self.params is not self.request.params:
             added = self.runtime.redactor.added_variables(self.request.params, self.params)
             found += self.params, *added
-        if self.has_effects:
-            found += [labelled(c) for step in self.steps for c in step.effects if not c.unset]
-            found += [Json(step.memo) for step in self.steps if step.memo is not None]
+        for step in self.steps if self.has_effects else ():
+            found += [labelled(change) for change in step.effects if not change.unset]
+            if step.memo is not None:
+                found.append(Json(step.memo))
         return found
 
     def scrub(self, scrubber: Scrubber) -> None:

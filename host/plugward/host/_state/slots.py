@@ -46,7 +46,7 @@ def project(extension: Extension, value: Value) -> Raw | None:
             shown = extension.project(shown)
         if shown is UNSET:
             return None
-        if inspect.isawaitable(shown):
+        if inspect.iscoroutine(shown):
             raise Fault.bad_verdict(shown, "a JSON value")
         return Raw(values.encode(msgspec.to_builtins(shown), values.STATE, "the projection"))
     except KeyboardInterrupt:

@@ -126,7 +126,7 @@ class PostgresStore(SqlStore):
 
         return await self._ask(run)
 
-    def _as_table(self, rows: Sequence[Sequence[object]], types: Sequence[str]) -> Statement:
+    def _as_table(self, rows: Sequence[object], types: Sequence[str]) -> Statement:
         # As JSON, which is far quicker to make than psycopg's arrays.
         columns = ", ".join(f"(item ->> {number})::{kind}" for number, kind in enumerate(types))
         query = f"SELECT {columns} FROM jsonb_array_elements(?::jsonb) AS item"

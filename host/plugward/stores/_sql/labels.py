@@ -7,9 +7,10 @@ Times are not in the log's order, since clocks can be wrong. So `log_spans` has 
 latest time in each block of positions, and a search passes over the blocks that cannot match.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
-from typing import NamedTuple
+from functools import lru_cache
 from zlib import crc32
 
 import msgspec
@@ -26,7 +27,7 @@ UNREADABLE = -1
 _ALWAYS = -1e300, 1e300
 
 
-class Labels(NamedTuple):
+class Labels(Struct, array_like=True, gc=False):
     position: int
     at: float | None
     outcome: int | None
@@ -60,6 +61,7 @@ def hashed(name: str | None) -> int | None:
     return None if name is None else crc32(name.encode(errors="surrogatepass"))
 
 
+@lru_cache(maxsize=256)
 def tool_label(tool: str) -> str:
     """Kept as text, so that a pattern can be matched against it. PostgreSQL's text has no NUL."""
     return tool.casefold().replace("\0", "?").encode(errors="replace").decode()
@@ -90,7 +92,7 @@ def labels_of(entries: Iterable[LogEntry]) -> list[Labels]:
 
 def spans_of(rows: Iterable[Labels]) -> list[tuple[int, float, float]]:
     """The block, earliest time and latest time of each block that the rows lie in."""
-    times: dict[int, list[float]] = {}
+    times = defaultdict[int, list[float]](list)
     for row in rows:
-        times.setdefault(row.position // BLOCK, []).extend(_ALWAYS if row.at is None else (row.at,))
+        times[row.position // BLOCK] += _ALWAYS if row.at is None else (row.at,)
     return [(block, min(each), max(each)) for block, each in times.items()]

@@ -59,7 +59,7 @@ class SqlStore(Store):
         """Run statements in order, perhaps not as one commit. Count the last one's rows."""
 
     @abstractmethod
-    def _as_table(self, rows: Sequence[Sequence[object]], types: Sequence[str]) -> Statement:
+    def _as_table(self, rows: Sequence[object], types: Sequence[str]) -> Statement:
         """A query that gives these rows."""
 
     @abstractmethod

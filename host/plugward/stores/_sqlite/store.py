@@ -161,7 +161,7 @@ class SqliteStore(SqlStore):
     async def _change(self, *statements: Statement) -> int:
         return await self._write(Handle.write, partial(commits.run, statements))
 
-    def _as_table(self, rows: Sequence[Sequence[object]], types: Sequence[str]) -> Statement:
+    def _as_table(self, rows: Sequence[object], types: Sequence[str]) -> Statement:
         columns = ", ".join(f"json_extract(value, '$[{number}]')" for number in range(len(types)))
         return f"SELECT {columns} FROM json_each(?) WHERE true", [as_json(rows)]
 
