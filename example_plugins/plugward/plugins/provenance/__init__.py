@@ -143,7 +143,7 @@ class _Guard:
                 description=_describe(doubted, source, marks.private),
                 expires_in=self._settings.expires_in,
                 # A standing grant would vouch, for good and for all tools, for what nobody saw.
-                allow_remember=not doubted,
+                allow_remember=not doubted and len(values) <= MAX_VALUES,
             )
 
     async def _doubted(self, values: list[Value], ctx: PolicyContext) -> list[Value]:
