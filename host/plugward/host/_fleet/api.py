@@ -6,12 +6,12 @@ from datetime import datetime
 from typing import Any, Literal
 
 import anyio
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from plugward.host._base.values import check_name, check_seconds
 from plugward.host._fleet.workers import Order, Worker, is_recent, workers
 from plugward.host._model import layout
-from plugward.host._model.attrs import wanted_attrs
+from plugward.host._model.attrs import by_path, freeze_attrs
 from plugward.host._model.halts import MAX_HALTS, Halt, marks_of
 from plugward.host._runtime import Runtime
 from plugward.host._state import audit
@@ -56,16 +56,17 @@ class Fleet:
         if len(patterns := ToolPatterns(tools).patterns) > MAX_PATTERNS:
             raise UsageError(f"a halt is limited to {MAX_PATTERNS} patterns", code="over_limit")
         principal = None if principal is None else check_name(principal, "the principal")
-        now, wanted = self._clock.now(), wanted_attrs(attrs)
+        now, named = self._clock.now(), freeze_attrs(attrs)
+        scrubber = self._runtime.redactor.scrubber([named])
         halt = Halt(
             id=self._clock.new_id(now),
             at=now,
             by=by,
-            reason=self._runtime.redactor.scrubber(()).text(reason.strip(), _MAX_REASON),
+            reason=scrubber.text(reason.strip(), _MAX_REASON),
             tools=tuple(check_name(pattern, "a tool pattern") for pattern in patterns),
             principal=principal,
-            attrs=wanted,
-            marks=marks_of(principal, wanted),
+            attrs=by_path(layout.plain(Raw(layout.encode(scrubber.attrs(named))))),
+            marks=marks_of(principal, by_path(named.shared())),
         )
 
         async def work(draft: Draft) -> Halt:

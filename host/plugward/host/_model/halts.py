@@ -1,6 +1,6 @@
 """An operator's order to deny calls, on every worker. No I/O."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -42,12 +42,19 @@ def marks_of(principal: str | None, attrs: Mapping[str, str]) -> tuple[str, ...]
 def covering(
     halts: list[Halt], tool: str, kind: CallKind, principal: str | None, attrs: Mapping[str, Any]
 ) -> Halt | None:
-    marks = set(marks_of(principal, by_path(attrs)))
-    for name, value in attrs.items():  # a halt on `roles=admin` is meant for all who have that role
-        for item in value if isinstance(value, list) else ():
-            marks.update(marks_of(None, by_path({name: item})))
+    marks = {*marks_of(principal, {}), *_marks_within(attrs)}
     for halt in halts:
         is_named = not halt.tools or (kind == "tool" and ToolPatterns(halt.tools).matches(tool))
         if is_named and marks.issuperset(halt.marks):
             return halt
     return None
+
+
+def _marks_within(attrs: Mapping[str, Any]) -> Iterator[str]:
+    """A list counts whole and by each item: a halt on `roles=admin` is for all with that role."""
+    yield from marks_of(None, by_path(attrs))
+    for name, value in attrs.items():
+        if isinstance(value, dict):
+            yield from _marks_within({f"{name}.{key}": item for key, item in value.items()})
+        for item in value if isinstance(value, list) else ():
+            yield from _marks_within({name: item})
