@@ -77,7 +77,7 @@ class Lifecycle:
                 self.heartbeat = Heartbeat(runtime, self._state, self._on_order)
             await self._begin(generation, reloaded=False)
             if self.heartbeat is not None:
-                await self.heartbeat.start()
+                await self.heartbeat.start(is_stale=lambda: self.selection.is_stale)
         except BaseException:
             await self.stop()
             raise

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -146,12 +147,13 @@ class Config:
     """The ids of the plugins that it switches off."""
     empty: bool = False
     """The file has no key at all, as when an editor is halfway through saving it."""
+    _saved_at: int | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], *, plugins: bool = True) -> "Config":
         """Without `plugins`, their tables are passed over, and so are the variables in them."""
         path = Path(path).expanduser()
-        keys = read_toml(path)
+        saved, keys = saved_at(path), read_toml(path)
         variables: dict[str, str] | None = {} if keys.get("expand_env") is True else None
         file = _parse(path, keys if plugins else keys | {"plugins": {}}, variables)
         folder = path.absolute().parent
@@ -180,10 +182,17 @@ class Config:
             sessions=file.sessions,
             hook=file.hook,
             _variables=variables,
+            _saved_at=saved,
             plugins=enabled,
             disabled=tuple(id for id, table in file.plugins.items() if not table.enabled),
             empty=not keys.keys() - {"expand_env"},
         )
+
+
+def saved_at(path: Path) -> int | None:
+    with suppress(OSError, ValueError):
+        return path.stat().st_mtime_ns
+    return None
 
 
 def _parse(path: Path, table: dict[str, Any], variables: dict[str, str] | None) -> _File:

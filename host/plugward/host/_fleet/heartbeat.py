@@ -53,9 +53,12 @@ class Heartbeat:
         self._heard = 0
         self._task: Task[None] | None = None
 
-    async def start(self) -> None:
+    async def start(self, *, is_stale: Callable[[], bool]) -> None:
+        """A host may start long after it read its config, as when a server forks its workers."""
         with suppress(StoreError), anyio.move_on_after(_PATIENCE):  # else it reloads once too often
             self._heard = await self._latest_order()
+        if self._heard and is_stale():
+            await self._carry_out(self._heard)
         await self.publish()
         self._task = Task(self._run, name="plugward heartbeat")
 
@@ -97,9 +100,11 @@ class Heartbeat:
         return order.number if order else 0
 
     async def _obey(self) -> None:
-        if (number := await self._latest_order()) == self._heard:
-            return
-        self._heard = number
+        if (number := await self._latest_order()) != self._heard:
+            self._heard = number
+            await self._carry_out(number)
+
+    async def _carry_out(self, number: int) -> None:
         try:
             done = await self._reload()
         except Exception as error:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from plugward.host._base.config import Config, PluginConfig
+from plugward.host._base.config import Config, PluginConfig, saved_at
 from plugward.host._plugins.discovery import label
 from plugward.sdk import ConfigError
 
@@ -25,10 +25,18 @@ class Selection:
     """The ids just given in `trust` and `settings`. One that is not loaded is a typo."""
     variables: Mapping[str, str] | None = field(default=None, repr=False)
     """Those that were expanded in the file, or `None` if it expands none."""
+    saved_at: int | None = None
+    """When the file had last been saved, at the time that it was read."""
 
     @classmethod
     def of(cls, config: Config) -> "Selection":
-        return cls(config.plugins, file=config.path, variables=config._variables)
+        plugins, variables = config.plugins, config._variables
+        return cls(plugins, file=config.path, variables=variables, saved_at=config._saved_at)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the file has been saved since it was read."""
+        return bool(self.file and self.saved_at and saved_at(self.file) != self.saved_at)
 
     def amended(
         self,
@@ -51,6 +59,7 @@ class Selection:
             self.file,
             (*(trusted or ()), *(settings or ())),
             self.variables,
+            self.saved_at,
         )
 
     def _settings_for(self, plugins: Sequence[object]) -> dict[str, Any]:
