@@ -53,7 +53,7 @@ _TYPES: dict[str, Any] = {
     f"{layout.CALLERS}[^/]*/$|{layout.ERASING}": layout.Trace,
     f"{layout.CALLERS}[^/]*/attrs$": layout.SeenAttrs,
     layout.CALLERS: str,
-    f"{layout.CHILDREN}|{layout.CHILDREN_LISTED}$|{layout.ERASED}": bool,
+    f"{layout.CHILDREN}|{layout.CHILDREN_LISTED}$|{layout.ERASED}|{layout.DOOMED}": bool,
     "ticket/": str,
     "transcript/[^/]*/$": layout.TranscriptHead,
     "transcript/[^/]*/-owner$": layout.OwnerWords,

@@ -1,9 +1,10 @@
 """`host.jobs`: the operator's side."""
 
 import builtins
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 
+from plugward.host._base.paging import mapped
 from plugward.host._base.values import Json, check_name, check_page
 from plugward.host._jobs import events, queue
 from plugward.host._jobs.runner import Runner
@@ -16,6 +17,7 @@ from plugward.host._storage.draft import Draft
 from plugward.host._storage.engine import Engine
 from plugward.host._storage.reader import not_running
 from plugward.sdk import NotFoundError, UsageError
+from plugward.stores import Record
 
 
 class Jobs:
@@ -93,22 +95,18 @@ class Jobs:
         return job
 
 
-async def remove_where(
-    engine: Engine, chosen: Callable[[Job], bool], *, dry_run: bool = False
-) -> int:
-    count = 0
-    async for page in engine.reader.pages(layout.JOBS):
+def ids_where(engine: Engine, chosen: Callable[[Job], bool]) -> AsyncIterator[list[str]]:
+    def pick(page: dict[str, Record]) -> list[str]:
         found = (layout.decode(key, record.value, Job) for key, record in page.items())
-        if ids := [job.id for job in found if chosen(job)]:
-            count += (
-                len(ids) if dry_run else await engine.write(partial(queue.remove_each, ids), ())
-            )
-    return count
+        return [job.id for job in found if chosen(job)]
+
+    return mapped(engine.reader.pages(layout.JOBS), pick)
 
 
 async def forget_plugin(engine: Engine, plugin_id: str) -> None:
     await engine.write(partial(events.unsubscribe, plugin_id), ())
-    await remove_where(engine, lambda job: job.plugin_id == plugin_id)
+    async for ids in ids_where(engine, lambda job: job.plugin_id == plugin_id):
+        await engine.write(partial(queue.remove_each, ids), ())
     await purge.delete_prefix(engine, f"{layout.TICKS}{plugin_id}/")
 
 

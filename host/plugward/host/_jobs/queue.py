@@ -65,12 +65,14 @@ async def remove(draft: Draft, job: Job) -> None:
         draft.delete(_key(job.queue, job.key))
 
 
-async def remove_each(ids: list[str], draft: Draft) -> int:
+async def find_each(draft: Draft, ids: list[str]) -> list[Job]:
     await draft.load(layout.JOBS + id for id in ids)
-    found = [job for id in ids if (job := await find(draft, id))]
-    for job in found:
+    return [job for id in ids if (job := await find(draft, id))]
+
+
+async def remove_each(ids: list[str], draft: Draft) -> None:
+    for job in await find_each(draft, ids):
         await remove(draft, job)
-    return len(found)
 
 
 async def move(draft: Draft, job: Job, status: JobStatus, run_at: datetime) -> None:

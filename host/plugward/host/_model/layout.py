@@ -52,6 +52,7 @@ SUBSCRIPTIONS = "subscriptions"  # each Subscription, by plugin id/job name
 FEATURES = "features"  # Features
 ERASED = "erased/"  # + digest of a session key: stands in for its receipt after an erasure
 ERASING = "erasing/"  # + digest of a subject/session uid: Trace, until the erasure has succeeded
+DOOMED = "doomed/"  # + session uid: marks the same, for a report that comes meanwhile
 LAST_ERASURE = "last-erasure"  # its time
 CALLS_LOST = "calls-lost"  # TRIMMED as format 1 left it, or null: its pruning told no session
 CHILDREN_LISTED = "children-listed"  # marks that CHILDREN has the sessions from format 1 as well
@@ -105,7 +106,7 @@ class Pause(Struct, kw_only=True, omit_defaults=True):
     """The digest of the call."""
     expires_at: datetime
     charged: list[str]
-    """The plugins whose effects committed with the decision."""
+    """The names of the policies whose effects committed with the decision."""
     decision_id: str
     awaited: str | None = None
     """The approval of the call inside it."""

@@ -35,11 +35,13 @@ async def reset(draft: Draft, key: str, session: Session, now: datetime) -> None
 async def needs_trace(reader: Reader, generation: Generation) -> bool:
     """Whether a deleted session must stay known as its callers'.
 
-    A plugin may keep something of the session that outlives it. Without a trace, an erasure could
-    not tell that plugin whose it was, once the log is pruned. That holds too for a plugin with
+    A job, or something that a plugin keeps, may outlive the session. Without a trace, an erasure
+    could not tell whose it was, once the log is pruned. That holds too for a plugin with jobs or
     state in the store that this host has not loaded.
     """
     plugins = generation.plugins.values()
+    if generation.jobs or await reader.scan(layout.JOBS, "", 1):
+        return True
     if any(p.erasers or any(s.keyed_by == "session" for s in p.keyed.values()) for p in plugins):
         return True
     return any(layout.plugin_of(o) not in generation.plugins for o in await keyed.owners(reader))

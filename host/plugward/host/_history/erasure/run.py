@@ -15,10 +15,9 @@ from msgspec import Struct
 from plugward.host._approvals import ledger
 from plugward.host._base.clock import id_floor
 from plugward.host._history import audit
-from plugward.host._history.erasure import plugins
+from plugward.host._history.erasure import jobs, plugins
 from plugward.host._history.erasure.census import Census, Life
 from plugward.host._history.erasure.whom import Whom
-from plugward.host._jobs.api import remove_where
 from plugward.host._model import layout
 from plugward.host._model.halts import marks_of
 from plugward.host._model.layout import Trace, TranscriptHead
@@ -102,15 +101,11 @@ class _Erasure:
             await engine.write(partial(self._note_lives, lives), ())
         for lives in census.pages():
             await self._remove_sessions(lives)
+        await self._remove_jobs()  # first, as one that is running may still write to its plugin
         await self._tell_plugins()
         if census.whom.session_key is not None and not self._dry_run:
             await engine.write(partial(_forget_import, census.whom.session_key, None), ())
         await self._remove_approvals()
-        result.jobs = await remove_where(
-            engine,
-            lambda job: census.covers(job.cause, job.cause.session_uid),
-            dry_run=self._dry_run,
-        )
         await self._remove_decisions()
         result.unasked = await plugins.unasked(engine.reader, self._generation)
         for id in result.unasked:
@@ -121,12 +116,20 @@ class _Erasure:
             await audit.forget(engine, marks, lambda entry: census.has_key(entry.session_key))
             await purge.finish(engine)
             if not result.failures:
+                for lives in census.pages():
+                    await purge.delete(engine, [layout.DOOMED + life.uid for life in lives])
                 await purge.delete_prefix(engine, census.unfinished)
             await purge.reclaim(engine.reader, scrub=True)
 
     async def _note_lives(self, lives: list[Life], draft: Draft) -> None:
         for life in lives:
             draft.put(self._census.unfinished + life.uid, Trace(life.key, life.parent))
+            draft.put(layout.DOOMED + life.uid, True)
+
+    async def _remove_jobs(self) -> None:
+        self._result.jobs, running = await jobs.remove(self._keeper, self._census, self._dry_run)
+        if running:
+            self._fail(f"the job {running[0]} is still running; repeat this once it has ended")
 
     async def _tell_plugins(self) -> None:
         """The subject's own name goes with the first part, whether or not it has any session."""
