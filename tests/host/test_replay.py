@@ -448,7 +448,7 @@ async def test_what_a_reset_kept_from_the_root_is_kept_from_it_again(looked_up_b
         assert await doubts(host, *plugins) == [None] * 3
 
 
-async def test_a_refund_that_a_reset_prevented_is_not_given_again():
+async def test_the_refund_of_a_child_that_was_reset_reaches_its_root_again():
     limit = {"tools": "pay", "calls": 1, "refund_on": ["error"]}
     plugins = [PluginConfig("budget", settings={"limits": [limit]})]
     async with Host(":memory:", plugins=plugins) as host:
@@ -456,5 +456,5 @@ async def test_a_refund_that_a_reset_prevented_is_not_given_again():
         running = await host.check("child", "pay", {}, parent=KEY)
         await host.sessions.reset("child")
         await host.report(running, error="failed")
-        assert not await host.check(KEY, "pay", {})
-        assert await outcomes(host, *plugins) == "allow allow deny"
+        assert [(await host.check(KEY, "pay", {})).allowed for _ in range(2)] == [True, False]
+        assert await outcomes(host, *plugins) == "allow allow allow deny"

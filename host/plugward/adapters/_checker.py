@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 from plugward.adapters._arguments import Arguments
@@ -121,6 +122,7 @@ class Checker(Generic[ContextT]):
         arguments: Arguments,
         call_id: str | None,
         kind: CallKind = "tool",
+        session_id: str | None = None,
     ) -> Decision:
         async def check(host: Host) -> Decision:
             await ensure_parent(host, caller)
@@ -134,6 +136,7 @@ class Checker(Generic[ContextT]):
                 attrs=caller.attrs,
                 kind=kind,
                 normalize=arguments.normalize,
+                session_id=session_id,
             )
             made.extend([host.running(decision)] if decision else [])
             return decision
@@ -177,8 +180,10 @@ class Checker(Generic[ContextT]):
         Without a `call_id`, a grant that comes later is found by the model's retry.
         `on_question` gets each approval's id first, and says whether it has answered it.
         """
-        give_up = time.monotonic() + self._wait
-        while not (decision := await self._decide(caller, tool, arguments, call_id, kind)):
+        give_up, session_id = time.monotonic() + self._wait, None
+        decide = partial(self._decide, caller, tool, arguments, call_id, kind)
+        while not (decision := await decide(session_id)):
+            session_id = decision.session_id
             if on_question and decision.approval_id and await on_question(decision.approval_id):
                 continue
             if not await self._answered(decision, give_up - time.monotonic()):

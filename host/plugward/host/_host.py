@@ -213,6 +213,7 @@ class Host:
         attrs: Mapping[str, Any] | None = None,
         kind: CallKind = "tool",
         normalize: Normalize | None = None,
+        session_id: str | None = None,
     ) -> Decision:
         """Judge a call. If it is allowed, its effects are already committed.
 
@@ -222,14 +223,25 @@ class Host:
 
         `attrs` is what your own authentication knows of the caller, such as its tenant. With
         `kind="model"`, `tool` names a model.
+
+        When you repeat a call that has waited, pass its first decision's `session_id`. It is then
+        denied if the session was reset or deleted meanwhile, and not judged on a clean slate.
         """
-        if normalize is None and (loaded := self._registry.loaded) and loaded.tools:
-            normalize = (
-                await operations.normalizer(loaded, tool, params) if kind == "tool" else None
-            )
-        return await self._gate.check(
-            Given(session_key, tool, params, call_id, principal, parent, attrs, kind, normalize)
+        given = Given(
+            session_key,
+            tool,
+            params,
+            call_id,
+            principal,
+            parent,
+            attrs,
+            kind,
+            normalize,
+            session_id,
         )
+        if normalize is None and (loaded := self._registry.loaded) and loaded.tools:
+            given.normalize = operations.normalizer(loaded, tool) if kind == "tool" else None
+        return await self._gate.check(given)
 
     def running(self, decision: Decision) -> Run:
         """The lifecycle of an allowed call: `async with host.running(decision) as run`."""
@@ -272,7 +284,7 @@ class Host:
         offered = None if run else operations.find_tool(generation, tool)
         if offered and not generation.chain(tool).rewrites:
             await operations.refuse_malformed(offered, params)  # so that it is not charged
-        normalize = await operations.normalizer(generation, tool, params) if offered else None
+        normalize = operations.normalizer(generation, tool) if offered else None
         given = Given(
             session_key, tool, params, call_id, principal, parent, attrs, "tool", normalize
         )

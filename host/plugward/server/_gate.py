@@ -28,6 +28,10 @@ class CheckRequest(Struct, forbid_unknown_fields=True):
     ] = 0
     attrs: dict[str, Any] | None = None
     kind: CallKind = "tool"
+    session_id: Annotated[
+        str | None,
+        Meta(description="That of the pending decision, when you repeat a call that has waited."),
+    ] = None
 
 
 class CheckResponse(Decision, frozen=True, kw_only=True):
@@ -71,10 +75,10 @@ async def check(visit: Visit, body: CheckRequest) -> CheckResponse:
         attrs=body.attrs,
         kind=body.kind,
     )
-    decision = await judge()
+    decision = await judge(session_id=body.session_id)
     approval_id = decision.approval_id if decision.outcome == "pending" else None
     if approval_id and body.wait and await _closes_in_time(visit, approval_id, body.wait):
-        decision = await judge()
+        decision = await judge(session_id=decision.session_id)
     receipt = receipts.issue(decision) if decision.allowed else None
     return CheckResponse(**msgspec.structs.asdict(decision), receipt=receipt)
 

@@ -14,11 +14,11 @@ from plugward.host._base.callback import Fault
 from plugward.host._base.stalls import NOTICEABLE
 from plugward.host._base.values import Json, check_seconds, freeze, well_formed
 from plugward.host._gate.reads import foreseen
-from plugward.host._gate.request import Request, normalized
+from plugward.host._gate.request import FarNormalize, Request, normalized
 from plugward.host._gate.shadows import DROPPED, Shadows
 from plugward.host._jobs import queue
 from plugward.host._jobs.handles import Handle, job_of
-from plugward.host._model import layout
+from plugward.host._model import grants, layout
 from plugward.host._model.decision import Ruling
 from plugward.host._model.jobs import Cause
 from plugward.host._model.records import Change, Step
@@ -261,11 +261,18 @@ class Judgement(Evaluation):
     async def as_read(self, params: Json) -> Json:
         if (normalize := self.request.normalize) is None:
             return params
+        if isinstance(normalize, FarNormalize):
+            return freeze(await normalize.read(params.copy()))
         return await self.on_params(partial(normalized, params, normalize))
 
     async def digest(self) -> str:
         """What tells this call, with its params as they are now, from any other in its session."""
         return await self.on_params(partial(self.request.digest, self.params))
+
+    def seals(self) -> list[str]:
+        """One for each policy that asks: see `grants.seal`."""
+        attrs = self.request.attrs.shared()
+        return [grants.seal(guard.name, guard.info.description, attrs) for guard in self.askers]
 
     async def commit(self, *, shadows: bool) -> None:
         """Put the effects of an allowed call into the draft, a shadow's only if it agreed."""

@@ -17,7 +17,7 @@ from plugward.host._gate import edits, pauses, reads
 from plugward.host._gate.chain import Judgement
 from plugward.host._gate.consent import consult
 from plugward.host._gate.recording import record_of, record_with_steps
-from plugward.host._gate.request import Given, Request
+from plugward.host._gate.request import FarNormalize, Given, Request
 from plugward.host._gate.shadows import Shadows, owners_in, transact
 from plugward.host._gate.telemetry import Telemetry, Watch
 from plugward.host._model import layout
@@ -38,6 +38,7 @@ from plugward.sdk.text import visible
 logger = logging.getLogger("plugward")
 
 _LONGEST_STRETCH = 0.001  # seconds of checks between two turns of the event loop
+_GLANCE = 0.25  # seconds by which a read may hold up a refusal
 _MISPLACED = ("forked_host", "wrong_loop")  # these denials cannot be recorded, so they are logged
 
 
@@ -69,8 +70,12 @@ class Gate:
             if large := request.params.large:
                 runtime.engine.reader.require_home()
                 await runtime.stalls.give_way(started)
-            if given.normalize is not None:
-                read = partial(request.as_the_tool_reads_it, given.normalize)
+            awaits = False
+            if (normalize := given.normalize) is not None:
+                if isinstance(normalize, FarNormalize):
+                    answer = await normalize.read(request.params.copy())
+                    normalize, awaits = lambda _: answer, True
+                read = partial(request.as_the_tool_reads_it, normalize)
                 request = await runtime.stalls.aside(read) if large else read()
             generation = generation or self._registry.generation
             chain = generation.chain(request.tool, request.kind)
@@ -84,7 +89,8 @@ class Gate:
                 await self._pause()
             id = runtime.clock.new_id(runtime.clock.now())
             decide = partial(self._decide, id, request, generation, chain, watch, attempts)
-            decision, faults = await transact(runtime.engine, phase, decide, keys, large=large)
+            slow = large or awaits
+            decision, faults = await transact(runtime.engine, phase, decide, keys, slow=slow)
         except Exception as error:
             request = request or Request.salvage(given)
             decision = await self._refuse(id, request, error)
@@ -116,6 +122,8 @@ class Gate:
     ) -> tuple[Decision, list[tuple[Step, Fault]]]:
         """One attempt. Its effects, its use of an approval and its record all go into the draft."""
         runtime = self.runtime
+        if request.session_id is not None:
+            await _refuse_if_ended(draft, request)
         if draft.peek(layout.HALTS) is not None or layout.HALTS not in draft.reads:
             await _refuse_if_halted(draft, request)
         now, draft.author = runtime.clock.now(), None
@@ -135,8 +143,8 @@ class Gate:
         if ruling is None and family.session.edits:
             ruling = await edits.apply(judgement, chain.hooks)
         if ruling is None and family.session.paused and (pause := await pauses.find(judgement)):
-            # The call is under way and paid for. Only a denial by another plugin can stop it now.
-            others = (p for p in chain.policies if p.plugin.id not in pause.charged)
+            # The call is under way and paid for. Only a policy that charged nothing can stop it.
+            others = (p for p in chain.policies if p.name not in pause.charged)
             ruling = await judgement.judge(others) or await pauses.still_waiting(judgement, pause)
             if ruling is None and not await pauses.holds(judgement, pause):
                 pauses.drop(judgement, pause)
@@ -189,16 +197,34 @@ class Gate:
         with suppress(Exception):  # the embedder's clock may be what failed
             now = runtime.clock.now()
         decision = _decision(id or runtime.clock.new_id(now), request, ruling, None)
-        if self._registry.loaded is not None:
-            fingerprint = self._registry.loaded.fingerprint
-            record = record_of(
-                decision, request, request.params, ruling, now, fingerprint, scrubber
-            )
-            record.parent = request.parent  # it made no session, and must go with its parent's
-            runtime.engine.record_nowait([(decision.id, layout.encode(record))])
-            if ruling.code == "halted" and runtime.records.durable:
-                await runtime.engine.try_to_flush()
+        if (generation := self._registry.loaded) is None or isinstance(error, _SessionIsGoneError):
+            return decision
+        call = decision, request, request.params
+        record = record_of(*call, ruling, now, generation.fingerprint, scrubber)
+        record.parent = request.parent  # it made no session, and must go with its parent's
+        if ruling.code == "busy" or not ruling.fault:  # else the store may not even be read
+            record.session_uid = await self._uid_of(request.session_key)
+        runtime.engine.record_nowait([(decision.id, layout.encode(record))])
+        if ruling.code == "halted" and runtime.records.durable:
+            await runtime.engine.try_to_flush()
         return decision
+
+    async def _uid_of(self, session_key: str) -> str | None:
+        """A refused call too makes a session its caller's, for an erasure to find."""
+        with suppress(PlugwardError), anyio.move_on_after(_GLANCE):
+            return (await sessions.require(self.runtime.engine.view(), session_key)).uid
+        return None
+
+
+class _SessionIsGoneError(PlugwardError):
+    """Its denial is not recorded: that could bring back what an erasure has just removed."""
+
+
+async def _refuse_if_ended(draft: Draft, request: Request) -> None:
+    if (session := await sessions.find(draft, request.session_key)) is None:
+        raise _SessionIsGoneError("the session was deleted meanwhile", code="session_ended")
+    if session.session_id != request.session_id:
+        raise PlugwardError("the session was reset meanwhile", code="session_ended")
 
 
 async def _refuse_if_halted(draft: Draft, request: Request) -> None:

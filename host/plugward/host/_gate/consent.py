@@ -33,7 +33,7 @@ async def consult(judgement: Judgement, decision_id: str) -> Ruling:
         ledger.expire(draft, entry, now)
     if entry and entry.approval.revision and entry.approval.status in ("pending", "granted"):
         await _hold_to_the_edit(judgement, entry)
-    move = await _move(judgement, entry.approval if entry else None, edit)
+    move = await _move(judgement, entry, edit)
     may_stand = move in ("open", "wait") and family.session.grants and not edit
     standing = await _spend_grant(judgement, decision_id) if may_stand else None
     if (standing or move == "allow") and entry and entry.approval.status == "pending":
@@ -67,14 +67,12 @@ async def _hold_to_the_edit(judgement: Judgement, entry: ledger.Entry) -> None:
         judgement.expires_in = (approval.expires_at - approval.requested_at).total_seconds()
 
 
-def _seals(judgement: Judgement) -> list[str]:
-    attrs = judgement.request.attrs.shared()
-    return [grants.seal(guard.name, guard.info.description, attrs) for guard in judgement.askers]
-
-
-async def _move(judgement: Judgement, approval: Approval | None, edit: Applied | None) -> Move:
+async def _move(judgement: Judgement, entry: ledger.Entry | None, edit: Applied | None) -> Move:
     asks, has_call_id = judgement.asks, bool(judgement.request.call_id)
-    holds = approval is None or terms.hold(approval, asks)
+    approval = entry.approval if entry else None
+    holds = entry is None or (
+        terms.hold(entry.approval, asks) and grants.fits(entry.seals, judgement.seals())
+    )
     if edit and asks:
         holds = holds and await edits.is_as_shown(judgement, edit)
     elif edit and approval and approval.status == "pending":
@@ -86,7 +84,7 @@ async def _spend_grant(judgement: Judgement, decision_id: str) -> Ruling | None:
     family, now = judgement.family, judgement.now
     draft, ids = family.draft, list(ledger.unexpired(family.session.grants, now))
     await draft.load(layout.APPROVALS + id for id in ids)
-    call, seals = _approval_for(judgement, decision_id, ""), _seals(judgement)
+    call, seals = _approval_for(judgement, decision_id, ""), judgement.seals()
     attrs = judgement.runtime.redactor.scrubber([judgement.request.attrs]).attrs(
         judgement.request.attrs
     )
@@ -162,7 +160,7 @@ async def _open(
         session.edits.pop(edit.approval_id, None)
         ledger.keep_edit(draft, session, approval.id, kept, now)
 
-    seals = _seals(judgement) or (previous.seals if previous else [])
+    seals = judgement.seals() or (previous.seals if previous else [])
 
     def store() -> None:
         original = edit.original if edit else None

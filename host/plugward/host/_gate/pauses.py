@@ -13,9 +13,10 @@ from plugward.host._approvals import ledger
 from plugward.host._gate import edits
 from plugward.host._gate.chain import Judgement
 from plugward.host._gate.request import Request
-from plugward.host._model import terms
+from plugward.host._model import layout, terms
 from plugward.host._model.approvals import status_at, waiting_for
 from plugward.host._model.decision import Decision, Ruling
+from plugward.host._model.grants import fits
 from plugward.host._model.layout import Edit, Pause
 from plugward.host._state import sessions
 from plugward.host._state.family import Family
@@ -77,6 +78,8 @@ async def find(judgement: Judgement) -> Pause | None:
 async def holds(judgement: Judgement, pause: Pause) -> bool:
     """Not after a settlement or a revoke, or if a policy now asks what nobody has answered."""
     draft, answered = judgement.family.draft, set()
+    if await draft.get(layout.REPORTS + pause.decision_id, bool):  # it may have been refunded
+        return False
     if id := pause.approval_id or pause.grant_id:
         entry = await ledger.find(draft, id)
         if entry is None or (pause.approval_id and entry.approval.outcome != "unknown"):
@@ -84,7 +87,7 @@ async def holds(judgement: Judgement, pause: Pause) -> bool:
         approval = entry.approval
         if pause.grant_id and approval.grant and approval.grant.revoked_by is not None:
             return False
-        if not terms.hold(approval, judgement.asks):
+        if not (terms.hold(approval, judgement.asks) and fits(entry.seals, judgement.seals())):
             return False
         answered = {(ask.plugin_id, ask.policy_id) for ask in approval.asks}
     return all((ask.plugin_id, ask.policy_id) in answered for ask in judgement.asks)
@@ -121,7 +124,7 @@ def take_up(judgement: Judgement, pause: Pause, fresh: Decision) -> Decision:
 
 
 async def _charged_by(reader: Reader, decision_id: str) -> list[str]:
-    """The plugins whose effects committed. A record that has effects is never only buffered."""
+    """The policies whose effects committed. A record that has effects is never only buffered."""
     records = await logged_as(reader, decision_id)
     steps = (step for record in records for step in record.steps)
-    return sorted({step.plugin_id for step in steps if step.effects})
+    return sorted({f"{s.plugin_id}/{s.id}" for s in steps if s.effects and not s.shadow})

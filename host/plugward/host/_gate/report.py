@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -20,10 +20,10 @@ from plugward.host._gate.request import Request
 from plugward.host._gate.shadows import Shadows, owners_in, transact
 from plugward.host._model import layout
 from plugward.host._model.decision import Decision, Withheld, as_text
-from plugward.host._model.records import Change, Report, Step
+from plugward.host._model.records import Change, DecisionRecord, Report, Step
 from plugward.host._registry import Generation, Guard
 from plugward.host._state import edits, sessions
-from plugward.host._state.context import Ids
+from plugward.host._state.context import Ids, PluginView
 from plugward.host._state.declared import Extension, Keyed
 from plugward.host._state.family import Family
 from plugward.host._storage.draft import Draft
@@ -35,6 +35,7 @@ logger = logging.getLogger("plugward")
 ALREADY = "the decision was already "
 OVERTAKEN = "the session was reset or deleted after the check"
 """How `Report.dropped` begins if none of its effects were committed."""
+ONLY_SETTLED = f"{OVERTAKEN}, so only its memos were settled, with its root"
 
 _MAX_COUNTS = 16
 
@@ -46,8 +47,12 @@ class Vetted(NamedTuple):
     """Whether that is a replacement, or `Withheld`."""
 
 
-class _MayBeGoneError(Exception):
-    """The decision may have been pruned or erased, so the log must be asked."""
+class _AskTheLogError(Exception):
+    """The decision may have been pruned or erased, or only its record names its root."""
+
+
+Logged = Sequence[DecisionRecord] | None
+"""The decision's records, or `None` as long as there was no need to look for them."""
 
 
 async def report(
@@ -57,25 +62,24 @@ async def report(
     request = Request.behind(decision)
     phase, params = generation.chain(request.tool, request.kind).after, request.params
 
-    async def work(is_logged: bool | None, shadows: Shadows | None, draft: Draft) -> _Review:
-        draft.author = None
-        review = await _Review.of(
-            gate, draft, owners_in(phase, shadows), decision, request, outcome, shadows
-        )
+    async def work(logged: Logged, shadows: Shadows | None, draft: Draft) -> _Review:
+        draft.author, owners = None, owners_in(phase, shadows)
+        review = await _Review.of(gate, draft, owners, decision, request, outcome, shadows)
+        if phase.guards:
+            review.memos = await draft.get(layout.MEMOS + decision.id, layout.Memos) or {}
+        if review.memos and review.is_over and decision.root_session_id:
+            await review.find_root(logged, owners)
         for guard in phase.guards:
             await review.vet(guard)
-        if await review.may_be_erased():
-            if is_logged is None:
-                raise _MayBeGoneError
-            if not is_logged:  # it was, and the report would bring some of it back
-                return review
+        if await review.would_undo_an_erasure(logged):
+            return review
         if decision.approval_id:
             await ledger.note_outcome(draft, decision.approval_id, decision.id, outcome.status)
         views = review.views.values()
         call_writes = bool(draft.writes) or any(
-            v.has_effects and not v.plugin.shadow for v in views
+            review.settles(view) and not view.plugin.shadow for view in views
         )
-        dropped = await review.commit(is_logged)
+        dropped = await review.commit(logged)
         record = await review.on_params(partial(review.record, dropped))
         draft.log.append((decision.id, layout.encode(record)))
         draft.durable = runtime.records.durable
@@ -91,11 +95,11 @@ async def report(
         keys += layout.MEMOS + decision.id, *reads.forecast(gate.keeper, phase, request)
     try:
         try:
-            review = await transact(engine, phase, partial(work, None), keys, large=params.large)
-        except _MayBeGoneError:
+            review = await transact(engine, phase, partial(work, None), keys, slow=params.large)
+        except _AskTheLogError:
             await engine.flush()
-            again = partial(work, bool(await logged_as(engine.reader, decision.id)))
-            review = await transact(engine, phase, again, keys, large=params.large)
+            again = partial(work, await logged_as(engine.reader, decision.id))
+            review = await transact(engine, phase, again, keys, slow=params.large)
     except PlugwardError as failure:
         logger.error("decision %s: its outcome was not recorded: %s", decision.id, failure)
         if all(guard.plugin.shadow for guard in phase.guards):
@@ -116,6 +120,7 @@ class _Review(Evaluation, kw_only=True):
     outcome: Outcome
     session_is_gone: bool
     withheld: Withheld | None = None
+    memos: layout.Memos = msgspec.field(default_factory=dict)
 
     @classmethod
     async def of(
@@ -141,6 +146,22 @@ class _Review(Evaluation, kw_only=True):
         call = gate.runtime, request, request.params, family, ids, now, shadows
         return cls(*call, decision=decision, outcome=outcome, session_is_gone=is_gone)
 
+    @property
+    def is_over(self) -> bool:
+        """Whether the session was reset or deleted after the check."""
+        return self.family.session.session_id != self.decision.session_id
+
+    async def find_root(self, logged: Logged, owners: Set[str]) -> None:
+        """The end of a child must not keep its root from settling what the child was charged."""
+        if logged is None:
+            raise _AskTheLogError
+        family, key = self.family, logged[0].root_session_key if logged else None
+        above = key and await Family.find(family.keeper, family.draft, key, owners)
+        if above and above.root and above.session.session_id == self.decision.root_session_id:
+            family.root_key, family.root = above.root_key, above.root
+            family.ancestor_ids = above.session.session_id, *above.ancestor_ids
+            self.ids = msgspec.structs.replace(self.ids, root_session_key=above.root_key)
+
     async def vet(self, guard: Guard) -> None:
         outcome = self.outcome
         if guard.plugin.shadow and not self.dropped:
@@ -148,48 +169,58 @@ class _Review(Evaluation, kw_only=True):
                 outcome = copy.deepcopy(outcome)  # or it could change the result in place
             except Exception:
                 outcome = msgspec.structs.replace(outcome, result=None, returned=msgspec.UNSET)
-        memos = await self.family.draft.get(layout.MEMOS + self.decision.id, layout.Memos)
-        if memos and guard.plugin.owner in memos:
-            outcome = msgspec.structs.replace(outcome, memo=layout.plain(memos[guard.plugin.owner]))
+        if memo := self.memos.get(guard.plugin.owner):
+            outcome = msgspec.structs.replace(outcome, memo=layout.plain(memo))
         step = await self.run(guard, self._after, outcome)
         if step and step.verdict == "fault" and not guard.plugin.shadow and self.withheld is None:
             reason = f"the tool ran, but its result is withheld: {guard.name} {step.reason}"
             self.withheld = Withheld(reason, step.code or "", guard.plugin.id, guard.id)
 
-    async def may_be_erased(self) -> bool:
-        """Whether this report holds anything of a call that an erasure may have removed."""
+    async def would_undo_an_erasure(self, logged: Logged) -> bool:
+        """Whether this report holds anything of a call that is erased, or is being erased."""
         if not (self.session_is_gone and (self.outcome.error or self.faults or self.has_effects)):
             return False
-        erased_at = await self.family.draft.get(layout.LAST_ERASURE, datetime)
-        return erased_at is not None and self.decision.id < id_floor(erased_at + SKEW)
+        draft = self.family.draft
+        erased_at = await draft.get(layout.LAST_ERASURE, datetime)
+        if erased_at is None or self.decision.id >= id_floor(erased_at + SKEW):
+            return False
+        if logged is None:
+            raise _AskTheLogError
+        return not logged or bool(await draft.get(f"{layout.DOOMED}{logged[0].session_uid}", bool))
 
-    async def commit(self, is_logged: bool | None) -> str | None:
+    def settles(self, view: PluginView) -> bool:
+        """With a memo, to change nothing is a settlement too, which no later report may undo."""
+        if view.plugin.shadow and view.plugin.id in self.decision.shadow_objections:
+            return False
+        return view.has_effects or view.plugin.owner in self.memos
+
+    async def commit(self, logged: Logged) -> str | None:
         """Put the effects into the draft, once for each decision. Say why any were dropped."""
-        objected = self.decision.shadow_objections
-        views = [
-            view
-            for id, view in self.views.items()
-            if view.has_effects and not (view.plugin.shadow and id in objected)
-        ]
-        if not views:  # a replay must know why the after-hooks found nothing to settle
-            is_over = self.views and self.family.session.session_id != self.decision.session_id
-            return OVERTAKEN if is_over else None
+        dropped = None
+        if views := list(filter(self.settles, self.views.values())):
+            if earlier := await self._mark_as_reported(logged):
+                return earlier
+            for view in views:
+                for target in [target for target in view.changes if self._outdated(target[0])]:
+                    del view.changes[target]
+                    dropped = OVERTAKEN
+                await self.commit_effects(view)
+        if self.views and self.is_over and not any(view.has_effects for view in views):
+            dropped = OVERTAKEN  # a replay must know why the after-hooks found nothing to settle
+        return ONLY_SETTLED if dropped and self._has_its_root() else dropped
+
+    async def _mark_as_reported(self, logged: Logged) -> str | None:
+        """Or say why it is too late for that."""
         draft, mark = self.family.draft, layout.REPORTS + self.decision.id
         await draft.load((mark, layout.PRUNED))
         if await draft.get(mark, bool):
             return ALREADY + "reported"
-        if not is_logged and self.decision.id <= (await draft.get(layout.PRUNED, str) or ""):
-            if is_logged is None:
-                raise _MayBeGoneError
+        if not logged and self.decision.id <= (await draft.get(layout.PRUNED, str) or ""):
+            if logged is None:
+                raise _AskTheLogError
             return ALREADY + "pruned"
         draft.put(mark, True)
-        dropped = None
-        for view in views:
-            for target in [target for target in view.changes if self._outdated(target[0])]:
-                del view.changes[target]
-                dropped = OVERTAKEN
-            await self.commit_effects(view)
-        return dropped
+        return None
 
     def record(self, dropped: str | None) -> Report:
         error, root = self.outcome.error, self.family.require_root()
@@ -211,14 +242,16 @@ class _Review(Evaluation, kw_only=True):
     def _outdated(self, state: Extension | Keyed) -> bool:
         if isinstance(state, Keyed) and state.scope == "global":
             return False
+        if not (isinstance(state, Keyed) or state.inherit):
+            return self.is_over
+        return not self._has_its_root() or (self.is_over and state.owner not in self.memos)
+
+    def _has_its_root(self) -> bool:
+        """The root of that time may have been given a parent since. Its family keeps the effect."""
         decision, family = self.decision, self.family
-        if family.session.session_id != decision.session_id:
-            return True
-        # The root of that time may have been given a parent since. Its family keeps the effect.
+        line = family.session.session_id, *family.ancestor_ids
         root_then = decision.root_session_id or decision.session_id
-        line = decision.session_id, *family.ancestor_ids
-        is_roots = isinstance(state, Keyed) or state.inherit
-        return is_roots and (root_then not in line or line[-1] != family.require_root().session_id)
+        return root_then in line and line[-1] == family.require_root().session_id
 
     async def _after(self, guard: Guard, step: Step, verdict: object) -> None:
         parts = verdict if isinstance(verdict, list | tuple) else [verdict]

@@ -1,7 +1,7 @@
 """A call as it arrived: validated, and frozen as JSON."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -17,6 +17,12 @@ Normalize = Callable[[dict[str, Any]], Mapping[str, Any]]
 """From params to the values that the tool would really get for them."""
 
 
+class FarNormalize(Struct):
+    """The same for a tool in another process, which has to be asked."""
+
+    read: Callable[[dict[str, Any]], Awaitable[Mapping[str, Any]]]
+
+
 class Given(Struct):
     """The arguments of a check, which may be anything."""
 
@@ -28,7 +34,8 @@ class Given(Struct):
     parent: str | None
     attrs: Mapping[str, Any] | None
     kind: CallKind
-    normalize: Normalize | None
+    normalize: Normalize | FarNormalize | None
+    session_id: str | None = None
 
 
 class Request(Struct, frozen=True):
@@ -40,7 +47,9 @@ class Request(Struct, frozen=True):
     attrs: Json = NO_ATTRS
     kind: CallKind = "tool"
     parent: str | None = None
-    normalize: Normalize | None = None
+    normalize: Normalize | FarNormalize | None = None
+    session_id: str | None = None
+    """If set, the call is only for the session as long as it has this id."""
     defaulted: tuple[str, ...] = ()
     foreseen: Mapping[tuple[str, str], object] | None = None
     """By a guard's kind and name: the keys that its process expects it to read, or its `Fault`."""
@@ -62,6 +71,7 @@ class Request(Struct, frozen=True):
             given.kind,
             None if given.parent is None else check_name(given.parent, "the parent's key"),
             given.normalize,
+            None if given.session_id is None else check_name(given.session_id, "the session id"),
         )
 
     @classmethod

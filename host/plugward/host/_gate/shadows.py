@@ -77,12 +77,12 @@ Work = Callable[[Shadows | None, Draft], Awaitable[T]]
 
 
 def transact(
-    engine: Engine, phase: Phase, work: Work[T], keys: Collection[str], *, large: bool
+    engine: Engine, phase: Phase, work: Work[T], keys: Collection[str], *, slow: bool
 ) -> Awaitable[T]:
-    """Run and commit the evaluation of a phase. `large` params are too slow for the writer."""
+    """Run and commit the evaluation of a phase. `slow` work must not run in the writer."""
     if phase.has_shadows:
-        return _with_shadows(engine, phase, work, keys, large)
-    if phase.quick and not large:
+        return _with_shadows(engine, phase, work, keys, slow)
+    if phase.quick and not slow:
         return engine.run_quick(partial(work, None), keys, likely_writes=phase.likely_writes)
 
     def evaluate(draft: Draft) -> Awaitable[T]:
@@ -95,7 +95,7 @@ def transact(
 
 
 async def _with_shadows(
-    engine: Engine, phase: Phase, work: Work[T], keys: Collection[str], large: bool
+    engine: Engine, phase: Phase, work: Work[T], keys: Collection[str], slow: bool
 ) -> T:
     def evaluate(draft: Draft) -> Awaitable[T]:
         shadows.begin_evaluation(draft)
@@ -103,7 +103,7 @@ async def _with_shadows(
 
     shadows = Shadows(engine.reader.timeout)
     try:
-        if phase.quick and not large:  # it runs inside the writer, where it loses no race
+        if phase.quick and not slow:  # it runs inside the writer, where it loses no race
             return await engine.run_quick(evaluate, keys, likely_writes=phase.likely_writes)
         return await engine.try_once(evaluate, keys)
     except StoreError as error:
@@ -112,7 +112,7 @@ async def _with_shadows(
     except Exception:
         pass  # if no shadow was the cause, it happens again
     likely_writes, deadline = phase.likely_writes, shadows.leave()
-    if phase.quick_without_shadows and not large:
+    if phase.quick_without_shadows and not slow:
         return await engine.run_quick(
             evaluate, keys, likely_writes=likely_writes, deadline=deadline
         )

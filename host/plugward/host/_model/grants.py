@@ -89,7 +89,7 @@ def answers(given: Approval, call: Approval) -> bool:
 
 
 def seal(policy: str, description: str, attrs: Mapping[str, Any]) -> str:
-    """A digest of what an approval does not keep, and a grant must still be held to.
+    """A digest of what an approval does not keep, and must still be held to.
 
     Its attrs are redacted, so two API keys look alike. And after a reload, a policy's name may be
     that of another: `rule 1` is whichever rule comes first.

@@ -97,8 +97,9 @@ class DecisionRecord(Struct, kw_only=True, omit_defaults=True, tag="decision", t
     fingerprint: str
     """Of the configuration that decided."""
     session_id: str | None = None
+    """Unset if the call was never judged."""
     session_uid: str | None = None
-    """Lasts from the session's creation to its deletion. Unset if the call was never judged."""
+    """Lasts from the session's creation to its deletion."""
     parent: str | None = None
     root_session_key: str | None = None
     root_session_id: str | None = None

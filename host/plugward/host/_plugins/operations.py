@@ -1,9 +1,9 @@
 """What a plugin offers to the embedder: its tools, its session actions and its state."""
 
 import builtins
-from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
-from typing import Any, NoReturn
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
 
 import msgspec
 
@@ -11,7 +11,7 @@ from plugward._schemas import as_judged
 from plugward.host._base import values
 from plugward.host._base.callback import Fault
 from plugward.host._base.shapes import fit
-from plugward.host._gate.request import Normalize
+from plugward.host._gate.request import FarNormalize, Normalize
 from plugward.host._model import layout
 from plugward.host._model.decision import Decision
 from plugward.host._registry import Generation, LoadedPlugin, Offered, Operation, Registry
@@ -44,40 +44,29 @@ def typed_params(operation: Offered, params: object) -> Any:
     return fit(params, operation.params_type, f"the params of {operation.info.name}")
 
 
-async def normalizer(generation: Generation, name: object, params: object) -> Normalize | None:
-    """If a plugin offers this tool: what fills in its defaults, and writes decimals as numbers."""
+def normalizer(generation: Generation, name: object) -> Normalize | FarNormalize | None:
+    """If a plugin offers this tool: what fills in its defaults, and writes decimals as numbers.
+
+    Params that do not fit are left as they are, for the tool to refuse.
+    """
     if not isinstance(name, str) or (tool := generation.tools.get(name)) is None:
         return None
 
-    if tool.read is not None:  # a stranger's schema is never followed here: it could take for ever
-        return await _as_its_process_reads(tool.read, params)
-
     def normalize(params: dict[str, Any]) -> dict[str, Any]:
-        try:
+        with suppress(InvalidValueError):
             return as_read(tool, params)
-        except InvalidValueError:
-            return params  # which the tool will refuse
+        return params
 
-    return normalize
+    if (read := tool.read) is None:
+        return normalize
 
+    async def ask_its_process(params: dict[str, Any]) -> dict[str, Any]:
+        """A stranger's schema is never followed here: it could take for ever."""
+        with suppress(InvalidValueError):
+            return await read(params)
+        return params
 
-async def _as_its_process_reads(
-    read: Callable[[Mapping[str, Any]], Awaitable[dict[str, Any]]], params: object
-) -> Normalize | None:
-    """It is asked once. To what a hook makes of the params, only the same defaults are added."""
-    try:
-        given = values.freeze(params).copy()
-        answer = await read(given)
-    except InvalidValueError:
-        return None  # the gate or the tool will refuse them
-    except PlugwardError as error:
-        return partial(_fail, error)  # which denies the call
-    defaults = {name: value for name, value in answer.items() if name not in given}
-    return lambda params: answer if params == given else defaults | params
-
-
-def _fail(error: Exception, params: object) -> NoReturn:
-    raise error
+    return FarNormalize(ask_its_process)
 
 
 def as_read(tool: Offered, params: dict[str, Any]) -> dict[str, Any]:

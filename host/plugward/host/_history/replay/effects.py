@@ -11,7 +11,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from plugward.host._gate.chain import Evaluation
-from plugward.host._gate.report import OVERTAKEN
+from plugward.host._gate.report import ONLY_SETTLED, OVERTAKEN
 from plugward.host._model import layout
 from plugward.host._model.layout import Value
 from plugward.host._model.records import Act, Change, Report, Step
@@ -42,22 +42,24 @@ async def of_report(evaluation: Evaluation, guards: Sequence[Guard], report: Rep
         elif step := recorded.get((plugin.id, plugin.version, guard.id)):
             view = evaluation.views.setdefault(plugin.id, PluginView(plugin, family, report.at))
             for change in step.effects:
-                if change.job or _was_dropped(plugin.state_of(change), report):
+                if change.job or _was_dropped(plugin.state_of(change), report, memos):
                     continue
                 if problem := await _redo(view, plugin, change):
                     doubt = doubt or f"what the after-hook {guard.name} wrote {problem}"
         else:
             doubt = doubt or f"the after-hook {guard.name} cannot run: results are not recorded"
     for view in evaluation.views.values():
-        for target in [target for target in view.changes if _was_dropped(target[0], report)]:
+        for target in [target for target in view.changes if _was_dropped(target[0], report, memos)]:
             del view.changes[target]
         await view.commit()
     return doubt
 
 
-def _was_dropped(state: Extension | Keyed | None, report: Report) -> bool:
-    """A call that a reset overtook wrote nothing to its root, though that may live on."""
-    if state is None or report.dropped != OVERTAKEN:
+def _was_dropped(state: Extension | Keyed | None, report: Report, memos: layout.Memos) -> bool:
+    """A call that a reset overtook only settles its memos with its root, though that lives on."""
+    if state is None or report.dropped not in (OVERTAKEN, ONLY_SETTLED):
+        return False
+    if report.dropped == ONLY_SETTLED and state.owner in memos:
         return False
     return state.scope == "session" if isinstance(state, Keyed) else state.inherit
 

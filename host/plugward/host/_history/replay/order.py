@@ -52,7 +52,7 @@ class Window:
 
 def _root_written_by(logged: Logged) -> str | None:
     if isinstance(logged, DecisionRecord):
-        return _root_of(logged) if logged.state_at is None else None
+        return _root_of(logged) if logged.session_id and logged.state_at is None else None
     return logged.wrote
 
 

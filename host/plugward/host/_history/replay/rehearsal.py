@@ -89,7 +89,7 @@ class Rehearsal:
         return replayed
 
     async def _judge(self, draft: Draft, record: DecisionRecord) -> Replayed:
-        if record.session_uid is None:
+        if record.session_id is None:
             return Replayed(record=record, outcome=record.outcome, skipped=True)
         self._past.turn_to(record)
         family = await self.eras.family(draft, record)
