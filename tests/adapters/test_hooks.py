@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from plugward.adapters.hooks import answer, read_event
+from plugward.adapters._hooks import answer, read_event
 from plugward.host import Host
 from plugward.sdk import Ask, Deny, Replace, Rewrite
 from tests.support import gather, trusted

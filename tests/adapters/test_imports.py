@@ -23,7 +23,7 @@ EXTRAS = {
     "openai_agents": "openai-agents",
     "adk": "adk",
     "mcp": "mcp",
-    "mcp_proxy": "mcp",
+    "_mcp_proxy": "mcp",
 }
 
 
@@ -34,7 +34,7 @@ def python(code):
 
 
 def test_the_host_and_the_commands_import_no_framework():
-    modules = "plugward.host, plugward.adapters.claude_code, plugward.cli._commands.mcp_proxy"
+    modules = "plugward.host, plugward.adapters._hooks, plugward.cli._commands.mcp_proxy"
     assert python(f"import sys, {modules}; print(*sys.modules.keys() & {FRAMEWORKS})") == [""]
 
 

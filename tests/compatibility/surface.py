@@ -24,9 +24,9 @@ from tests.support import ROOT
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 MODULES = [
     *("sdk", "sdk.events", "sdk.text", "host", "stores", "testing", "openclaw", "server"),
-    *("plugins.memory", "plugins.channels", "adapters", "adapters.claude_code"),
+    *("plugins.memory", "plugins.channels", "adapters"),
 ]
-ADAPTERS = ["pydantic_ai", "langchain", "openai_agents", "adk", "mcp", "mcp_proxy"]
+ADAPTERS = ["pydantic_ai", "langchain", "openai_agents", "adk", "mcp"]
 _CODE = re.compile(
     r'(?:\bcode(?:: str)? ?= ?|\bFault\(|Ruling\("deny", |Diagnostic\([\w.]+, '
     # Other words stand in these places too, and only the codes have an underscore.

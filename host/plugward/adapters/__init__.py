@@ -1,7 +1,7 @@
 """One line to guard an agent framework's tool calls. Each module needs the extra of its framework.
 
 `pydantic_ai`, `langchain`, `openai_agents`, `adk` and `mcp` only translate. What they have in
-common is in `_checker`, `_running` and `_conversation`. `hooks` and `mcp_proxy` are behind
+common is in `_checker`, `_running` and `_conversation`. `_hooks` and `_mcp_proxy` are behind
 the commands `hook` and `mcp-proxy`. Importing this package imports no framework.
 """
 

@@ -4,7 +4,7 @@ import json
 import uuid
 from functools import partial
 
-from plugward.adapters.claude_code import Event, answer
+from plugward.adapters._hooks import Event, answer, read_event
 from tests.adapters.drivers import Run
 from tests.support import KEY, gather
 
@@ -19,7 +19,9 @@ async def run(host, tools, calls, session=KEY, caller=None, wait=30):
         common = {"session_id": session or "", "tool_name": name, "tool_use_id": str(uuid.uuid4())}
 
         async def hook(kind, **fields):
-            event = Event.parse(json.dumps({"hook_event_name": kind, **common, **fields}).encode())
+            event = read_event(
+                "claude-code", json.dumps({"hook_event_name": kind, **common, **fields}).encode()
+            )
             return await answer(host, event, caller, store="store", wait=wait)
 
         before = (await hook("PreToolUse", tool_input=params)).get("hookSpecificOutput", {})

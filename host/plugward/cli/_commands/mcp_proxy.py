@@ -55,7 +55,7 @@ async def mcp_proxy(
 ) -> int:
     """Stand in for an MCP server: check its tool calls, and pass on everything else."""
     from plugward.adapters import Caller
-    from plugward.adapters.mcp_proxy import proxy
+    from plugward.adapters._mcp_proxy import proxy
 
     if not session.strip():
         raise click.BadParameter("is blank", param_hint="--session")

@@ -12,7 +12,7 @@ from typing import Any
 import anyio
 import msgspec
 
-from plugward.adapters.hooks import Event, answer, read_event
+from plugward.adapters._hooks import Event, answer, read_event
 from plugward.cli._attrs import attrs_of
 from plugward.cli._hook import link, project
 from plugward.host import Config, Host

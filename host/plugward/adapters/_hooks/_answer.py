@@ -2,10 +2,10 @@
 
 from plugward.adapters._arguments import Arguments
 from plugward.adapters._checker import DEFAULT_WAIT, Caller, Checker, Resolver
+from plugward.adapters._hooks import _forks
+from plugward.adapters._hooks._event import Event, Json
+from plugward.adapters._hooks._permits import Permits
 from plugward.adapters._running import Failed, as_json, as_text
-from plugward.adapters.hooks import _forks
-from plugward.adapters.hooks._event import Event, Json
-from plugward.adapters.hooks._permits import Permits
 from plugward.host import Approval, Decision, Host
 from plugward.sdk import UsageError
 

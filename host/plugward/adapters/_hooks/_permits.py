@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from plugward.adapters._arguments import spelling
-from plugward.adapters.hooks._event import Event, Json
+from plugward.adapters._hooks._event import Event, Json
 from plugward.host import Decision
 from plugward.sdk import NotFoundError
 

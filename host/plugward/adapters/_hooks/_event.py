@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from plugward.adapters._checker import Caller
+from plugward.adapters._hooks._shapes import fitted, in_shape_of
 from plugward.adapters._running import as_text
-from plugward.adapters.hooks._shapes import fitted, in_shape_of
 from plugward.sdk import InvalidValueError
 from plugward.sdk.text import decode
 
@@ -46,10 +46,6 @@ class Event(Struct, frozen=True):
     agent: ClassVar[str] = "claude-code"
     patience: ClassVar[float | None] = None
     """Seconds after which the agent may let the call through, whatever its settings say."""
-
-    @classmethod
-    def parse(cls, data: bytes) -> Self:
-        return cls.of(load(data))
 
     @classmethod
     def of(cls, fields: Json) -> Self:

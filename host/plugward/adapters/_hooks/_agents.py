@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
+from plugward.adapters._hooks._event import Event, Json, as_reason, load
 from plugward.adapters._running import as_text
-from plugward.adapters.hooks._event import Event, Json, as_reason, load
 
 
 def read_event(hook: str, data: bytes) -> Event:

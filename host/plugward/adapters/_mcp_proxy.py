@@ -39,8 +39,6 @@ with needs_extra("mcp", "plugward mcp-proxy", "mcp"):
         jsonrpc_message_adapter,
     )
 
-__all__ = ["proxy"]
-
 MAX_MESSAGE_BYTES = 64 * 2**20
 _GRACE = 2.0  # seconds for the server to exit once its input is closed
 _LAST_GRACE = 1.0  # and after SIGTERM. A client that has sent us one will soon kill us.

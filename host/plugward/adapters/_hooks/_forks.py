@@ -10,7 +10,7 @@ from pathlib import Path
 
 import anyio
 
-from plugward.adapters.hooks._event import Event
+from plugward.adapters._hooks._event import Event
 from plugward.host import Host
 
 _MAX_BYTES = 64 * 2**20
