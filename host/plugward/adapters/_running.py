@@ -14,7 +14,7 @@ import msgspec
 from msgspec import UNSET
 
 from plugward.adapters._link import Link
-from plugward.host import Decision, SyncHost, Withheld
+from plugward.host import ApprovalPending, Decision, SyncHost, Withheld
 from plugward.sdk import Outcome, PlugwardError
 
 logger = logging.getLogger("plugward")
@@ -38,6 +38,7 @@ class Running:
 
     The tool's exception goes on as itself, unless an after-hook replaces or withholds its text.
     `pauses` are the exceptions by which a tool suspends itself, to be called again.
+    `ApprovalPending` always is one, as it is for a `Run`.
     """
 
     def __init__(
@@ -147,6 +148,8 @@ class Running:
             return
         if isinstance(error, self._pauses):
             await self.pause()
+        elif isinstance(error, ApprovalPending):
+            await self._report(self._run.paused, error.decision.approval_id)
         elif isinstance(error, Exception):
             await self.fail(error)
         else:
