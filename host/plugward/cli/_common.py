@@ -117,7 +117,12 @@ def parse_attrs(words: list[str] | None, option: str = "--attr") -> dict[str, An
         return attrs_of(words or ())
 
 
-def operator_name() -> str:
+def operator_name(stated: str | None) -> str:
+    """Ask before the act: some are recorded only afterwards, when it is too late to refuse."""
+    if stated is not None:
+        if not stated.strip():
+            raise UsageError("the name in --by must not be blank")
+        return stated
     try:
         return getpass.getuser()
     except (KeyError, OSError):

@@ -1,8 +1,11 @@
 """`plugward audit`."""
 
+import math
 from collections.abc import AsyncIterator
 from datetime import datetime
 from typing import Annotated
+
+import click
 
 from plugward.cli import _output
 from plugward.cli._common import ConfigOption, JsonOption, StoreOption, host_for, synchronous
@@ -22,29 +25,38 @@ async def audit(
     by: Annotated[str | None, Option(metavar="NAME", help="Only this person's.")] = None,
     act: Annotated[str | None, Option(help="Only this kind, such as halt.")] = None,
     session: Annotated[str | None, Option(metavar="KEY", help="Only this session.")] = None,
-    since: Annotated[str | None, Option(metavar="AGE|TIME", help="Nothing older.")] = None,
-    limit: Annotated[
-        int | None, Option(min=1, help=f"Default: {_LATEST}, or with --json all.")
+    since: Annotated[
+        str | None, Option(metavar="TIME", help="From an ISO time, or an age such as 2h.")
     ] = None,
+    limit: Annotated[
+        int | None, Option(min=1, metavar="N", help=f"The latest N. Default: {_LATEST}.")
+    ] = None,
+    everything: Annotated[bool, Option("--all", help="Every match.")] = False,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List what operators did and how approvals were answered, newest first."""
+    if everything and limit is not None:
+        raise click.BadParameter("give either --limit or --all")
     wanted = {"by": by, "act": act, "session_key": session}
-    start, left = parse_moment(since, "--since"), limit or (None if as_json else _LATEST)
+    start, left = parse_moment(since, "--since"), math.inf if everything else limit or _LATEST
     table = _output.Table(["time", "by", "act", "session", "what"], empty="Nothing is on record.")
     async with host_for(config, store, plugins=False) as host:
         with _output.JsonList() if as_json else table as output:
             async for entry in _matching(host, wanted, start):
+                if (left := left - 1) < 0:
+                    if limit is None:
+                        _output.note(
+                            f"These are the latest {_LATEST}. For more, use --limit or --all."
+                        )
+                    break
                 if isinstance(output, _output.JsonList):
                     output.add(entry)
                 else:
                     what = " ".join(filter(None, [entry.detail, entry.approval_id]))
                     who, key = entry.by or "", entry.session_key or ""
                     output.add(_output.when(entry.at), who, entry.act, key, what)
-                if left is not None and not (left := left - 1):
-                    break
 
 
 async def _matching(

@@ -7,6 +7,7 @@ import click
 
 from plugward.cli import _output
 from plugward.cli._common import (
+    ByOption,
     ConfigOption,
     JsonOption,
     StoreOption,
@@ -35,6 +36,7 @@ async def cleanup(
     reason: Annotated[_Reason, Argument(metavar="disable|reset|delete|restart")],
     plugin: Annotated[str | None, Option(metavar="ID", help="Only this plugin.")] = None,
     session: Annotated[str | None, Option(metavar="KEY", help="Only this session.")] = None,
+    by: ByOption = None,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -44,7 +46,7 @@ async def cleanup(
         raise click.BadParameter("say whose state to remove, with --plugin, --session or both")
     async with host_for(config, store) as host:
         result = await host.cleanup(
-            reason.value, plugin_id=plugin, session_key=session, by=operator_name()
+            reason.value, plugin_id=plugin, session_key=session, by=operator_name(by)
         )
         loaded = [info.id for info in host.plugins]
     # Not an error: the state of a plugin that is gone can be removed too.

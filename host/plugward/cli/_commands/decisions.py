@@ -10,6 +10,7 @@ import click
 from plugward.cli import _output
 from plugward.cli._common import (
     AttrOption,
+    ByOption,
     ConfigOption,
     JsonOption,
     StoreOption,
@@ -122,6 +123,7 @@ async def prune(
     before: Annotated[
         str | None, _text("TIME", "An ISO time, or an age such as 30d. Default: retention_days.")
     ] = None,
+    by: ByOption = None,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -134,9 +136,10 @@ async def prune(
         moment = datetime.now(UTC) - timedelta(days=file.records.retention_days)
     if moment > datetime.now(UTC):
         raise click.BadParameter("that is in the future; for all, give 0s", param_hint="--before")
+    by = operator_name(by)
     async with host_for(config, store, plugins=False) as host:
         count = await host.decisions.prune(moment)
-        await host.audit.record("prune", by=operator_name(), detail=f"{count:,} decisions")
+        await host.audit.record("prune", by=by, detail=f"{count:,} decisions")
     if as_json:
         _output.dump({"pruned": count, "before": moment})
     else:

@@ -8,6 +8,7 @@ from plugward.cli import _output
 from plugward.cli._commands.cleanup import report_failures
 from plugward.cli._common import (
     AttrOption,
+    ByOption,
     ConfigOption,
     JsonOption,
     StoreOption,
@@ -35,6 +36,7 @@ async def erase(
     ] = None,
     attr: AttrOption = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only count.")] = False,
+    by: ByOption = None,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -44,7 +46,7 @@ async def erase(
         raise click.BadParameter("give either --principal, --session or --attr")
     attrs = parse_attrs(attr)
     async with host_for(config, store) as host:
-        result = await host.erase(principal, session, attrs, dry_run=dry_run, by=operator_name())
+        result = await host.erase(principal, session, attrs, dry_run=dry_run, by=operator_name(by))
     if as_json:
         _output.dump(result)
     else:

@@ -49,7 +49,7 @@ async def halt(
                 raise UsageError("no worker shares a store in memory, so this would halt nothing")
             await host.fleet.halt(
                 reason or "no reason was given",
-                by=by or operator_name(),
+                by=operator_name(by),
                 tools=tool or (),
                 principal=principal,
                 attrs=parse_attrs(attr),

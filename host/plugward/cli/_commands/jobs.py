@@ -8,6 +8,7 @@ import click
 
 from plugward.cli import _output
 from plugward.cli._common import (
+    ByOption,
     ConfigOption,
     JsonOption,
     StoreOption,
@@ -62,14 +63,16 @@ async def retry(
     ids: Ids = None,
     failed: Failed = False,
     plugin: Plugin = None,
+    by: ByOption = None,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Make jobs due now, with all their attempts."""
+    by = operator_name(by)
     async with host_for(config, store, plugins=False) as host:
         done = await _each(host, host.jobs.retry, ids, failed, plugin)
-        await host.audit.record("retry jobs", by=operator_name(), detail=f"{len(done):,}")
+        await host.audit.record("retry jobs", by=by, detail=f"{len(done):,}")
     _tell("Due again", done, as_json)
 
 
@@ -78,14 +81,16 @@ async def cancel(
     ids: Ids = None,
     failed: Failed = False,
     plugin: Plugin = None,
+    by: ByOption = None,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Remove jobs. A run that has begun goes on, and is not repeated."""
+    by = operator_name(by)
     async with host_for(config, store, plugins=False) as host:
         done = await _each(host, host.jobs.cancel, ids, failed, plugin)
-        await host.audit.record("cancel jobs", by=operator_name(), detail=f"{len(done):,}")
+        await host.audit.record("cancel jobs", by=by, detail=f"{len(done):,}")
     _tell("Cancelled", done, as_json)
 
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from plugward.cli import _output
 from plugward.cli._common import (
+    ByOption,
     ConfigOption,
     JsonOption,
     StoreOption,
@@ -32,14 +33,16 @@ async def add(
         list[str] | None, Option("--role", metavar="NAME", help="Once for each role.")
     ] = None,
     admin: Annotated[bool, Option("--admin", help="They may also reload and run actions.")] = False,
+    by: ByOption = None,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Add a person, and print their token. It cannot be shown again."""
+    by = operator_name(by)
     async with host_for(config, store, plugins=False, create=True) as host:
         token = await host.operators.add(name, roles=roles or (), admin=admin)
-        await host.audit.record("add operator", by=operator_name(), detail=name)
+        await host.audit.record("add operator", by=by, detail=name)
     if as_json:
         _output.dump({"name": name.strip(), "token": token})
     else:
@@ -71,12 +74,17 @@ async def list_operators(
 
 @synchronous
 async def remove(
-    name: Name, config: ConfigOption = None, store: StoreOption = None, as_json: JsonOption = False
+    name: Name,
+    by: ByOption = None,
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """End a person's token, on every server at once. Their votes and standing grants stay."""
+    by = operator_name(by)
     async with host_for(config, store, plugins=False) as host:
         await host.operators.remove(name)
-        await host.audit.record("remove operator", by=operator_name(), detail=name)
+        await host.audit.record("remove operator", by=by, detail=name)
     if as_json:
         _output.dump({"name": name})
     else:

@@ -35,7 +35,7 @@ async def reload(
     if not everywhere:
         raise click.BadParameter("add --all; to reload one server, use its console or /v1/reload")
     async with host_for(config, store, plugins=False) as host:
-        results = await host.fleet.reload(by=by or operator_name(), timeout=timeout)
+        results = await host.fleet.reload(by=operator_name(by), timeout=timeout)
     if as_json:
         _output.dump(results)
     else:

@@ -29,5 +29,5 @@ async def resume(
 ) -> None:
     """Lift a halt, and show those that are still in force."""
     async with host_for(config, store, plugins=False) as host:
-        await host.fleet.resume(id, by=by or operator_name())
+        await host.fleet.resume(id, by=operator_name(by))
         show(await host.fleet.halts(), as_json)

@@ -34,9 +34,9 @@ async def serve(
         str | None,
         Option(envvar="PLUGWARD_JWT_AUDIENCE", metavar="NAME", help="For whom they must be."),
     ] = None,
-    jwt_keys: Annotated[
+    jwt_jwks_url: Annotated[
         str | None,
-        Option(envvar="PLUGWARD_JWT_KEYS", metavar="URL", help="The provider's JWKS."),
+        Option(envvar="PLUGWARD_JWT_JWKS_URL", metavar="URL", help="The provider's JWKS."),
     ] = None,
     jwt_name_claim: Annotated[
         str, Option(envvar="PLUGWARD_JWT_NAME_CLAIM", metavar="CLAIM", help="Has the name.")
@@ -69,11 +69,11 @@ async def serve(
     tokens = given or server.Tokens.random()
     host = host_for(config, store, create=True, background=True)
     ways: list[server.Authenticator] = [tokens, server.PersonalTokens(host)]
-    if jwt_issuer or jwt_audience or jwt_keys:
+    if jwt_issuer or jwt_audience or jwt_jwks_url:
         provider = server.Jwt(
             issuer=jwt_issuer or "",
             audience=jwt_audience or "",
-            jwks_url=jwt_keys or "",
+            jwks_url=jwt_jwks_url or "",
             name_claim=jwt_name_claim,
             roles_claim=jwt_roles_claim,
             required_role=jwt_required_role,

@@ -102,6 +102,7 @@ async def patch(
     namespace: Annotated[str, Argument(metavar="NAMESPACE")],
     value: Annotated[str | None, Argument(metavar="VALUE_JSON")] = None,
     unset: Annotated[bool, Option("--unset", help="Remove the value instead.")] = False,
+    by: ByOption = None,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -112,31 +113,41 @@ async def patch(
     parsed = None if value is None else parse_json(value, "VALUE_JSON")
     async with host_for(config, store) as host:
         if unset:
-            await host.sessions.unset_extension(key, plugin, namespace, by=operator_name())
+            await host.sessions.unset_extension(key, plugin, namespace, by=operator_name(by))
         else:
-            await host.sessions.patch_extension(key, plugin, namespace, parsed, by=operator_name())
+            await host.sessions.patch_extension(
+                key, plugin, namespace, parsed, by=operator_name(by)
+            )
         _show(await _entry(host, key), as_json)
 
 
 @synchronous
 async def reset(
-    key: Key, config: ConfigOption = None, store: StoreOption = None, as_json: JsonOption = False
+    key: Key,
+    by: ByOption = None,
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
 ) -> int:
     """Give a session a new id, and remove its plugin state and approvals."""
     async with host_for(config, store) as host:
         return conclude(
-            await host.sessions.reset(key, by=operator_name()), f"Reset {key}.", as_json
+            await host.sessions.reset(key, by=operator_name(by)), f"Reset {key}.", as_json
         )
 
 
 @synchronous
 async def delete(
-    key: Key, config: ConfigOption = None, store: StoreOption = None, as_json: JsonOption = False
+    key: Key,
+    by: ByOption = None,
+    config: ConfigOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
 ) -> int:
     """Remove a session with its state and transcript. Its decisions stay on record."""
     async with host_for(config, store) as host:
         return conclude(
-            await host.sessions.delete(key, by=operator_name()), f"Deleted {key}.", as_json
+            await host.sessions.delete(key, by=operator_name(by)), f"Deleted {key}.", as_json
         )
 
 
@@ -170,7 +181,7 @@ async def act(
 ) -> None:
     """Run a plugin's action on a session."""
     parsed = parse_object(params, "PARAMS_JSON")
-    by = operator_name() if by is None else by
+    by = operator_name(by)
     async with host_for(config, store) as host:
         result = await host.actions.run(key, plugin, action, parsed, by=by)
     if as_json:

@@ -112,7 +112,7 @@ async def settle(
     as_json: JsonOption = False,
 ) -> None:
     """Record what came of a call whose outcome is unknown. The grant stays used."""
-    by = operator_name() if by is None else by
+    by = operator_name(by)
     async with host_for(config, store, plugins=False) as host:
         await find(host, id)
         approval = await host.approvals.settle(id, outcome=outcome.value, by=by)
@@ -151,7 +151,7 @@ async def revoke(
 ) -> None:
     """End a standing grant."""
     async with host_for(config, store, plugins=False) as host:
-        grant = await host.approvals.revoke(id, by=operator_name() if by is None else by)
+        grant = await host.approvals.revoke(id, by=operator_name(by))
     if as_json:
         _output.dump(grant)
     else:
@@ -179,7 +179,7 @@ def _confirm(covers: str, yes: bool) -> None:
 async def _vote(
     host: Host, id: str, by: str | None, roles: list[str] | None, **answer: Any
 ) -> Approval:
-    by = operator_name() if by is None else by
+    by = operator_name(by)
     known = None if roles or not by.strip() else await host.operators.get(by)
     try:
         return await host.approvals.resolve(
