@@ -37,7 +37,7 @@ async def test_a_turn_that_is_sent_again_is_added_once(host, send):
     again = partial(send, "agent", "messages", HELLO | {"idempotency_key": "m1"})
     assert {answer.json()["seq"] for answer in await gather(*[again] * 10)} == {1}
     assert (await send("agent", "messages", HELLO)).json()["seq"] == 2
-    later = await send("operator", "messages", session_key=KEY, after=1)
+    later = await send("operator", "messages", session_key=KEY, cursor=1)
     assert [message["seq"] for message in later.json()["items"]] == [2]
     await host.verify()
     await host.erase(session_key=KEY)

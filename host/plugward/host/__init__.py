@@ -25,7 +25,7 @@ from plugward.host._model.decision import (
 )
 from plugward.host._model.grants import Remember
 from plugward.host._model.halts import Halt
-from plugward.host._model.jobs import Job
+from plugward.host._model.jobs import Job, Queue
 from plugward.host._model.records import Change, DecisionRecord, Report, Step
 from plugward.host._plugins.changes import Reloaded
 from plugward.host._plugins.discovery import installed_plugins
@@ -98,6 +98,7 @@ __all__ = [
     "PluginConfig",
     "PluginInfo",
     "Question",
+    "Queue",
     "RecordOptions",
     "Reloaded",
     "Remember",

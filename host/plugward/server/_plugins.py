@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from plugward.host import Diagnostic, PluginInfo, ServiceHealth, Statistics, Worker
+from plugward.host import Diagnostic, PluginInfo, Queue, ServiceHealth, Statistics, Worker
 from plugward.server._auth import name_on_record
 from plugward.server._endpoint import Endpoint, Visit
 from plugward.server._operator import StatedName
@@ -40,11 +40,6 @@ class ReloadQuery(Struct):
     by: StatedName = None
 
 
-class Queue(Struct):
-    length: int
-    dropped: int
-
-
 class FailingJob(Struct):
     id: str
     queue: str
@@ -53,7 +48,7 @@ class FailingJob(Struct):
     error: str
 
 
-class JobList(Struct):
+class JobSummary(Struct):
     queues: dict[str, Queue]
     failing: list[FailingJob]
 
@@ -73,12 +68,11 @@ async def list_plugins(visit: Visit) -> PluginList:
     )
 
 
-async def list_jobs(visit: Visit) -> JobList:
+async def summarize_jobs(visit: Visit) -> JobSummary:
     """Count the queued jobs, and list the failing ones among the oldest 1,000."""
     jobs = [job for job in await visit.host.jobs.list(limit=1000) if job.error]
     failing = [FailingJob(j.id, j.queue, j.status, j.attempts, j.error or "") for j in jobs[:20]]
-    queues = await visit.host.jobs.queues()
-    return JobList({name: Queue(q.length, q.dropped) for name, q in queues.items()}, failing)
+    return JobSummary(await visit.host.jobs.queues(), failing)
 
 
 async def reload(visit: Visit, query: ReloadQuery) -> ReloadedPlugins:
@@ -102,6 +96,6 @@ def _status(
 
 ENDPOINTS = (
     Endpoint("GET", "/v1/plugins", list_plugins),
-    Endpoint("GET", "/v1/jobs", list_jobs),
+    Endpoint("GET", "/v1/jobs/summary", summarize_jobs),
     Endpoint("POST", "/v1/reload", reload),
 )

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, structs
 from plugward.host import Injection
 from plugward.sdk import Message, UsageError
 from plugward.server._endpoint import Endpoint, Visit
-from plugward.server._paging import Limit
+from plugward.server._paging import Limit, paged
 
 
 class MessageRequest(Struct, forbid_unknown_fields=True):
@@ -26,12 +26,16 @@ class MessageRequest(Struct, forbid_unknown_fields=True):
 
 class MessagesQuery(Struct):
     session_key: str
-    after: Annotated[int, Meta(ge=0, description="The `seq` of the last message read.")] = 0
     limit: Limit = 100
+    cursor: Annotated[
+        str,
+        Meta(pattern="^[0-9]{0,18}$", description="A page's `next`, or a message's `seq`."),
+    ] = ""
 
 
-class MessageList(Struct):
+class MessagePage(Struct):
     items: list[Message]
+    next: str | None
 
 
 class DrainRequest(Struct, forbid_unknown_fields=True):
@@ -54,12 +58,12 @@ async def append_message(visit: Visit, body: MessageRequest) -> Message:
     return await visit.host.sessions.append_message(fields.pop("session_key"), **fields)
 
 
-async def list_messages(visit: Visit, query: MessagesQuery) -> MessageList:
+async def list_messages(visit: Visit, query: MessagesQuery) -> MessagePage:
     """List a session's messages since its last reset, oldest first."""
-    sessions = visit.host.sessions
-    return MessageList(
-        await sessions.messages(query.session_key, after=query.after, limit=query.limit)
+    found = await visit.host.sessions.messages(
+        query.session_key, after=int(query.cursor.strip() or 0), limit=query.limit + 1
     )
+    return MessagePage(*paged(found, query.limit, lambda message: message.seq))
 
 
 async def drain_injections(visit: Visit, body: DrainRequest) -> InjectionList:

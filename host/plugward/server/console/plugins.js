@@ -16,7 +16,7 @@ export async function pluginsView({ identity, signal }) {
   await Promise.all([
     showFresh(() => getPlugins("plugins"), show, { signal, pause: 2000 }),
     showFresh(
-      () => getJobs("jobs"),
+      () => getJobs("jobs/summary"),
       (status) => fill(jobs, fleet.jobsPanel(status)),
       { signal, pause: 2000, thrift: 8, slow: true },
     ),
