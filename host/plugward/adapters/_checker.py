@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
@@ -31,6 +31,7 @@ class Caller:
     session_key: str
     principal: str | None = None
     parent: str | None = None
+    _: KW_ONLY
     attrs: Mapping[str, Any] | None = field(default=None, hash=False)
     """What your own authentication says of the caller, such as its tenant."""
     owner: bool = False

@@ -86,14 +86,14 @@ class Tokens:
         return {role: token for role, token in tokens.items() if token is not None}
 
 
-@dataclass(frozen=True)
 class PersonalTokens:
     """Authentication by the tokens of `host.operators`."""
 
-    host: Host
+    def __init__(self, host: Host) -> None:
+        self._host = host
 
     async def __call__(self, request: Request) -> Identity | None:
-        if (person := await self.host.operators.verify(bearer_token(request))) is None:
+        if (person := await self._host.operators.verify(bearer_token(request))) is None:
             return None
         return Identity("operator" if person.admin else "approver", person.name, person.roles)
 

@@ -17,7 +17,7 @@ from plugward.plugins.coding._rules import CommandPattern
 from plugward.plugins.coding._settings import Settings
 from plugward.sdk import Allow, Ask, Deny, PluginApi, PolicyContext, ToolCall, Verdict, plugin
 
-__all__ = ["Settings", "coding"]
+__all__ = ["coding"]
 
 MAX_DOWNLOADS = 50
 _MAX_TOLD = 5

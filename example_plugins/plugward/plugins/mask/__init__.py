@@ -23,7 +23,7 @@ from plugward.sdk import (
 )
 from plugward.sdk.text import SECRET_NAMES, Secrets
 
-__all__ = ["Settings", "mask"]
+__all__ = ["mask"]
 
 _LAST = -100  # so that other after-hooks read the real values
 

@@ -13,11 +13,11 @@ from uuid import uuid4
 from plugward.plugins.notify import _notices
 from plugward.plugins.notify._notices import Notice
 from plugward.plugins.notify._senders import DeliveryError, apprise_sender, webhook_sender
-from plugward.plugins.notify._settings import Kind, Service, Settings, Webhook
+from plugward.plugins.notify._settings import Kind, Settings
 from plugward.sdk import CommandContext, JobContext, PluginApi, plugin
 from plugward.sdk.events import ApprovalRequested, ApprovalResolved, GuardFaulted
 
-__all__ = ["Service", "Settings", "Webhook", "notify"]
+__all__ = ["notify"]
 
 Send = Callable[[Notice], Awaitable[None]]
 

@@ -36,7 +36,7 @@ from plugward.sdk import (
     plugin,
 )
 
-__all__ = ["Settings", "Sink", "Vouch", "provenance"]
+__all__ = ["provenance"]
 
 MAX_VALUES = 1000
 """In one call. One with more is asked about as a whole."""

@@ -147,7 +147,7 @@ class PlugwardPlugin(BasePlugin):
             return None
         parent = outer.caller.session_key
         key = f"{parent}:{_escaped(context.agent_name)}"
-        return Caller(key, outer.caller.principal, parent, outer.caller.attrs)
+        return Caller(key, outer.caller.principal, parent, attrs=outer.caller.attrs)
 
 
 class _Toolset(BaseToolset):
