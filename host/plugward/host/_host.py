@@ -1,7 +1,6 @@
 """The `Host`: the one object an embedder holds."""
 
 import inspect
-import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -30,8 +29,8 @@ from plugward.host._housekeeping import Housekeeping, Tidied
 from plugward.host._jobs.api import Jobs
 from plugward.host._lifecycle import Lifecycle
 from plugward.host._model.decision import Decision, raise_unless_allowed
-from plugward.host._plugins import operations
-from plugward.host._plugins.changes import Reloaded, needs_restart
+from plugward.host._plugins import changes, operations
+from plugward.host._plugins.changes import Reloaded
 from plugward.host._plugins.events import HookResult
 from plugward.host._plugins.operations import Actions
 from plugward.host._plugins.selection import Selection
@@ -52,15 +51,12 @@ from plugward.sdk import (
     StoreError,
     UsageError,
 )
-from plugward.sdk.text import visible
 from plugward.stores import SqliteStore, Store, store_at
 
 if TYPE_CHECKING:
     from plugward.host._history.erasure import Erased
 
 T = TypeVar("T")
-
-logger = logging.getLogger("plugward")
 
 
 class Statistics(Struct, frozen=True):
@@ -396,18 +392,14 @@ class Host:
             removed = await self._lifecycle.reload(
                 lambda old: old.amended(plugins, trust, settings)
             )
-            return _logged(Reloaded(removed, []))
+            return changes.logged(Reloaded(removed, []))
         if (plugins, trust, settings) != (None, None, None):
             raise ConfigError("give either `config`, or `plugins`, `trust` and `settings`")
         file = Config.read(config)
-        if self.plugins and not file.plugins and not file.disabled:
-            raise ConfigError(
-                f"{file.path} names no plugins, so every call would be allowed; if it was not"
-                " caught half saved, switch them off with `enabled = false`",
-                code="empty_config",
-            )
+        if self.plugins:
+            changes.refuse_empty(file)
         removed = await self._lifecycle.reload(lambda _: Selection.of(file))
-        return _logged(Reloaded(removed, needs_restart(file, self._started_with)))
+        return changes.logged(Reloaded(removed, changes.needs_restart(file, self._started_with)))
 
     async def _reload_own(self) -> Reloaded:
         return await self.reload(config=self.config_path)
@@ -482,11 +474,3 @@ class Host:
     def statistics(self) -> Statistics:
         writer = self._runtime.engine.writer
         return Statistics(writer.queued, writer.buffered, writer.commits, writer.conflicts)
-
-
-def _logged(reloaded: Reloaded) -> Reloaded:
-    if names := reloaded.removed_guards:
-        logger.warning("after the reload, these no longer guard: %s", visible(", ".join(names)))
-    if keys := reloaded.needs_restart:
-        logger.warning("these changes to the config need a restart: %s", ", ".join(keys))
-    return reloaded

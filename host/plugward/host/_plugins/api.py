@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,18 +11,11 @@ from msgspec import UNSET
 
 from plugward.host._approvals import ledger
 from plugward.host._base.callback import Callback, Place, is_async, off_the_loop
-from plugward.host._base.values import check_name, check_seconds
+from plugward.host._base.values import check_name
 from plugward.host._jobs.handles import Handle
-from plugward.host._plugins import jobs, signatures
+from plugward.host._plugins import guards, jobs, signatures
 from plugward.host._plugins.registration import Decorator, Function, Registration
-from plugward.host._registry import (
-    Command,
-    Guard,
-    GuardInfo,
-    GuardKind,
-    Offered,
-    Operation,
-)
+from plugward.host._registry import Command, Offered, Operation
 from plugward.host._runtime import Diagnostic
 from plugward.host._sessions import injections
 from plugward.host._sessions.transcripts import GrantedTranscripts
@@ -130,7 +124,7 @@ class Api:
                 version=version,
                 migrate=migrate,
                 ttl=ttl,
-                lapsed=self._inline(lapsed, "`lapsed`", "value", "now"),
+                lapsed=signatures.inline(lapsed, self._timeout, "`lapsed`", "value", "now"),
                 scope=scope,
                 keyed_by=keyed_by,
             )
@@ -158,7 +152,7 @@ class Api:
         reads: Function | None = None,
         priority: int = 0,
     ) -> Decorator:
-        return self._guard("hook", id, tools, models, reads, priority=priority)
+        return self._guard(guards.Wanted("hook", id, tools, models, reads, priority=priority))
 
     def trusted_tool_policy(
         self,
@@ -172,7 +166,9 @@ class Api:
         blocking: bool = False,
     ) -> Decorator:
         return self._guard(
-            "policy", id, tools, models, reads, description, timeout=timeout, blocking=blocking
+            guards.Wanted(
+                "policy", id, tools, models, reads, description, timeout=timeout, blocking=blocking
+            )
         )
 
     def after_tool_call(
@@ -186,7 +182,9 @@ class Api:
         replayable: bool = False,
     ) -> Decorator:
         return self._guard(
-            "after", id, tools, models, reads, priority=priority, replayable=replayable
+            guards.Wanted(
+                "after", id, tools, models, reads, priority=priority, replayable=replayable
+            )
         )
 
     def tool_filter(self, id: str) -> Decorator:
@@ -320,58 +318,11 @@ class Api:
             self._keeper.engine, self._keeper.clock, session_key, injection
         )
 
-    def _guard(
-        self,
-        kind: GuardKind,
-        id: str,
-        tools: object,
-        models: object,
-        reads: Function | None,
-        description: str = "",
-        *,
-        priority: int = 0,
-        timeout: float | None = None,
-        blocking: bool = False,
-        replayable: bool = False,
-    ) -> Decorator:
-        plugin, what = self._plugin, f"the {'after-hook' if kind == 'after' else kind} {id!r}"
+    def _guard(self, wanted: guards.Wanted) -> Decorator:
         self._registration.declares_guard = True
-        self._registration.refuse_bare(id)
-
-        def declare(fn: Function) -> None:
-            name = signatures.text(id, f"the id of a {kind}")
-            if kind == "policy":
-                signatures.description(description, what)
-                if not plugin.trusted:
-                    raise PluginError(
-                        f"{what} needs the operator's trust; set `trusted = true` for the"
-                        f" plugin, or pass trust=[{plugin.id!r}]",
-                        code="untrusted_plugin",
-                    )
-            if any((guard.kind, guard.id) == (kind, name) for guard in plugin.guards):
-                raise PluginError(f"{what} is already registered")
-            if not isinstance(priority, int):
-                raise PluginError(f"the priority of {what} must be a whole number")
-            arguments = ("call", "outcome", "ctx") if kind == "after" else ("call", "ctx")
-            signatures.check_takes(fn, what, *arguments)
-            if blocking and is_async(fn):
-                raise PluginError(f"{what} is async, so it cannot be `blocking`")
-            place: Place = "thread" if blocking else "task" if is_async(fn) else "inline"
-            callback = self._callback(fn, place)
-            if timeout is not None:
-                callback.timeout = check_seconds(timeout, f"the timeout of {what}")
-            for_tools = signatures.patterns(tools, "tool", what)
-            for_models = signatures.patterns(models, "model", what) or ()
-            info = GuardInfo(
-                kind, name, description, for_tools or (() if for_models else None), for_models
-            )
-            matchers = signatures.matcher(for_tools, what), signatures.matcher(for_models, what)
-            guard = Guard(plugin, kind, name, callback, *matchers, info, priority)
-            guard.reads = self._inline(reads, f"`reads` of {what}", "call")
-            guard.replayable = replayable
-            plugin.guards.append(guard)
-
-        return self._registration.decorator(what, declare)
+        self._registration.refuse_bare(wanted.id)
+        declare = partial(guards.declare, self._plugin, wanted, self._timeout)
+        return self._registration.decorator(str(wanted), declare)
 
     def _offer(self, kind: str, name: str, description: str, fn: Function) -> Offered:
         what = f"the {kind} {signatures.identifier(name, f'the {kind}')!r}"
@@ -383,14 +334,6 @@ class Api:
 
     def _callback(self, fn: Function, place: Place = "task") -> Callback:
         return Callback(fn, self._timeout, place)
-
-    def _inline(self, fn: Function | None, what: str, *arguments: str) -> Callback | None:
-        if fn is None:
-            return None
-        signatures.check_takes(fn, what, *arguments)
-        if is_async(fn):
-            raise PluginError(f"{what} must be a synchronous function")
-        return self._callback(fn, "inline")
 
     def _claim(self, slot_key: str | None) -> str | None:
         if slot_key is None or self._plugin.shadow:

@@ -1,11 +1,16 @@
-"""What a reload changed, and what it could not. No I/O."""
+"""What a reload changed, and what it could not."""
 
+import logging
 from collections.abc import Mapping
 
 from msgspec import Struct
 
 from plugward.host._base.config import Config
 from plugward.host._registry import Generation
+from plugward.sdk import ConfigError
+from plugward.sdk.text import visible
+
+logger = logging.getLogger("plugward")
 
 
 class Reloaded(Struct, frozen=True):
@@ -24,6 +29,23 @@ def removed_guards(old: Generation, new: Generation) -> list[str]:
 
 def needs_restart(file: Config, running: Mapping[str, object]) -> list[str]:
     return [key for key, value in running.items() if getattr(file, key) != value]
+
+
+def refuse_empty(file: Config) -> None:
+    if not file.plugins and not file.disabled:
+        raise ConfigError(
+            f"{file.path} names no plugins, so every call would be allowed; if it was not"
+            " caught half saved, switch them off with `enabled = false`",
+            code="empty_config",
+        )
+
+
+def logged(reloaded: Reloaded) -> Reloaded:
+    if names := reloaded.removed_guards:
+        logger.warning("after the reload, these no longer guard: %s", visible(", ".join(names)))
+    if keys := reloaded.needs_restart:
+        logger.warning("these changes to the config need a restart: %s", ", ".join(keys))
+    return reloaded
 
 
 def _enforced(generation: Generation) -> list[tuple[str, str]]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, get_type_hints
 
-from plugward.host._base.callback import is_async
+from plugward.host._base.callback import Callback, is_async
 from plugward.host._base.shapes import json_schema
 from plugward.host._base.values import check_name
 from plugward.sdk import CallKind, ConfigError, PluginError, ToolPatterns
@@ -96,6 +96,18 @@ def check_extension(
     if cleanup is not None and not callable(cleanup):
         raise PluginError("session extension cleanup must be a function")
     check_migrate(migrate)
+
+
+def inline(
+    fn: Callable[..., Any] | None, timeout: float, what: str, *arguments: str
+) -> Callback | None:
+    """An optional function that the host calls where it cannot wait."""
+    if fn is None:
+        return None
+    check_takes(fn, what, *arguments)
+    if is_async(fn):
+        raise PluginError(f"{what} must be a synchronous function")
+    return Callback(fn, timeout, "inline")
 
 
 def check_migrate(migrate: object) -> None:
