@@ -1,14 +1,16 @@
 """The public surface as lines of text, one for each thing that a program can depend on.
 
 After adding to the surface, run `python -m tests.compatibility.surface`. It only ever adds lines.
+To drop what was never released, first restore the file from the last release.
 """
 
+import ast
 import dataclasses
-import dis
 import importlib
 import inspect
 import pkgutil
 import re
+import textwrap
 import typing
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,15 +18,17 @@ from types import SimpleNamespace
 import anyio
 import msgspec
 
+from plugward._cases import _file as _case_file
 from plugward.cli import _commands, _parser
-from plugward.host import Host, installed_plugins
+from plugward.cli._commands import check as _check
+from plugward.host import Host, SyncHost, installed_plugins
 from plugward.host._base import config as _config
 from tests.support import ROOT
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 MODULES = [
     *("sdk", "sdk.events", "sdk.text", "host", "stores", "testing", "openclaw", "server"),
-    *("plugins.memory", "plugins.channels", "adapters"),
+    *("plugins.budget", "plugins.memory", "plugins.channels", "adapters"),
 ]
 ADAPTERS = ["pydantic_ai", "langchain", "openai_agents", "adk", "mcp"]
 _CODE = re.compile(
@@ -32,22 +36,33 @@ _CODE = re.compile(
     # Other words stand in these places too, and only the codes have an underscore.
     r'|(?:\breturn cls\(|"(?:deny|pending)", )(?="[a-z]+_))"([a-z_]+)"'
 )
-_FACADES = ("Memory", "Registry")  # only their plugins build them
+_FACADES = ("Budgets", "Memory", "Registry")  # only their plugins build them
+_ONLY = {"plugins.budget": ["Budgets", "Usage", "budget"]}  # its settings are pinned as config keys
+_PARTS = ("sessions", "approvals", "decisions", "actions", "jobs", "operators", "fleet", "audit")
+_BUNDLED = [id for id, origin in installed_plugins().items() if origin == "bundled"]
+_SETTINGS = {  # the least with which each loads
+    "budget": {"limits": [{"calls": 1}]},
+    "provenance": {"sources": ["read"], "sinks": [{"tools": ["send"]}]},
+    "taint": {"sources": ["read"], "sinks": ["send"]},
+    "workflow": {"initial": "a", "transitions": [{"from": "a", "to": "b"}]},
+    "notify": {"webhooks": {"w": {"url": "https://example.com/", "secret": "whsec_" + "A" * 32}}},
+}
 _SIMPLE = (str, int, float, bool, type(None))
 
 
 def python(*modules):
     for name in modules:
         module = importlib.import_module(f"plugward.{name}")
-        for member in module.__all__:
+        for member in _ONLY.get(name, module.__all__):
             path, value = f"python {module.__name__}:{member}", getattr(module, member)
             # A repeated name has its members pinned where it is at home.
             repeated = name == "testing" and value.__module__.startswith("plugward.host")
             yield from [path] if repeated else _member(path, value)
     if "host" in modules:
-        host = Host(":memory:")
-        for part in ("sessions", "approvals", "decisions", "actions", "jobs", "operators"):
-            yield from _methods(f"python plugward.host:Host.{part}", type(getattr(host, part)))
+        for host in (Host(":memory:"), SyncHost(":memory:")):
+            for part in _PARTS:
+                yield (path := f"python plugward.host:{type(host).__name__}.{part}")
+                yield from _methods(path, type(getattr(host, part)))
 
 
 def _member(path, value):
@@ -85,8 +100,16 @@ def _constructor(path, cls):
     if built and inspect.isfunction(cls.__init__):
         if cls.__name__ not in ("Run", "SyncRun"):  # only `host.running` builds one
             yield from _parameters(path, cls.__init__)
-        stored = (i.argval for i in dis.get_instructions(cls.__init__) if i.opname == "STORE_ATTR")
-        yield from (f"{path}.{name}" for name in stored if name[0] != "_")
+        tree = ast.parse(textwrap.dedent(_source(cls.__init__)))
+        for node in ast.walk(tree):
+            match node:
+                case ast.Attribute(ast.Name("self"), name, ast.Store()) if name[0] != "_":
+                    yield f"{path}.{name}"
+
+
+def _source(function):
+    """A dataclass's constructor has none, and its fields are pinned anyway."""
+    return "" if function.__code__.co_filename.startswith("<") else inspect.getsource(function)
 
 
 def _ours(cls):
@@ -114,6 +137,8 @@ def _overloads(cls, name):
 def _parameters(path, function):
     listed = inspect.signature(function).parameters.values()
     for index, parameter in enumerate(p for p in listed if p.name not in ("self", "cls")):
+        if parameter.name[0] == "_":
+            continue
         if typing.get_origin(parameter.annotation) is typing.Unpack:
             [keywords] = typing.get_args(parameter.annotation)
             yield from (f"{path}({name})" for name in keywords.__annotations__)
@@ -130,14 +155,19 @@ def commands():
     for module in pkgutil.iter_modules(_commands.__path__):
         importlib.import_module(f"{_commands.__name__}.{module.name}").register(app)
     yield from _command("command plugward", app)
-    for command in anyio.run(_bundled_commands):
-        path = f"command plugward {command.plugin_id} {command.name}"
+    commands, operations = anyio.run(_bundled)
+    for command in commands:
+        yield (path := f"command plugward {command.plugin_id} {command.name}")
         yield from (line for line in _parameters(path, command.function) if "(ctx)" not in line)
+    for kind, listed in operations.items():
+        for operation in listed:
+            yield (path := f"{kind} {operation.plugin_id} {operation.name}")
+            yield from (f"{path}({name})" for name in operation.schema.get("properties", ()))
 
 
-async def _bundled_commands():
-    async with Host(":memory:", plugins=["memory", "channels"], background=False) as host:
-        return host.commands
+async def _bundled():
+    async with Host(":memory:", plugins=_BUNDLED, settings=_SETTINGS, background=False) as host:
+        return host.commands, {"action": host.actions.list(), "tool": host.tools}
 
 
 def _command(path, command):
@@ -151,9 +181,18 @@ def _command(path, command):
 
 def config():
     yield from _keys("config ", msgspec.inspect.type_info(_config._File))
-    for id in (id for id, origin in installed_plugins().items() if origin == "bundled"):
+    yield from _keys("config plugins.*.allow.", msgspec.inspect.type_info(_config.Allowance))
+    for id in _BUNDLED:
         settings = getattr(importlib.import_module(f"plugward.plugins.{id}"), id).settings
         yield from _keys(f"config plugins.{id}.settings.", msgspec.inspect.type_info(settings))
+
+
+def files():
+    """The keys of the other files that people write."""
+    yield from _keys("file calls ", msgspec.inspect.type_info(_check._Call))
+    yield from _keys("file cases case.", msgspec.inspect.type_info(_case_file.Case))
+    for step in _case_file._KINDS.values():
+        yield from _keys("file cases case.calls.", msgspec.inspect.type_info(step))
 
 
 def _keys(path, shape):
@@ -164,6 +203,8 @@ def _keys(path, shape):
         yield from _keys(f"{path}*.", shape.value_type)
     elif isinstance(shape, msgspec.inspect.CollectionType):
         yield from _keys(path, shape.item_type)
+    elif isinstance(shape, msgspec.inspect.UnionType):
+        yield from (line for option in shape.types for line in _keys(path, option))
 
 
 def routes():
@@ -178,15 +219,20 @@ def routes():
         yield from (f"route json {name}.{field}" for field in schema.get("properties", ()))
 
 
-def error_codes():
+def _in_the_source(pattern):
     roots = [ROOT / "host", ROOT / "sdk", ROOT / "example_plugins"]
     sources = [path.read_text("utf-8") for root in roots for path in root.rglob("*.py")]
-    return {code for source in sources for code in _CODE.findall(source)}
+    return {found for source in sources for found in re.findall(pattern, source)}
+
+
+def error_codes():
+    return _in_the_source(_CODE)
 
 
 def without_adapters():
     codes = (f"code {code}" for code in error_codes())
-    return {*python(*MODULES), *commands(), *config(), *routes(), *codes}
+    variables = (f"variable {name}" for name in _in_the_source(r"\bPLUGWARD_[A-Z_]*[A-Z]\b"))
+    return {*python(*MODULES), *commands(), *config(), *files(), *routes(), *codes, *variables}
 
 
 def pinned():
