@@ -3,8 +3,9 @@
 Each event comes in a process of its own. `plugward hook` is that program.
 """
 
+from plugward.adapters._checker import DEFAULT_WAIT
 from plugward.adapters._hooks._agents import read_event
 from plugward.adapters._hooks._answer import answer
 from plugward.adapters._hooks._event import Event
 
-__all__ = ["Event", "answer", "read_event"]
+__all__ = ["DEFAULT_WAIT", "Event", "answer", "read_event"]

@@ -1,19 +1,14 @@
 """`plugward audit`."""
 
-import math
 from collections.abc import AsyncIterator
 from datetime import datetime
 from typing import Annotated
 
-import click
-
-from plugward.cli import _output
+from plugward.cli import _latest, _output
 from plugward.cli._common import ConfigOption, JsonOption, StoreOption, host_for, synchronous
 from plugward.cli._moments import parse_moment
 from plugward.cli._parser import Commands, Option
 from plugward.host import AuditEntry, Host
-
-_LATEST = 50
 
 
 def register(app: Commands) -> None:
@@ -28,29 +23,25 @@ async def audit(
     since: Annotated[
         str | None, Option(metavar="TIME", help="From an ISO time, or an age such as 2h.")
     ] = None,
-    limit: Annotated[
-        int | None, Option(min=1, metavar="N", help=f"The latest N. Default: {_LATEST}.")
-    ] = None,
-    everything: Annotated[bool, Option("--all", help="Every match.")] = False,
+    limit: _latest.LimitOption = None,
+    everything: _latest.AllOption = False,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List what operators did and how approvals were answered, newest first."""
-    if everything and limit is not None:
-        raise click.BadParameter("give either --limit or --all")
+    most = _latest.how_many(limit, everything)
     wanted = {"by": by, "act": act, "session_key": session}
-    start, left = parse_moment(since, "--since"), math.inf if everything else limit or _LATEST
+    start, shown = parse_moment(since, "--since"), 0
     table = _output.Table(["time", "by", "act", "session", "what"], empty="Nothing is on record.")
     async with host_for(config, store, plugins=False) as host:
         with _output.JsonList() if as_json else table as output:
             async for entry in _matching(host, wanted, start):
-                if (left := left - 1) < 0:
+                if shown == most:
                     if limit is None:
-                        _output.note(
-                            f"These are the latest {_LATEST}. For more, use --limit or --all."
-                        )
+                        _latest.note_more(shown)
                     break
+                shown += 1
                 if isinstance(output, _output.JsonList):
                     output.add(entry)
                 else:

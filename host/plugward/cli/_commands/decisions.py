@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import click
 
-from plugward.cli import _output
+from plugward.cli import _latest, _output
 from plugward.cli._common import (
     AttrOption,
     ByOption,
@@ -25,7 +25,6 @@ from plugward.cli._parser import Commands, Option
 from plugward.host import DecisionRecord, Host
 
 _COLUMNS = ["id", "time", "session", "tool", "outcome", "why"]
-_LATEST = 50
 
 
 class Outcome(StrEnum):
@@ -65,19 +64,15 @@ async def list_decisions(
     faults: Annotated[bool, Option("--faults", help="Only denials by a failure.")] = False,
     since: Annotated[str | None, _text("TIME", "From an ISO time, or an age such as 2h.")] = None,
     until: Annotated[str | None, _text("TIME", "Before this time or age.")] = None,
-    limit: Annotated[
-        int | None,
-        Option(min=0, max=10_000, metavar="N", help=f"The latest N. Default: {_LATEST}."),
-    ] = None,
-    everything: Annotated[bool, Option("--all", help="Every match.")] = False,
+    limit: _latest.LimitOption = None,
+    everything: _latest.AllOption = False,
     follow: Annotated[bool, Option("--follow", "-f", help="Then wait for more.")] = False,
     config: ConfigOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List the latest decisions, oldest first. With --follow, --json writes one on each line."""
-    if everything and limit is not None:
-        raise click.BadParameter("give either --limit or --all")
+    most = _latest.how_many(limit, everything)
     filters: dict[str, Any] = {
         "session_key": session,
         "tool": tool,
@@ -92,7 +87,6 @@ async def list_decisions(
         "since": parse_moment(since, "--since"),
         "until": parse_moment(until, "--until"),
     }
-    most = None if everything else _LATEST if limit is None else limit
     # A follower may start before the agent does, and must then watch the store that it will use.
     async with host_for(config, store, plugins=False, create=follow and store is None) as host:
         newest = await host.decisions.list(limit=1)
@@ -159,7 +153,7 @@ async def _backlog(
     elif most:
         latest = await host.decisions.list(limit=most + warn, before=end + 1, **filters)
         if len(latest) > most:
-            _output.note(f"These are the latest {most}. For more, use --limit or --all.")
+            _latest.note_more(most)
         for record in reversed(latest[:most]):
             yield record
 

@@ -12,14 +12,12 @@ from typing import Any
 import anyio
 import msgspec
 
-from plugward.adapters._hooks import Event, answer, read_event
+from plugward.adapters._hooks import DEFAULT_WAIT, Event, answer, read_event
 from plugward.cli._attrs import attrs_of
 from plugward.cli._hook import link, project
 from plugward.host import Config, Host
 from plugward.sdk import ConfigError, PlugwardError
 from plugward.sdk.text import visible
-
-DEFAULT_WAIT = 30.0
 
 
 def work(request: dict[str, Any], client: int) -> None:
