@@ -10,7 +10,7 @@ from plugward.stores._sql.store import SqlStore
 
 def needs_upgrade(store: Store) -> bool:
     """Whether a store that was opened with `upgrade=False` has an earlier format."""
-    return isinstance(store, SqlStore) and store.needs_upgrade
+    return isinstance(store, SqlStore) and store._needs_upgrade
 
 
 async def upgrade_store(
@@ -24,6 +24,6 @@ async def upgrade_store(
     store = store_at(location, create=False, upgrade=False)
     await store.open()
     try:
-        return isinstance(store, SqlStore) and await store.upgrade(progress)
+        return isinstance(store, SqlStore) and await store._upgrade(progress)
     finally:
         await store.close()

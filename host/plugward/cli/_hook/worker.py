@@ -84,7 +84,7 @@ async def _answer(hook: str, event: Event, options: dict[str, Any]) -> dict[str,
 
 
 def _require_fit(config: Config, store: str) -> None:
-    if config.empty:  # each event reads the file again, so a save can be caught halfway
+    if config._empty:  # each event reads the file again, so a save can be caught halfway
         why = f"{config.path} is empty, so every call would be allowed"
         raise ConfigError(f"{why}; to only record calls, set `store` in it", code="empty_config")
     if store == ":memory:":

@@ -145,7 +145,7 @@ class Config:
     """Those that were expanded, or `None` without `expand_env`."""
     disabled: tuple[str, ...] = ()
     """The ids of the plugins that it switches off."""
-    empty: bool = False
+    _empty: bool = field(default=False, repr=False)
     """The file has no key at all, as when an editor is halfway through saving it."""
     _saved_at: int | None = field(default=None, repr=False, compare=False)
 
@@ -185,7 +185,7 @@ class Config:
             _saved_at=saved,
             plugins=enabled,
             disabled=tuple(id for id, table in file.plugins.items() if not table.enabled),
-            empty=not keys.keys() - {"expand_env"},
+            _empty=not keys.keys() - {"expand_env"},
         )
 
 

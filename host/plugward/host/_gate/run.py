@@ -13,7 +13,7 @@ from plugward.host._base.values import check_name
 from plugward.host._gate import pauses
 from plugward.host._gate.check import Gate
 from plugward.host._gate.report import Vetted, report
-from plugward.host._model.decision import ApprovalPending, Decision, ToolFailed
+from plugward.host._model.decision import ApprovalPending, Decision, in_place_of
 from plugward.host._registry import Generation
 from plugward.host._storage.log import logged_as
 from plugward.sdk import Outcome, PlugwardError, UsageError
@@ -94,7 +94,7 @@ class Run:
             await self.paused(error.decision.approval_id)
         elif isinstance(error, Exception):
             if (shown := await self.failed(error)) is not error:
-                stand_in = ToolFailed.in_place_of(error, self.decision, shown)
+                stand_in = in_place_of(error, self.decision, shown)
                 raise stand_in.with_traceback(traceback) from None
         elif isinstance(error, SystemExit):
             await self.failed(error)

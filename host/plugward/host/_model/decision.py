@@ -135,20 +135,20 @@ class ToolFailed(PlugwardError):
     def __reduce__(self) -> tuple[type, tuple[Exception, Decision, Any]]:
         return ToolFailed, (self.error, self.decision, self.result)
 
-    @staticmethod
-    def in_place_of(error: Exception, decision: Decision, result: Any) -> "ToolFailed":
-        own = type(error)
-        with suppress(Exception):  # not every class can be derived from
-            both: Any = own if isinstance(error, ToolFailed) else None
-            both = both or type(own.__name__, (ToolFailed, own), {})
-            failure: ToolFailed = own.__new__(both)
-            vars(failure).update({k: v for k, v in vars(error).items() if k != "__notes__"})
-            about = error.decision if isinstance(error, ToolDenied) else decision
-            ToolFailed.__init__(failure, error, about, result)
-            if isinstance(error, OSError) and isinstance(failure, OSError):
-                failure.errno, failure.filename = error.errno, error.filename
-            return failure
-        return ToolFailed(error, decision, result)
+
+def in_place_of(error: Exception, decision: Decision, result: Any) -> ToolFailed:
+    own = type(error)
+    with suppress(Exception):  # not every class can be derived from
+        both: Any = own if isinstance(error, ToolFailed) else None
+        both = both or type(own.__name__, (ToolFailed, own), {})
+        failure: ToolFailed = own.__new__(both)
+        vars(failure).update({k: v for k, v in vars(error).items() if k != "__notes__"})
+        about = error.decision if isinstance(error, ToolDenied) else decision
+        ToolFailed.__init__(failure, error, about, result)
+        if isinstance(error, OSError) and isinstance(failure, OSError):
+            failure.errno, failure.filename = error.errno, error.filename
+        return failure
+    return ToolFailed(error, decision, result)
 
 
 def as_text(result: object) -> str:

@@ -53,7 +53,7 @@ class PostgresStore(SqlStore):
             raise StoreError(f"the store {self} is already open; give each host its own")
         thread = WorkerThread("plugward-postgres-commit")
         try:
-            self.needs_upgrade = await thread.run(self._prepare) < FORMAT_VERSION
+            self._needs_upgrade = await thread.run(self._prepare) < FORMAT_VERSION
             self._open = _Parts(self._address, thread)
         except BaseException:
             thread.close()
@@ -81,7 +81,7 @@ class PostgresStore(SqlStore):
 
     async def commit(self, batch: Batch) -> None:
         parts = self._parts()
-        if self.needs_upgrade:
+        if self._needs_upgrade:
             raise _refusals.not_upgraded(self)
         await parts.thread.run(lambda: parts.committer.commit(batch))
 

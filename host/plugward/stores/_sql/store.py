@@ -45,7 +45,7 @@ _WIDEN_SPAN = """
 class SqlStore(Store):
     """The table `upkeep` has one row, which says how far the index and the upgrade have come."""
 
-    needs_upgrade = False
+    _needs_upgrade = False
     """Whether this store is open in format 1, which happens only with `upgrade=False`."""
 
     _LOOKUP: str
@@ -76,7 +76,7 @@ class SqlStore(Store):
     async def search_log(
         self, query: LogQuery, *, after: int | None = None, limit: int, newest_first: bool = False
     ) -> Candidates:
-        [(indexed, last)] = [(0, 1)] if self.needs_upgrade else await self._select(_INDEXED, [])
+        [(indexed, last)] = [(0, 1)] if self._needs_upgrade else await self._select(_INDEXED, [])
         if newest_first:
             low, high = 0, LAST_POSITION if after is None else after
             in_tail = last > indexed and high > indexed + 1
@@ -100,7 +100,7 @@ class SqlStore(Store):
         return Candidates(ids, 1 if newest_first else indexed, ended=newest_first)
 
     async def index_log(self, *, at_least: int = 1) -> bool:
-        return not self.needs_upgrade and bool(await self._index(at_least, _INDEXED_AT_ONCE))
+        return not self._needs_upgrade and bool(await self._index(at_least, _INDEXED_AT_ONCE))
 
     async def _index(self, at_least: int, most: int) -> int | None:
         """Count the entries that it indexed, or return `None` if another process was quicker."""
@@ -127,15 +127,15 @@ class SqlStore(Store):
         )
         return count if first or not count else None
 
-    async def upgrade(self, progress: Progress = lambda rows: None) -> bool:
+    async def _upgrade(self, progress: Progress = lambda rows: None) -> bool:
         """Bring the open store to format 2, and say whether any of that was still to do.
 
         Every step is safe to repeat, so a kill loses nothing and any number of processes may do
         this at once. `progress` is told of each further number of rows.
         """
-        if self.needs_upgrade:
+        if self._needs_upgrade:
             await _despite_locks(self._reshape, _FENCE_PATIENCE)
-            self.needs_upgrade = False
+            self._needs_upgrade = False
         if not await self._is_upgrading():
             return False
         tables: list[tuple[Table, object]] = [("records", None), ("log", None)]
@@ -163,7 +163,7 @@ class SqlStore(Store):
 
     async def _upgrade_or_close(self) -> None:
         try:
-            await self.upgrade()
+            await self._upgrade()
         except BaseException:
             with anyio.CancelScope(shield=True):
                 await self.close()

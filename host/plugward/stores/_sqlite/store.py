@@ -83,7 +83,7 @@ class SqliteStore(SqlStore):
             self._open = await anyio.to_thread.run_sync(_open_or_create, self.path)
         except (OSError, sqlite3.Error) as error:
             raise file.explain(self.path, error) from error
-        self._thread, self.needs_upgrade = (
+        self._thread, self._needs_upgrade = (
             WorkerThread("plugward-sqlite"),
             not self._open.was_current,
         )
@@ -113,7 +113,7 @@ class SqliteStore(SqlStore):
         return rows.records(await self._select(query, (max(after, prefix), upper, limit)))
 
     async def commit(self, batch: Batch) -> None:
-        if self.needs_upgrade:
+        if self._needs_upgrade:
             raise _refusals.not_upgraded(self)
         await self._write(Handle.write, partial(commits.commit, batch))
 
@@ -179,7 +179,7 @@ class SqliteStore(SqlStore):
         await self._write(Handle.maintain, once)
 
     def _scrub(self, connection: sqlite3.Connection) -> None:
-        if not self.needs_upgrade:
+        if not self._needs_upgrade:
             self._if_there_is_room(space.scrub_if_asked, connection, "erased bytes may remain")
 
     def _if_there_is_room(
