@@ -31,8 +31,9 @@ def test_an_audited_command_takes_the_name_of_who_acts(run, words):
     assert [entry["by"] for entry in json.loads(run("audit", "--json")[1])] == ["ada"]
 
 
-def test_a_blank_name_is_refused_before_the_act(run):
-    assert run("operators", "add", "bob", "--by", "")[0] == 1
+@pytest.mark.parametrize("name", ["", "x" * 1025], ids=["blank", "too long"])
+def test_a_bad_name_is_refused_before_the_act(run, name):
+    assert run("operators", "add", "bob", "--by", name)[0] == 1
     assert json.loads(run("operators", "list", "--json")[1]) == []
 
 

@@ -122,6 +122,8 @@ def operator_name(stated: str | None) -> str:
     if stated is not None:
         if not stated.strip():
             raise UsageError("the name in --by must not be blank")
+        if len(stated.encode(errors="replace")) > 1024:
+            raise UsageError("the name in --by is over the limit of 1,024 bytes", code="over_limit")
         return stated
     try:
         return getpass.getuser()
