@@ -24,7 +24,12 @@ def _command(agent: str) -> Callable[..., None]:
         attr: AttrOption = None,
         wait: Annotated[
             float,
-            Option(metavar="SECONDS", min=0, help="How long a call waits for approval."),
+            Option(
+                metavar="SECONDS",
+                min=0,
+                help="How long a call waits for approval: at most three quarters of the deadline, and"
+                ' by default not at all under ask = "agent".',
+            ),
         ] = 30,
         deadline: Annotated[
             float,

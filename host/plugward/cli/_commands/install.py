@@ -36,7 +36,11 @@ async def install(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Guard a coding agent in this project. Your other settings and hooks stay as they are."""
+    """Guard a coding agent in this project. Your other settings and hooks stay as they are.
+
+    It edits .claude/settings.json, .codex/hooks.json or .gemini/settings.json. An entry of ours
+    that is already there keeps its options.
+    """
     if config is None and not DEFAULT_CONFIG.exists():
         raise ConfigError(f"there is no {DEFAULT_CONFIG} here; run `plugward init --preset coding`")
     # With a config that does not load, the hook would block every call.

@@ -47,7 +47,11 @@ def new(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a plugin package to start from, with its tests."""
+    """Write a plugin package to start from, with its tests.
+
+    The plugin's id is the folder's name, less any "plugward-" in front. It may not be that of a
+    bundled plugin or a command.
+    """
     id = _plugin_id(folder)
     module = "plugward_" + re.sub(r"[_-]+", "_", id).lower()
     names = {"template": id, "plugward_template": module}

@@ -42,7 +42,8 @@ async def replay(
 ) -> None:
     """Judge the recorded calls under another config, and show which decisions would change.
 
-    No tool runs, and the store is only read.
+    No tool runs, and the store is only read. The exit status is 0 even if decisions change.
+    --json gives results and a summary.
     """
     summary, candidate = _Summary(), Config.read(against)
     for plugin in candidate.plugins:

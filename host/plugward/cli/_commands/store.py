@@ -44,7 +44,10 @@ async def copy(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Copy all state and decisions to another store, and verify them. Stop the workers first."""
+    """Copy all state and decisions to another store, and verify them. Stop the workers first.
+
+    --json gives from, to, records, log_entries and verified.
+    """
     *given, target = stores
     if len(given) + (store is not None) > 1:
         raise click.BadParameter("give one store to copy from, and one to copy to")
@@ -76,7 +79,10 @@ def backup(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Back up a SQLite store to one verified file. Workers can keep running."""
+    """Back up a SQLite store to one verified file. Workers can keep running.
+
+    --json gives from, to, bytes and verified.
+    """
     if not is_path(target) or not target.strip():
         raise click.BadParameter("name a file; to fill another store, use `plugward store copy`")
     source = store_at(_location(config, store), create=False)

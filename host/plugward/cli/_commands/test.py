@@ -26,7 +26,8 @@ async def test(
 ) -> int:
     """Run a policy's test cases, each on a scratch store with a still clock.
 
-    No tool runs. The exit status is 1 if a case fails.
+    No tool runs. The exit status is 1 if a case fails. --json gives passed, failed and cases,
+    each with file, name, passed, step, problem, explanation and record.
     """
     policy = read_config(config, None)
     assert policy is not None

@@ -1,6 +1,7 @@
 """Noticing that an open store was deleted, moved or replaced.
 
 SQLite would carry on with the files that it has open, and every commit would be lost with them.
+What a deleted `-wal` held is saved when the last host leaves, unless another was started meanwhile.
 """
 
 import os
