@@ -10,7 +10,7 @@ from plugward.plugins.coding import _tools
 from plugward.plugins.coding._acts import DOWNLOADED, is_known
 from plugward.plugins.coding._command import Trail
 from plugward.plugins.coding._judge import findings
-from plugward.plugins.coding._paths import is_within, real
+from plugward.plugins.coding._paths import is_in_dev, is_within, real
 from plugward.plugins.coding._places import Places, temporary_folder
 from plugward.plugins.coding._programs.text import is_download
 from plugward.plugins.coding._rules import CommandPattern
@@ -57,7 +57,7 @@ def coding(api: PluginApi[Settings]) -> None:
         after = [
             path
             for path, content in trail.contents.items()
-            if is_download(content) and is_known(path) and not path.startswith("/dev/")
+            if is_download(content) and is_known(path) and not is_in_dev(path)
         ]
         effects = [downloads.becomes(after[-MAX_DOWNLOADS:])] if after != before else []
         return Ask(_joined([each.text for each in found]), *effects) if found else Allow(*effects)

@@ -10,9 +10,9 @@ from typing import Protocol
 
 from plugward.plugins.coding._acts import UNKNOWN, Act, Verb
 from plugward.plugins.coding._options import Options
-from plugward.plugins.coding._paths import absolute, is_glob, is_within
+from plugward.plugins.coding._paths import absolute, is_glob, is_in_dev, is_within
 
-_STDIN = ("-", "/dev/stdin", "/dev/fd/0")
+_STDIN = re.compile(r"/+(dev/stdin|dev/fd/0|proc/[^/]+/fd/0)")
 _GNU = ("grm", "gcp", "gmv", "gln", "gdd", "gtar", "gfind", "ggrep", "gxargs", "gchmod")
 _ESCAPE = r"\\(x[0-9a-fA-F]{2}|u00[0-9a-fA-F]{2}|[0-3]?[0-7]{1,2}|[abfnrtv\\'\"])"
 
@@ -87,9 +87,9 @@ class Command:
 
     def content(self, word: str) -> str:
         """We know a file's text only if this line wrote it, or if it was downloaded."""
-        if word in _STDIN:
-            return self.stdin or UNKNOWN
         path, contents = os.path.normpath(self.path(word)), self.trail.contents
+        if word == "-" or _STDIN.fullmatch(path):
+            return self.stdin or UNKNOWN
         alike = (contents[each] for each in contents if is_glob(word) and fnmatchcase(each, path))
         return contents.get(path) or next(alike, UNKNOWN)
 
@@ -102,7 +102,7 @@ class Command:
             return
         self.touch("write", word, deep=deep)
         path, contents = os.path.normpath(self.path(word)), self.trail.contents
-        if content != UNKNOWN and not path.startswith("/dev/"):  # it may be appended, so keep both
+        if content != UNKNOWN and not is_in_dev(path):  # it may be appended, so keep both
             contents[path] = f"{contents[path]}\n{content}" if path in contents else content
 
     def inside(self, folder: str = "", environment: Mapping[str, str] = {}) -> "Command":

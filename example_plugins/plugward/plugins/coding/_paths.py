@@ -50,6 +50,12 @@ def is_within(path: str, folder: str) -> bool:
     return (path + os.sep).startswith(folder.rstrip(os.sep) + os.sep)
 
 
+def is_in_dev(path: str) -> bool:
+    """Such a path keeps nothing that is written to it. `/dev/shm` holds ordinary files."""
+    path = os.path.normpath(path)
+    return is_within(path, "/dev") and not is_within(path, "/dev/shm")
+
+
 class Patterns:
     """As in `.gitignore`: the last match counts, and `!` makes an exception.
 

@@ -9,6 +9,7 @@ from itertools import takewhile
 from plugward.plugins.coding._acts import UNKNOWN
 from plugward.plugins.coding._command import Command
 from plugward.plugins.coding._options import Options
+from plugward.plugins.coding._paths import is_in_dev, is_within
 from plugward.plugins.coding._programs.table import program
 from plugward.plugins.coding._programs.text import is_download
 
@@ -153,7 +154,8 @@ def _source(command: Command) -> str | None:
     """A script on the disk is a program like any other. One from this line is part of the line."""
     path = "".join(command.arguments[:1])
     content = command.read(path)
-    is_piped = path == "-" or path.startswith(("/dev/", "/proc/"))
+    whole = command.path(path)
+    is_piped = path == "-" or is_in_dev(whole) or is_within(whole, "/proc")
     return command.script(content, command.arguments) if content != UNKNOWN or is_piped else None
 
 
