@@ -13,7 +13,7 @@ PAY = {"to": "bob", "amount": 500}
 LESS = PAY | {"amount": 200}
 ASK = {"tools": "pay", "action": "ask"}
 
-only_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])  # they start a process
+only_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
 
 def rules(*listed, **more):

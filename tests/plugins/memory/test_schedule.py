@@ -79,6 +79,7 @@ async def test_an_erasure_during_a_first_backfill_leaves_nothing(
 
     async def erase():
         await has_read.wait()
+        b.clock.advance(86_400)  # past the job's lease, so that the erasure does not wait for it
         assert (await b.host.erase(session_key=KEY)).failures == []
         is_erased.set()
 

@@ -27,8 +27,8 @@ def _command(agent: str) -> Callable[..., None]:
             Option(
                 metavar="SECONDS",
                 min=0,
-                help="How long a call waits for approval: at most three quarters of the deadline, and"
-                ' by default not at all under ask = "agent".',
+                help="How long a call waits for approval: at most three quarters of the deadline,"
+                ' and by default not at all under ask = "agent".',
             ),
         ] = 30,
         deadline: Annotated[
