@@ -41,9 +41,15 @@ def assert_checks_a_call(requirement, tmp_path):
     assert (tmp_path / "my-guard" / "pyproject.toml").exists()
 
 
-def test_a_wheel_runs_outside_the_checkout(tmp_path):
-    subprocess.run([*PIP, "wheel", *OFFLINE, "--wheel-dir", tmp_path, ROOT], check=True)
-    [wheel] = tmp_path.glob("*.whl")
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    subprocess.run([*PIP, "wheel", *OFFLINE, "--wheel-dir", folder, ROOT], check=True)
+    [wheel] = folder.glob("*.whl")
+    return wheel
+
+
+def test_a_wheel_runs_outside_the_checkout(wheel, tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
     assert "plugward/__init__.py" not in names
@@ -53,12 +59,11 @@ def test_a_wheel_runs_outside_the_checkout(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def installed(tmp_path_factory):
+def installed(wheel, tmp_path_factory):
     """Runs Python with the package installed from a wheel, and none of the checkout's source."""
     folder = tmp_path_factory.mktemp("installed")
-    subprocess.run([*PIP, "wheel", *OFFLINE, "--wheel-dir", folder, ROOT], check=True)
     install = ["install", *OFFLINE, "--no-compile", "--target", folder / "site"]
-    subprocess.run([*PIP, *install, *folder.glob("*.whl")], check=True)
+    subprocess.run([*PIP, *install, wheel], check=True)
     for part in ("tests/adapters", "tests/support"):
         shutil.copytree(ROOT / part, folder / part)
     shutil.copytree(ROOT / "examples/demo", folder / "demo", ignore=shutil.ignore_patterns("*.db*"))
@@ -74,7 +79,6 @@ def installed(tmp_path_factory):
     return python
 
 
-@pytest.mark.xdist_group("wheel")
 def test_the_demo_runs_from_a_wheel(installed):
     files = ["--config", "demo/plugward.toml", "--file", "demo/calls.jsonl"]
     table = installed("site/bin/plugward", "check", *files)
@@ -82,6 +86,7 @@ def test_the_demo_runs_from_a_wheel(installed):
 
 
 AGENT = """
+import gc; gc.disable()  # it would go through all that a framework imports, again and again
 import anyio, plugward.host, sys
 from tests.adapters.drivers import Tools, load
 from tests.support import budget
@@ -92,10 +97,10 @@ async def main():
     print(tools.paid, "site" in plugward.host.__file__.split("/"))
 
 anyio.run(main)
+gc.freeze()
 """
 
 
-@pytest.mark.xdist_group("wheel")
 @pytest.mark.parametrize("name", PACKAGES)
 def test_an_agent_runs_under_each_adapter_from_a_wheel(installed, name):
     require(PACKAGES[name])

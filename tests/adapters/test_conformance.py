@@ -10,8 +10,8 @@ from msgspec import Struct
 from plugward.adapters import Caller
 from plugward.host import Host
 from plugward.sdk import Ask, Deny, Replace, Rewrite
-from tests.adapters import workers
 from tests.adapters.drivers import PACKAGES, SECRET, Tools, group, load, only
+from tests.adapters.workers import race
 from tests.support import KEY, after, budget, gather, policy, trusted
 
 pytestmark = pytest.mark.anyio
@@ -35,12 +35,6 @@ def tools():
     return Tools()
 
 
-@pytest.fixture(scope="module")
-def race():
-    with workers.forker() as race:
-        yield race
-
-
 def waiting(driver, seconds):
     return {"wait": seconds, "pause": False} if driver.PAUSES else {"wait": seconds}
 
@@ -58,7 +52,7 @@ async def first_pending(host):
 
 @every
 async def test_a_budget_of_5_gives_5_runs_from_50_calls_in_each_of_two_processes(
-    name, driver, race, sqlite_location
+    name, driver, sqlite_location
 ):
     runs = race(sqlite_location, [(name, "run", [("pay", {"amount": n}) for n in range(50)])] * 2)
 
@@ -71,7 +65,7 @@ async def test_a_budget_of_5_gives_5_runs_from_50_calls_in_each_of_two_processes
 
 @every
 async def test_an_approval_outlives_its_process_and_two_workers_use_it_once(
-    name, driver, race, sqlite_location
+    name, driver, sqlite_location
 ):
     [first] = race(sqlite_location, [(name, "run", [PAY])], ask=True)
     assert first["paid"] == []
@@ -97,9 +91,8 @@ async def test_an_approval_outlives_its_process_and_two_workers_use_it_once(
         for pair in [("pydantic_ai", "langchain"), ("adk", "claude_code")]
     ],
 )
-async def test_two_frameworks_share_one_budget(names, race, sqlite_location):
+async def test_two_frameworks_share_one_budget(names, sqlite_location):
     one, other = names
-    load(one), load(other)
     [first] = race(sqlite_location, [(one, "run", [PAY] * 3)])
     [second] = race(sqlite_location, [(other, "run", [PAY] * 3)])
     assert (len(first["paid"]), len(second["paid"])) == (3, 2)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.adapters.drivers import group, require
-from tests.support import cli
+from tests.support import cli, start_cli
 
 pytestmark = group("mcp")
 
@@ -127,9 +127,8 @@ class Wire:
 
 @contextmanager
 def wire(project, server=ECHO_SERVER, **options):
-    command = [*PROXY, "--session", "s", sys.executable, "-c", server]
-    pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
-    with subprocess.Popen(command, cwd=project, text=True, **pipes, **options) as process:
+    words = ["mcp-proxy", "--session", "s", sys.executable, "-c", server]
+    with start_cli(*words, cwd=project, **options) as process:
         try:
             yield Wire(process)
         finally:

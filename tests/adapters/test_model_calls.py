@@ -197,9 +197,10 @@ async def test_twenty_calls_in_two_processes_never_exceed_the_cap(name, durable_
             print("go", file=worker.stdin, flush=True)
         return lines
 
+    framework = [f"tests.adapters.chats.{name}"]
     with (
-        spawn(ten_at_once, name, durable_store) as one,
-        spawn(ten_at_once, name, durable_store) as two,
+        spawn(ten_at_once, name, durable_store, framework=framework) as one,
+        spawn(ten_at_once, name, durable_store, framework=framework) as two,
     ):
         assert hear_and_go_on() == ["ready\n"] * 2
         assert sum(map(int, hear_and_go_on())) == 7

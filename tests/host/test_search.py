@@ -90,8 +90,8 @@ async def test_a_rare_match_is_found_without_reading_the_rest(durable_store):
     async with Host(durable_store, plugins=[DENY_EXEC], clock=clock, background=False) as host:
         rare = await host.check("rare", "exec", {}, principal="ada", call_id="c1")
         clock.advance(60)
-        for _ in range(3000):
-            await host.check(KEY, "read", {}, principal="bob")
+        for _ in range(30):  # in bursts, which share their commits
+            await gather(*[partial(host.check, KEY, "read", {}, principal="bob")] * 100)
         await host.flush()
         while await host.store.index_log():
             pass
@@ -114,8 +114,8 @@ async def test_a_rare_match_is_found_without_reading_the_rest(durable_store):
 
 async def test_a_long_search_indexes_what_nobody_has(durable_store):
     async with Host(durable_store, background=False) as host:
-        for _ in range(1500):
-            await host.check(KEY, "read", {})
+        for _ in range(15):
+            await gather(*[partial(host.check, KEY, "read", {})] * 100)
         assert await host.decisions.list(session_key="another") == []
         assert not await host.store.index_log(at_least=256)
 

@@ -20,7 +20,7 @@ def anyio_backend():
 
 def pytest_collection_modifyitems(config, items):
     """Of each test of a guarantee, keep a few runs, spread over its cases, stores and backends."""
-    if os.environ.get("PLUGWARD_ISOLATE_ALL"):
+    if os.environ.get("PLUGWARD_TEST_ALL"):
         return
     tests, dropped = {}, set()
     for item in items:

@@ -1,7 +1,7 @@
 """The tests of the guarantees, as they are written, with their plugins isolated.
 
 Each start of a process takes a moment, so by default each test runs a fixed sample of its cases,
-stores and backends. `PLUGWARD_ISOLATE_ALL=1` runs them all. Tests that share memory with
+stores and backends. `PLUGWARD_TEST_ALL=1` runs them all. Tests that share memory with
 their plugins cannot run so; those that order a race by such memory are written again below.
 """
 

@@ -7,7 +7,19 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+_UNWANTED_FEATURES = [
+    # Each window would load the address bar's own pages, which costs more than most tests do.
+    *("WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "WebUIOmniboxFullPopup"),
+    "SpareRendererForSitePerProcess",
+    # This list replaces Playwright's. These of its own keep Chromium off the network, and steady.
+    *("AimEnabled", "LensOverlay", "MediaRouter", "NetworkTimeServiceQuerying"),
+    *("OptimizationHints", "PreconnectToSearch", "Translate"),
+    *("HttpsUpgrades", "HttpsFirstBalancedModeAutoEnable", "ThirdPartyStoragePartitioning"),
+    *("AvoidUnnecessaryBeforeUnloadCheckSync", "AvoidCorsURLLoaderRestartOnRedirect"),
+    *("DestroyProfileOnBrowserClose", "PaintHolding"),
+]
 _NO_BACKGROUND_WORK = [
+    f"--disable-features={','.join(_UNWANTED_FEATURES)}",
     "--disable-gpu",
     "--disable-quic",
     "--no-first-run",

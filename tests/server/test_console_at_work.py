@@ -4,8 +4,6 @@ import json
 import os
 import re
 import signal
-import subprocess
-import sys
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from types import SimpleNamespace
@@ -15,6 +13,7 @@ from playwright.sync_api import expect
 
 from plugward.host import SyncHost
 from tests.server.browser import chromium, watched_page
+from tests.support import start_cli
 
 CONFIG = """
 plugins.budget.settings.limits = [{ name = "spend", tools = "buy", param = "amount", total = 100 }]
@@ -64,8 +63,7 @@ def browser():
 
 @contextmanager
 def serving(folder):
-    command = [sys.executable, "-m", "plugward.cli", "serve", "--port", "0", "--json"]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as process:
+    with start_cli("serve", "--port", "0", "--json", cwd=folder) as process:
         try:
             yield process, json.loads(process.stdout.readline())
         finally:

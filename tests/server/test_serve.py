@@ -19,6 +19,7 @@ from plugward.host import Host
 from plugward.sdk import UsageError
 from plugward.server import create_app
 from tests.server.support import AGENT, OPERATOR, TOKENS
+from tests.support import start_cli
 
 CONFIG = """
 [plugins.hold]
@@ -51,9 +52,8 @@ def hold(api):
 def serving(folder, *words, **variables):
     (folder / "plugward.toml").write_text(CONFIG)
     (folder / "hold.py").write_text(PLUGIN)
-    command = [sys.executable, "-m", "plugward.cli", "serve", "--port", "0", *words]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=folder, env=os.environ | variables, **pipes) as process:
+    options = {"cwd": folder, "env": os.environ | variables, "stderr": subprocess.PIPE}
+    with start_cli("serve", "--port", "0", *words, **options) as process:
         try:
             yield process
         finally:

@@ -1,7 +1,6 @@
 """Small tools that many tests share."""
 
 import subprocess
-import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,19 @@ import anyio
 
 from plugward.host import PluginConfig
 from plugward.sdk import plugin
+from tests.support import forks
 
 ROOT = Path(__file__).parents[2]
 KEY = "agent:main:main"
+
+_FOR_ANY_COMMAND = [
+    "anyio._backends._asyncio",
+    "plugward.cli._common",
+    "plugward.cli._main",
+    "plugward.stores._postgres.store",
+    "plugward.stores._sqlite.store",
+]
+_FOR_A_COMMAND = {"mcp-proxy": ["plugward.adapters._mcp_proxy"], "serve": ["plugward.server"]}
 
 
 async def gather(*calls):
@@ -63,17 +72,24 @@ class Clock:
         self.now += timedelta(seconds=seconds)
 
 
-def cli(*words, cwd, input=None, env=None):
-    """Run the real command line in a process of its own."""
-    return subprocess.run(
-        [sys.executable, "-m", "plugward.cli", *map(str, words)],
-        cwd=cwd,
-        input=input or "",
-        env=env,
-        capture_output=True,
-        encoding="utf-8",
-        timeout=120,
+def start_cli(*words, cwd, env=None, stderr=None):
+    """Start the real command line in a process of its own, with pipes of text."""
+    # The hook starts processes of its own, and what it has imported by then is part of its design.
+    family = None if words[:1] == ("hook",) else "commands"
+    imports = [*_FOR_ANY_COMMAND, *_FOR_A_COMMAND.get(words[0] if words else None, ())]
+    return forks.start(
+        "plugward.cli", *words, family=family, imports=imports, cwd=cwd, env=env, stderr=stderr
     )
+
+
+def cli(*words, cwd, input=None, env=None):
+    """Run the command line to its end."""
+    with start_cli(*words, cwd=cwd, env=env, stderr=subprocess.PIPE) as process:
+        try:
+            out, err = process.communicate(input or "", timeout=120)
+        finally:
+            process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
 
 
 def extension(type=Any, *, id="plug", namespace="state", **options):

@@ -19,6 +19,7 @@ import anyio
 import pytest
 
 from plugward.stores import store_at
+from tests.support import scratch
 
 PASSWORD = secrets.token_hex(12)  # other users of this machine can reach the port
 
@@ -167,7 +168,7 @@ def server():
     if url := os.environ.get("PLUGWARD_TEST_POSTGRES_URL"):
         yield url
     else:
-        with Cluster() as cluster:
+        with Cluster(scratch.in_memory()) as cluster:
             yield cluster.url
 
 

@@ -3,22 +3,27 @@
 import importlib
 import json
 import os
-import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 
 import anyio
 
-from tests.support import ROOT
+from tests.support import ROOT, forks
+
+_IMPORTS = ["anyio._backends._asyncio", "anyio._backends._trio", "plugward.stores._postgres.store"]
 
 
 @contextmanager
-def spawn(function, *arguments, backend="asyncio"):
-    """Start `function(*arguments)`. It talks through `print`, and its result is printed as JSON."""
+def spawn(function, *arguments, backend="asyncio", framework=()):
+    """Start `function(*arguments)`. It talks through `print`, and its result is printed as JSON.
+
+    `framework` names modules that are slow to import, and that other workers should not have.
+    """
     target = [function.__module__, function.__name__, backend, json.dumps(arguments)]
-    command = [sys.executable, "-u", "-m", __name__, *target]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, cwd=ROOT, stdin=pipe, stdout=pipe, text=True) as process:
+    family, imports = "frameworks" if framework else "workers", [*_IMPORTS, target[0], *framework]
+    with forks.start(
+        __name__, *target, family=family, imports=imports, cwd=ROOT, unbuffered=True
+    ) as process:
         try:
             yield process
         finally:
@@ -31,11 +36,11 @@ def wait_for_the_others():
     sys.stdin.readline()
 
 
-def race(function, argument_lists, *, backend="asyncio"):
+def race(function, argument_lists, **options):
     """Run one process for each list of arguments, and return their results."""
     with ExitStack() as stack:
         workers = [
-            stack.enter_context(spawn(function, *arguments, backend=backend))
+            stack.enter_context(spawn(function, *arguments, **options))
             for arguments in argument_lists
         ]
         for worker in workers:
@@ -48,7 +53,7 @@ def race(function, argument_lists, *, backend="asyncio"):
         return results
 
 
-if __name__ == "__main__":
+def main():
     module, name, backend, arguments = sys.argv[1:]
     if "PLUGWARD_TEST_ISOLATED" in os.environ:
         import pytest
@@ -58,3 +63,7 @@ if __name__ == "__main__":
         isolate_plugins(pytest.MonkeyPatch())
     function = getattr(importlib.import_module(module), name)
     print(json.dumps(anyio.run(function, *json.loads(arguments), backend=backend)))
+
+
+if __name__ == "__main__":
+    main()

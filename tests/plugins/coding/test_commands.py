@@ -1,10 +1,25 @@
 """The preset against the table in `commands.txt`."""
 
+import uuid
 from pathlib import Path
 
 import pytest
 
+from plugward.host import Host
+
 pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture(scope="module")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="module")
+async def host(project):
+    """One for the whole table. Each line has a session of its own."""
+    async with Host.from_config(project / "plugward.toml", store=":memory:") as host:
+        yield host
 
 
 def table():
@@ -17,7 +32,7 @@ def table():
 
 @pytest.mark.parametrize(("command", "heading"), list(table()))
 async def test_a_command(host, command, heading):
-    decision = await host.check("s", "Bash", {"command": command})
+    decision = await host.check(uuid.uuid4().hex, "Bash", {"command": command})
     if heading == "pass":
         assert decision.allowed, decision.reason
     else:

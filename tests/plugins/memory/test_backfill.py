@@ -80,8 +80,9 @@ async def test_each_message_is_read_once_and_a_second_run_reads_only_what_is_new
 
 async def test_thousands_behind_a_waiting_cursor_are_neither_evicted_nor_staged_twice(rig):
     await rig.say("Outside the range", "12-31")
-    for note in notes(4200):
-        await rig.say(*note)
+    many = notes(4200)
+    for start in range(0, len(many), 100):
+        await rig.say_all(many[start : start + 100])
     assert (await rig.apply(to="2026-06-30")).staged_entries == 4200
     again = await rig.apply(to="2026-06-30")
     assert again.skipped == {"already_staged": 4200, "out_of_range": 1}
