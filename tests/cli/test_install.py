@@ -153,3 +153,11 @@ def test_a_config_in_the_home_folder_does_not_make_all_of_it_the_project(project
     for line, is_stopped in (("rm -r ~/Documents", True), ("rm -r build", False)):
         reply = hook("codex", app, call | {"tool_input": {"command": line}}, env=env)
         assert ("outside the project" in str(reply)) == is_stopped
+
+
+@pytest.mark.parametrize("words", ["approvals list", "install codex"])
+def test_a_command_in_a_subfolder_names_the_project_and_not_init(project, words):
+    (below := project / "src" / "app").mkdir(parents=True)
+    done = cli(*words.split(), cwd=below)
+    assert (done.returncode, "init" in done.stderr.replace(str(project), "")) == (1, False)
+    assert f"{project} has one; run this there" in done.stderr

@@ -56,10 +56,16 @@ def read_config(config: Path | None, store: str | None, *, plugins: bool = True)
     if config is not None or DEFAULT_CONFIG.exists():
         return Config.read(config or DEFAULT_CONFIG, plugins=plugins)
     if store is None:
-        raise ConfigError(
-            f"there is no {DEFAULT_CONFIG} here; run `plugward init`, or use --config"
-        )
+        raise no_config("run `plugward init`, or use --config")
     return None
+
+
+def no_config(advice: str) -> ConfigError:
+    """In a project's subfolder, `init` would start a second config with an empty store."""
+    above = (folder for folder in Path.cwd().parents if (folder / DEFAULT_CONFIG).is_file())
+    if top := next(above, None):
+        return ConfigError(f"there is no {DEFAULT_CONFIG} here, but {top} has one; run this there")
+    return ConfigError(f"there is no {DEFAULT_CONFIG} here; {advice}")
 
 
 def cases_beside(config: Path | None) -> Path:

@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Annotated
 
 from plugward.cli import _jsonc, _output
-from plugward.cli._common import DEFAULT_CONFIG, ConfigOption, JsonOption, synchronous
+from plugward.cli._common import DEFAULT_CONFIG, ConfigOption, JsonOption, no_config, synchronous
 from plugward.cli._hook.settings import AGENTS, Hooks, with_ours
 from plugward.cli._parser import Argument, Commands, Option
 from plugward.host import Host
-from plugward.sdk import ConfigError, UsageError
+from plugward.sdk import UsageError
 from plugward.sdk.text import decode
 
 AgentName = enum.StrEnum("AgentName", {name: name for name in AGENTS})  # type: ignore[misc]
@@ -42,7 +42,7 @@ async def install(
     that is already there keeps its options.
     """
     if config is None and not DEFAULT_CONFIG.exists():
-        raise ConfigError(f"there is no {DEFAULT_CONFIG} here; run `plugward init --preset coding`")
+        raise no_config("run `plugward init --preset coding`")
     # With a config that does not load, the hook would block every call.
     async with Host.from_config(config or DEFAULT_CONFIG, store=":memory:", background=False):
         pass
