@@ -161,3 +161,12 @@ def test_a_command_in_a_subfolder_names_the_project_and_not_init(project, words)
     done = cli(*words.split(), cwd=below)
     assert (done.returncode, "init" in done.stderr.replace(str(project), "")) == (1, False)
     assert f"{project} has one; run this there" in done.stderr
+
+
+def test_uninstalling_in_a_subfolder_says_where_the_hook_still_is(project):
+    (below := project / "src").mkdir()
+    (project / FILES["claude-code"]).write_text(json.dumps({"hooks": {"PreToolUse": [THEIRS]}}))
+    assert cli("uninstall", "claude-code", cwd=below).stderr == ""
+    cli("install", "claude-code", cwd=project)
+    assert f"still installed in {project};" in cli("uninstall", "claude-code", cwd=below).stderr
+    assert "hook claude-code" in (project / FILES["claude-code"]).read_text()
