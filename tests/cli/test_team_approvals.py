@@ -12,6 +12,7 @@ CONFIG = """
 rules = [
   { tools = "pay", action = "ask", approvers = ["role:manager"], quorum = 2 },
   { tools = "send", action = "ask" },
+  { tools = "refund", action = "ask", approvers = ["role:manager"], not_requester = true },
 ]
 """
 
@@ -64,3 +65,12 @@ def test_a_standing_grant_is_shown_before_it_is_given(run):
     _, spent, waited, refusal = run("decisions", "list").stdout.splitlines()[1:]
     assert "refused by ada" in refusal
     assert ("now refused" in waited, "under a standing grant" in spent) == (True, True)
+
+
+def test_a_refused_vote_says_how_to_meet_the_terms(run):
+    allow = partial(run, "approvals", "allow", check(run, "refund")["approval_id"], "--by", "mia")
+    refused = allow().stderr
+    assert "it needs role:manager, other than the requester; say who answers with --by" in refused
+    assert "--role or `plugward operators add`" in refused
+    assert "operators add" not in allow("--role", "clerk").stderr
+    assert allow("--role", "manager").returncode == 0

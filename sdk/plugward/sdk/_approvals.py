@@ -30,7 +30,7 @@ class Question(Struct, frozen=True):
         """In words."""
         count = f"{self.quorum} different people, each " * (self.quorum > 1)
         who = " or ".join(self.approvers) or "anyone"
-        return f"{count}{who}{' but the requester' * self.not_requester}"
+        return f"{count}{who}{', other than the requester' * self.not_requester}"
 
 
 class ApprovalInfo(Struct, frozen=True, kw_only=True):

@@ -181,14 +181,18 @@ async def _vote(
 ) -> Approval:
     by = operator_name(by)
     known = None if roles or not by.strip() else await host.operators.get(by)
+    held = roles or (known.roles if known else ())
     try:
-        return await host.approvals.resolve(
-            id, by=by, roles=roles or (known.roles if known else ()), **answer
-        )
+        return await host.approvals.resolve(id, by=by, roles=held, **answer)
     except UsageError as error:
-        if error.code != "approval_edited":
+        if error.code == "approval_edited":
+            advice = "read it with `plugward approvals show`, and add --revision"
+        elif error.code == "not_entitled":
+            advice = "say who answers with --by"
+            if not held and "role:" in str(error):
+                advice += ", and give their role with --role or `plugward operators add`"
+        else:
             raise
-        advice = "read it with `plugward approvals show`, and add --revision"
         raise UsageError(f"{error}; {advice}", code=error.code) from None
 
 
