@@ -350,3 +350,11 @@ def test_what_a_plugin_prints_stays_out_of_the_json(run, check, words):
     result = run(*words, "--json")
     assert json.loads(result.out)
     assert "chatter" in result.err
+
+
+def test_the_list_shows_what_was_called_but_no_secret(run, check):
+    run("check", "read", '{"path": "a.txt", "password": "hunter22"}', "--session", "s")
+    run("check", "read", json.dumps({"path": HOSTILE + "x" * 100}), "--session", "s")
+    _, short, long = run("decisions", "list").out.splitlines()
+    assert '"path": "a.txt"' in short and "hunter22" not in short
+    assert long.endswith("…") and long.isprintable()

@@ -24,7 +24,8 @@ from plugward.cli._moments import parse_moment
 from plugward.cli._parser import Commands, Option
 from plugward.host import DecisionRecord, Host
 
-_COLUMNS = ["id", "time", "session", "tool", "outcome", "why"]
+_COLUMNS = ["id", "time", "session", "tool", "outcome", "params", "why"]
+_BRIEF = 60
 
 
 class Outcome(StrEnum):
@@ -159,8 +160,8 @@ async def _backlog(
 
 
 def _row(record: DecisionRecord) -> tuple[str, ...]:
-    call = record.session_key, record.tool
-    return record.id, _output.when(record.at), *call, record.outcome, "; ".join(_notes(record))
+    call = record.session_key, record.tool, record.outcome, _output.brief(record.params, _BRIEF)
+    return record.id, _output.when(record.at), *call, "; ".join(_notes(record))
 
 
 def _notes(record: DecisionRecord) -> list[str]:
