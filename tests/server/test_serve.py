@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import socket
 import subprocess
@@ -116,7 +117,8 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch, capsys):
     monkeypatch.delattr("plugward.server")
     with pytest.raises(SystemExit):
         main(["serve", "--store", ":memory:"])
-    assert "pip install 'plugward[server]'" in capsys.readouterr().err
+    command = shlex.split(capsys.readouterr().err.partition("install it with: ")[2])
+    assert command == [sys.executable, "-m", "pip", "install", "plugward[server]"]
 
 
 @pytest.mark.anyio

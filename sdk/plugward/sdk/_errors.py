@@ -1,5 +1,7 @@
 """Every error has a stable `code` and says whose fault it is."""
 
+import shlex
+import sys
 from typing import Literal
 
 
@@ -46,7 +48,9 @@ class MissingExtraError(ConfigError, ImportError):
 
     @classmethod
     def of(cls, extra: str, feature: str) -> "MissingExtraError":
-        return cls(f"{feature} needs an extra; install it with: pip install 'plugward[{extra}]'")
+        # The pip of an environment without Plugward would look for that name on PyPI.
+        install = f"{shlex.quote(sys.executable or 'python')} -m pip install 'plugward[{extra}]'"
+        return cls(f"{feature} needs an extra; install it with: {install}")
 
 
 class PluginError(PlugwardError):
