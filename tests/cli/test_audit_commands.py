@@ -358,3 +358,9 @@ def test_the_list_shows_what_was_called_but_no_secret(run, check):
     _, short, long = run("decisions", "list").out.splitlines()
     assert '"path": "a.txt"' in short and "hunter22" not in short
     assert long.endswith("…") and long.isprintable()
+
+
+def test_a_check_whose_policy_crashes_leads_to_the_traceback(run, check):
+    assert "explain" not in run("check", "rm", "--session", "s").err
+    advice = run("check", "crash", "--session", "s").err.partition("with: plugward ")[2]
+    assert "raise ValueError(note)" in run(*advice.split()).out

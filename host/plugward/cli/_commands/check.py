@@ -114,6 +114,8 @@ async def check(
         if decision.outcome != "deny" and decision.params != call.params:
             _output.line(f"params: {_output.brief(decision.params)}")
         _output.line(f"decision: {decision.id}")
+        if decision.code == "plugin_error":
+            _output.note(f"See what failed with: plugward explain {decision.id}")
     return _STATUS[decision.outcome]
 
 
