@@ -24,7 +24,7 @@ faults: .venv/.dev
 	$(BIN)/python -m tests.faults $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n 2 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -q -n 4 --dist loadgroup $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -23,7 +23,9 @@ print('{"hookSpecificOutput": {"permissionDecision": "allow"}}')
 def act(word):
     os.write(1, b"noise")
     match word:
-        case "hang": re.match("(a+)+$", "a" * 99 + "b")  # holds the interpreter's lock
+        case "hang":
+            os.nice(19)  # leaves the core to other tests
+            re.match("(a+)+$", "a" * 99 + "b")  # holds the interpreter's lock
         case "spin":
             with open("pipe", "w") as pipe:
                 print("spinning", file=pipe, flush=True)

@@ -70,9 +70,13 @@ async def test_any_search_agrees_with_a_scan(durable_store):
             }
             for _ in range(25)
         ]
-        matched = 0
+        matched, scans = 0, {}
+        for single in singles:
+            [item] = single.items()
+            scans[item] = {each.id: each async for each in scanning.decisions.stream(**single)}
         for filters in singles + mixed:
-            expected = [record async for record in scanning.decisions.stream(**filters)]
+            first, *others = (scans[item] for item in filters.items())
+            expected = [first[id] for id in first if all(id in scan for scan in others)]
             assert [record async for record in host.decisions.stream(**filters)] == expected, (
                 filters
             )

@@ -32,7 +32,8 @@ _NO_BACKGROUND_WORK = [
 @contextmanager
 def chromium():
     """Playwright keeps an event loop in this thread, so leave before any async test runs."""
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    names = "chromium-headless-shell", "chromium", "chromium-browser"  # the quickest first
+    path = next(filter(None, map(shutil.which, names)), None)
     if path is None:
         give_up = pytest.fail if os.environ.get("PLUGWARD_REQUIRE_ALL") == "1" else pytest.skip
         give_up("there is no chromium on PATH")

@@ -14,7 +14,7 @@ from plugward.host import Host, RecordOptions
 from plugward.sdk import Ask, StoreError
 from plugward.stores import ABSENT, Batch, store_at
 from plugward.testing import StoreFaultConformance
-from tests.support import KEY, budget, gather, policy, postgres
+from tests.support import KEY, budget, gather, policy, postgres, scratch
 from tests.support.postgres import PASSWORD, connect, opened, schema_of, sql, until
 from tests.support.postgres_proxy import MOMENTS, Proxy
 
@@ -25,7 +25,7 @@ once = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
 @pytest.fixture(scope="module")
 def cluster():
-    with postgres.skipping_if_unavailable(), postgres.Cluster() as cluster:
+    with postgres.skipping_if_unavailable(), postgres.Cluster(scratch.in_memory()) as cluster:
         yield cluster
 
 

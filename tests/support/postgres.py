@@ -29,6 +29,7 @@ QUICK = {
     "wal_level": "minimal",
     "max_wal_senders": "0",
     "shared_buffers": "32MB",
+    "autovacuum": "off",
 }
 
 # Waits for its input to close, which also happens if the tests are killed.
