@@ -5,7 +5,7 @@ import os
 import pytest
 
 from plugward.host import Host, Remember
-from tests.support import cli
+from tests.support import cli, gather
 
 RULES = """
 [plugins.rules.settings]
@@ -112,3 +112,75 @@ def test_a_halt_needs_none_of_the_plugins_variables(tmp_path):
     assert run(tmp_path, config, "halt", "Leak", env=os.environ).returncode == 0
     assert "Leak" in run(tmp_path, config, "check", "pay", "--session", "s").stdout
     assert "halt nothing" in run(tmp_path, 'store = ":memory:"', "halt").stderr
+
+
+DESCRIBING = """
+from plugward.sdk import plugin
+
+@plugin("describing", settings=dict[str, str])
+def describing(api):
+    about = f"For {api.settings['boss']}"
+    api.session_extension("notes", description=about)
+    api.trusted_tool_policy("no", description=about, tools=about, models=about)(lambda *_: None)
+
+    @api.tool("mail", description=about)
+    @api.session_action("ping", description=about)
+    async def ping(params: dict, ctx): ...
+
+    @api.command("show", description=about)
+    async def show(ctx): ...
+"""
+
+
+@pytest.mark.anyio
+async def test_no_description_or_pattern_shows_a_value(tmp_path, monkeypatch):
+    monkeypatch.setenv("BOSS", "Ada@Example.com")
+    (tmp_path / "describing.py").write_text(DESCRIBING)
+    (config := tmp_path / "plugward.toml").write_text(
+        'expand_env = true\nstore = ":memory:"\n[plugins.describing]\nsource = "describing.py"\n'
+        'trusted = true\nsettings.boss = "${BOSS}"'
+    )
+    async with Host.from_config(config) as host:
+        [info] = host.plugins
+        [guard] = info.guards
+        described = guard, *info.extensions, *host.tools, *host.actions.list(), *host.commands
+        assert [each.description for each in described] == ["For ${BOSS}"] * 5
+        assert guard.tools == guard.models == ("For ${BOSS}",)
+
+
+LATE = """
+import anyio
+from plugward.sdk import Deny, plugin
+
+@plugin("late", settings=dict[str, str])
+def late(api):
+    begun, go_on = anyio.Event(), anyio.Event()
+    api.expose((begun, go_on))
+
+    @api.trusted_tool_policy("no", description="Denies when it is told to")
+    async def no(call, ctx):
+        begun.set()
+        await go_on.wait()
+        return Deny(f"Not {api.settings['boss']}")
+"""
+
+
+@pytest.mark.anyio
+async def test_a_value_stays_hidden_from_a_call_that_began_before_a_reload(tmp_path, monkeypatch):
+    (tmp_path / "late.py").write_text(LATE)
+    (config := tmp_path / "plugward.toml").write_text(
+        'expand_env = true\nstore = ":memory:"\n[plugins.late]\nsource = "late.py"\n'
+        'trusted = true\nsettings.boss = "${BOSS}"'
+    )
+    monkeypatch.setenv("BOSS", "Ada@Example.com")
+    async with Host.from_config(config) as host:
+        begun, go_on = host.facade("late")
+
+        async def reload():
+            await begun.wait()
+            monkeypatch.setenv("BOSS", "Bob@Example.com")
+            await host.reload()
+            go_on.set()
+
+        denied, _ = await gather(lambda: host.check("s", "pay", {}), reload)
+        assert denied.reason == "Not ${BOSS}"

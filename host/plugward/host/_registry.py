@@ -192,7 +192,7 @@ class PluginInfo(Struct, frozen=True, kw_only=True):
 
 
 def info_of(plugin: LoadedPlugin, shown: Callable[[str], str]) -> PluginInfo:
-    """`shown` hides what a guard's description and patterns may quote of the settings."""
+    """`shown` hides what descriptions and a guard's patterns may quote of the settings."""
     kinds = {guard.kind for guard in plugin.guards}
     return PluginInfo(
         id=plugin.id,
@@ -202,7 +202,7 @@ def info_of(plugin: LoadedPlugin, shown: Callable[[str], str]) -> PluginInfo:
         mode="shadow" if plugin.shadow else "enforce",
         grants=sorted(plugin.grants),
         extensions=[
-            ExtensionInfo(e.namespace, e.description, e.slot_key)
+            ExtensionInfo(e.namespace, shown(e.description), e.slot_key)
             for e in plugin.extensions.values()
         ],
         guards=[_as_shown(guard.info, shown) for guard in plugin.guards],
@@ -218,8 +218,8 @@ def info_of(plugin: LoadedPlugin, shown: Callable[[str], str]) -> PluginInfo:
 
 
 def _as_shown(info: GuardInfo, shown: Callable[[str], str]) -> GuardInfo:
-    tools = info.tools and tuple(map(shown, info.tools))
-    return structs.replace(info, description=shown(info.description), tools=tools)
+    tools, models = info.tools and tuple(map(shown, info.tools)), tuple(map(shown, info.models))
+    return structs.replace(info, description=shown(info.description), tools=tools, models=models)
 
 
 class Phase:

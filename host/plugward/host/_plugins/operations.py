@@ -126,11 +126,7 @@ class Actions:
 
     def list(self) -> builtins.list[Operation]:
         plugins = self._registry.generation.plugins.values()
-        shown = self._keeper.diagnostics.redactor.without_variables
-        offered = (action.info for plugin in plugins for action in plugin.actions.values())
-        return [
-            msgspec.structs.replace(info, description=shown(info.description)) for info in offered
-        ]
+        return [action.info for plugin in plugins for action in plugin.actions.values()]
 
     async def run(
         self,
