@@ -43,6 +43,22 @@ async def test_an_edit_with_a_grant_gets_past_no_quorum():
         assert (await pay(host, more, call_id="c2")).outcome == "pending"
 
 
+async def test_a_grant_does_not_stand_in_for_the_votes_that_an_edit_lacks():
+    large = ASK | {"when": "params.amount > 300", "quorum": 2}
+    async with Host(":memory:", plugins=[rules(large, ASK)]) as host:
+        await allow(host, await pay(host, LESS, call_id="c1"), remember=Remember(calls=1))
+        await allow(host, await pay(host, call_id="c2"), params=LESS)
+        assert (await pay(host, call_id="c2")).outcome == "pending"
+        assert await calls_left(host) == [1]
+
+
+async def test_an_edit_may_not_bring_a_call_under_a_rule_that_allows_no_edits():
+    strict = ASK | {"when": "params.to == 'eve'", "allow_edit": False}
+    async with Host(":memory:", plugins=[rules(strict, ASK)]) as host:
+        await allow(host, await pay(host), params=PAY | {"to": "eve"})
+        assert (await pay(host)).code == "edit_not_allowed"
+
+
 async def test_an_edit_is_refunded_to_the_account_that_it_was_charged_to(store):
     limit = budget(param="amount", total=500, per="params.to", refund_on=["error"])
     async with Host(store, plugins=[limit, rules(ASK)]) as host:
@@ -63,6 +79,15 @@ async def test_an_edit_of_a_call_to_a_model_is_what_is_reserved_and_settled():
         assert await used(host) == 150
         await host.report(decision, result={"input_tokens": 100, "output_tokens": 20})
         assert await used(host) == 120
+
+
+async def test_a_grant_for_a_model_does_not_cover_a_tool_of_the_same_name():
+    dear = policy(lambda call, ctx: Ask("Dear"), tools="*", models="*")
+    async with Host(":memory:", plugins=[dear]) as host:
+        call = partial(host.check, KEY, "search", {})
+        await allow(host, await call(kind="model", call_id="c1"), remember=Remember())
+        assert await call(kind="model", call_id="c2")
+        assert (await call(call_id="c3")).outcome == "pending"
 
 
 async def test_a_call_under_a_grant_is_charged_and_its_refund_does_not_refill_the_grant():

@@ -513,6 +513,14 @@ async def test_a_grant_does_not_answer_the_rule_that_takes_its_rules_place():
         assert (await pay(host, call_id="c2")).outcome == "pending"
 
 
+async def test_nor_does_the_approval_of_a_paused_call():
+    async with Host(":memory:", plugins=[rules(LARGE)]) as host:
+        await vote(host, await pay(host), "ada")
+        await host.running(await pay(host)).paused()
+        await host.reload(plugins=[rules(LARGE | {"when": "params.to == 'bob'"}, LARGE)])
+        assert (await pay(host)).code == "approval_used"
+
+
 async def test_a_paused_call_is_held_to_a_revoke_and_to_new_terms():
     async with Host(":memory:", plugins=[rules(LARGE)]) as host:
         held = await pay(host)
