@@ -103,6 +103,14 @@ async def test_an_update_never_fails_on_a_value_that_another_host_has_replaced(s
         assert await handles[0].update(KEY, lambda divisor: 8 // divisor) == 2
 
 
+async def test_a_check_is_not_judged_by_a_value_that_another_host_has_replaced(store):
+    plugins = [quota(2, "sync")]
+    async with Host(store, plugins=plugins) as one, Host(store, plugins=plugins) as two:
+        assert all([await one.check(KEY, "pay", {}) for _ in range(2)])
+        await two.sessions.reset(KEY)
+        assert await one.check(KEY, "pay", {})
+
+
 async def test_a_repeated_call_id_is_charged_each_time(store):
     async with Host(store, plugins=[quota(5, "sync")]) as host:
         assert sum(map(bool, await burst(host, 8, call_id="same"))) == 5

@@ -6,9 +6,9 @@ from functools import partial
 import anyio
 import pytest
 
-from plugward.host import Host
+from plugward.host import Host, Withheld
 from plugward.sdk import Allow, Ask, Deny, Replace, Rewrite, StoreError
-from tests.support import KEY, budget, gather, policy, trusted
+from tests.support import KEY, after, budget, gather, policy, trusted
 from tests.support.stores import Meddled, raising
 
 pytestmark = pytest.mark.anyio
@@ -45,6 +45,20 @@ async def test_shadow_state_is_kept_apart_from_the_real(store, per):
         await spend("shadow", 2)
         expected = ["allow", "allow", "allow", "deny", "allow", "deny"]
         assert await verdicts(host, "budget") == expected
+
+
+async def test_a_shadow_after_hook_lets_no_unvetted_result_past_a_real_one():
+    @trusted("watcher", mode="shadow")
+    def watcher(api):
+        api.after_tool_call("look")(lambda call, outcome, ctx: None)
+
+    store, scrub = Meddled(":memory:"), after(lambda call, outcome, ctx: Replace("clean"))
+    async with Host(store, plugins=[watcher, scrub]) as host:
+        decision = await host.check(KEY, "read", {})
+        store.before_read = raising(StoreError("down"))
+        result = await host.report(decision, result="private")
+        store.before_read = None
+        assert isinstance(result, Withheld)
 
 
 async def test_its_effects_commit_only_when_both_it_and_the_gate_allow(store):

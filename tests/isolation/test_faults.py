@@ -94,6 +94,15 @@ async def test_an_endless_loop_costs_one_denial_while_other_calls_go_on(tmp_path
         assert not is_alive(pid)
 
 
+async def test_a_plugin_cannot_choose_a_timeout_that_outlasts_the_check(tmp_path):
+    plugins = [evaluator(tmp_path, timeout=3600)]
+    async with Host(":memory:", plugins=plugins, check_timeout=0.2, policy_timeout=0.2) as host:
+        [pid] = children()
+        assert not await run(host, "time.sleep(3600)")
+        with anyio.fail_after(20):
+            await until(lambda: not is_alive(pid))
+
+
 WAITS = """
 @api.trusted_tool_policy("wait", description="Waits", tools="wait", timeout=TIMEOUT)
 async def wait(call, ctx):
