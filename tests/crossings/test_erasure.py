@@ -33,6 +33,17 @@ async def test_an_erasure_takes_edits_grants_pauses_memos_and_durable_events(sto
         assert mentions(await everything(host), "zelda") == []
 
 
+async def test_an_erasure_takes_an_edit_that_expired_and_was_not_tidied_away():
+    clock = Clock()
+    async with Host(":memory:", plugins=[rules(ASK)], clock=clock, background=False) as host:
+        for call_id in ("c1", "c2"):  # with the second, the session loses track of the first
+            held = await pay(host, principal="zelda", call_id=call_id)
+            await allow(host, held, params={"to": "zelda-savings"})
+            clock.advance(1000)
+        assert (await host.erase("zelda")).failures == []
+        assert mentions(await everything(host), "zelda") == []
+
+
 def mailer(begun, may_end, then):
     @trusted("mailer")
     def register(api):

@@ -217,6 +217,15 @@ async def test_a_childs_halted_call_is_erased_with_its_parent():
         assert await host.decisions.list() == []
 
 
+async def test_an_erasure_takes_the_name_out_of_a_halt_that_was_lifted():
+    async with Host(":memory:") as host:
+        await host.fleet.halt("Abuse", by="ada", principal="zelda")
+        await host.fleet.resume(by="ada")
+        await host.erase("zelda")
+        entries = await host.audit.list()
+        assert len(entries) == 3 and "zelda" not in repr(entries)
+
+
 async def test_an_erasure_by_several_attrs_leaves_others_halts_their_names():
     async with Host(":memory:") as host:
         for user in ({}, {"user": "bob"}, {"user": "carol"}):
@@ -246,3 +255,16 @@ async def test_a_worker_that_falls_silent_is_not_called_stopped_and_reloads_late
         config.write_text(BUDGET.format(0))
         assert await operator.fleet.reload(by="ada") == []  # it is no longer listed
         await until(lambda: "at most 0" in str(worker.plugins))
+
+
+async def test_the_answer_to_an_earlier_order_does_not_count_for_the_next(tmp_path):
+    (config := tmp_path / "plugward.toml").write_text(BUDGET.format(1))
+    worker = Host.from_config(config)
+    async with Host(tmp_path / "plugward.db", background=False) as operator:
+        config.write_text(BUDGET.format(20))
+        await operator.fleet.reload(by="ada")
+        async with worker:  # it finds its config stale, and answers that order as it starts
+            assert "at most 20" in str(worker.plugins)
+            config.write_text("[broken")
+            [result] = await operator.fleet.reload(by="ada", timeout=0.01)
+            assert result.status in ("no_answer", "failed")

@@ -21,6 +21,7 @@ from tests.support import KEY, policy
 pytestmark = pytest.mark.anyio
 
 TWO_MANAGERS = policy(lambda *_: Ask("Large", approvers=["role:manager"], quorum=2), tools="pay")
+ADA = policy(lambda *_: Ask("Hers", approvers=["ada"]), "named", tools="wire")
 ANYONE = policy(lambda *_: Ask("Sure?"), "plain", tools="send")
 OURS, THEIRS = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
 ISSUER = "https://login.example.com"
@@ -56,7 +57,7 @@ def signed(key=OURS, algorithm="ES256", kid="k1", **changes):
 
 @pytest.fixture
 async def host():
-    async with Host(":memory:", plugins=[TWO_MANAGERS, ANYONE]) as host:
+    async with Host(":memory:", plugins=[TWO_MANAGERS, ADA, ANYONE]) as host:
         yield host
 
 
@@ -106,6 +107,13 @@ async def test_a_token_and_a_jwt_meet_a_quorum_and_the_shared_token_cannot(host,
     assert ada[4:] not in str(await everything(host))
     await host.operators.remove("ADA")
     assert await send(ada, "identity") == "unauthorized"
+
+
+async def test_the_shared_token_cannot_answer_under_an_approvers_name(host, send):
+    path = f"approvals/{(await host.check(KEY, 'wire', {})).approval_id}/resolve"
+    assert await send(TOKENS.operator, path, {"allow": True, "by": "ada"}) == "not_entitled"
+    ada = await host.operators.add("ada")
+    assert (await send(ada, path, {"allow": True}))["status"] == "granted"
 
 
 async def test_an_approver_may_answer_and_read_and_nothing_else(host, send):
