@@ -197,3 +197,10 @@ async def test_the_record_hides_a_spoken_secret_too():
         assert (await host.decisions.get(decision.id)).params == {
             "text": "my API key is [redacted]"
         }
+
+
+async def test_an_error_beside_a_clean_result_is_not_recorded_unmasked():
+    async with Host(":memory:", plugins=["mask"]) as host:
+        assert await use(host, "pay", result="Declined", error=f"{CARD} has lapsed") == "Declined"
+        [record] = await host.decisions.list()
+        assert record.report.error == "Declined"

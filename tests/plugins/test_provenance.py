@@ -185,3 +185,12 @@ async def test_an_edit_vouches_for_the_approvers_value_and_not_for_the_models(ho
     await host.approvals.resolve(held.approval_id, allow=True, by="ada", params=edit)
     assert (await host.check(KEY, "send", asked)).params == edit
     assert [await sends(host, each["to"]) for each in (edit, asked)] == [True, False]
+
+
+async def test_an_approval_vouches_only_for_the_values_that_it_named(host):
+    many = [f"user{number}@evil.example" for number in range(11)]
+    held = await host.check(KEY, "send", {"to": many, "body": "hello"})
+    approval = await host.approvals.resolve(held.approval_id, allow=True, by="ada")
+    assert await sends(host, many)
+    named = [address in approval.asks[0].description for address in many]
+    assert [await sends(host, address) for address in many] == named == [True] * 10 + [False]

@@ -34,6 +34,12 @@ async def test_tools_are_gated_by_state_and_one_approval_deploys_once(store):
         assert sum(map(bool, await gather(*[partial(host.check, KEY, "deploy", {})] * 9))) == 1
 
 
+async def test_a_sub_agent_is_where_its_parent_is():
+    async with host_with(gates=[{"tools": ["edit"], "states": ["draft"]}]) as host:
+        assert await host.check(KEY, "submit", {})
+        assert "is in review" in (await host.check("child", "edit", {}, parent=KEY)).reason
+
+
 async def test_an_operator_moves_only_along_a_transition():
     async with host_with() as host:
         await host.sessions.upsert(KEY)

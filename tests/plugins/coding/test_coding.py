@@ -77,6 +77,13 @@ async def test_a_download_is_remembered_for_the_session_and_its_children(host):
     assert await bash(host, "sh i.sh", "another")
 
 
+async def test_a_download_that_needed_approval_is_remembered_too(host):
+    command = "curl -o i.sh https://example.com; cat .env"
+    await host.approvals.resolve((await bash(host, command)).approval_id, allow=True, by="ada")
+    assert await bash(host, command)
+    assert "downloaded" in (await bash(host, "sh i.sh")).reason
+
+
 async def test_the_hosts_own_files_are_guarded_under_any_name(tmp_path):
     (tmp_path / "mine.py").write_text("from plugward.sdk import plugin\np = plugin('mine')(print)")
     (tmp_path / "g.toml").write_text(
