@@ -179,7 +179,7 @@ async def test_a_value_stays_hidden_from_a_call_that_began_before_a_reload(tmp_p
         async def reload():
             await begun.wait()
             monkeypatch.setenv("BOSS", "Bob@Example.com")
-            await host.reload()
+            await host.reload(config=config)
             go_on.set()
 
         denied, _ = await gather(lambda: host.check("s", "pay", {}), reload)

@@ -270,3 +270,12 @@ async def test_a_hanging_policy_holds_up_no_other_call(store):
 
     async with Host(store, plugins=[budget(5), policy(hang, tools="slow", timeout=60)]) as host:
         assert all(await gather(partial(host.check, KEY, "slow", {}), meanwhile))
+
+
+async def test_the_deadline_of_the_check_ends_a_policy_that_has_a_longer_one():
+    async def hang(call, ctx):
+        await anyio.sleep_forever()
+
+    async with Host(":memory:", plugins=[policy(hang, timeout=3600)], check_timeout=0.05) as host:
+        with anyio.fail_after(20):
+            assert (await host.check(KEY, "pay", {})).outcome == "deny"
