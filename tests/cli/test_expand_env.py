@@ -24,13 +24,15 @@ def run(folder, config, *words, env=ENV):
 
 def test_a_variable_is_expanded_and_its_value_stays_out_of_output(tmp_path):
     config = "expand_env = true\n" + RULES
-    denied = run(tmp_path, config, "check", "pay", '{"to": "Ada@Example.com"}', "--session", "s")
+    params = '{"to": "Ada@Example.com"}'  # the caller's own words, which its record shows
+    denied = run(tmp_path, config, "check", "pay", params, "--session", "s")
     assert denied.returncode == 3 and "Not to ${BOSS}" in denied.stdout
     literal = run(tmp_path, config, "check", "echo", '{"text": "${BOSS}"}', "--session", "s")
     assert literal.returncode == 3
     for words in (["plugins", "list", "--json"], ["doctor"], ["decisions", "list"]):
         done = run(tmp_path, config, *words)
-        assert done.returncode == 0 and "example.com" not in (done.stdout + done.stderr).lower()
+        shown = (done.stdout + done.stderr).replace(params, "")
+        assert done.returncode == 0 and "example.com" not in shown.lower()
 
 
 @pytest.mark.parametrize(
