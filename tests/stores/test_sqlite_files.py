@@ -159,6 +159,13 @@ def delete(suffix):
     return lambda location, backup: Path(location + suffix).unlink()
 
 
+def replace_by_a_copy(suffix):
+    def spoil(location, backup):
+        Path(shutil.copyfile(location + suffix, backup)).replace(location + suffix)
+
+    return spoil
+
+
 def delete_all(location, backup):
     shutil.rmtree(Path(location).parent)
 
@@ -177,7 +184,11 @@ def copy_a_backup_over_it(location, backup):
 
 @pytest.mark.parametrize(
     "spoil",
-    [*map(delete, SUFFIXES), delete_all, move_away, move_a_backup_there, copy_a_backup_over_it],
+    [
+        *map(delete, SUFFIXES),
+        *map(replace_by_a_copy, SUFFIXES),
+        *(delete_all, move_away, move_a_backup_there, copy_a_backup_over_it),
+    ],
 )
 async def test_a_store_that_is_taken_from_under_a_host_denies_every_call(tmp_path, spoil):
     location, backup = str(tmp_path / "data" / "state.db"), str(tmp_path / "backup.db")

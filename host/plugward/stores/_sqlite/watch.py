@@ -9,6 +9,7 @@ from pathlib import Path
 
 from plugward.sdk import StoreError
 from plugward.stores._sqlite import file
+from plugward.stores._sqlite.inodes import inode_of
 from plugward.stores._sqlite.locks import Checkpoints, Pins
 
 
@@ -17,9 +18,9 @@ class Watch:
 
     def __init__(self, path: Path, pins: Pins) -> None:
         self._path, self._pins = path, pins
-        self._database = str(path)
-        self._side_files = [str(file.wal_of(path)), str(file.index_of(path))]
-        self._inodes = {name: _status(name).st_ino for name in (str(path), *self._side_files)}
+        self._database = bytes(path)
+        self._side_files = [bytes(file.wal_of(path)), bytes(file.index_of(path))]
+        self._inodes = {name: _status(name).st_ino for name in (bytes(path), *self._side_files)}
         self._checkpoints = pins.checkpoints()
         self._modified, self._first_pages = 0, pins.first_pages()
         self._damage: str | None = None
@@ -27,7 +28,13 @@ class Watch:
 
     def check_database(self) -> Checkpoints:
         """The quick check, for after each read."""
-        modified, checkpoints = self._check(self._database), self._pins.checkpoints()
+        try:
+            status = _status(self._database)
+            inode, modified = status.st_ino, status.st_mtime_ns
+        except (FileNotFoundError, NotADirectoryError):
+            inode, modified = None, 0
+        self._expect(self._database, inode)
+        checkpoints = self._pins.checkpoints()
         if modified != self._modified or checkpoints != self._checkpoints:
             self._check_content(checkpoints)
             self._modified = modified
@@ -36,7 +43,7 @@ class Watch:
     def check_all(self) -> None:
         self.check_database()
         for name in self._side_files:
-            self._check(name)
+            self._expect(name, inode_of(name))
 
     def is_superseded(self) -> bool:
         """Whether other data now lies where ours did, so that a checkpoint would mix the two."""
@@ -48,18 +55,12 @@ class Watch:
                 continue
         return self._overwritten
 
-    def _check(self, name: str) -> int:
-        """Return when the file was last modified."""
-        if self._damage is None:
-            try:
-                status = _status(name)
-            except (FileNotFoundError, NotADirectoryError):
-                self._damage = f"{Path(name).name} was deleted or moved"
-            else:
-                if status.st_ino == self._inodes[name]:
-                    return status.st_mtime_ns
-                self._damage = f"{Path(name).name} was replaced"
-        raise self._error()
+    def _expect(self, name: bytes, inode: int | None) -> None:
+        if self._damage is None and inode != self._inodes[name]:
+            how = "deleted or moved" if inode is None else "replaced"
+            self._damage = f"{Path(os.fsdecode(name)).name} was {how}"
+        if self._damage is not None:
+            raise self._error()
 
     def _check_content(self, checkpoints: Checkpoints) -> None:
         """`cp` writes into the same file. SQLite itself writes there only in a checkpoint."""
