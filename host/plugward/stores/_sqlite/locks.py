@@ -159,11 +159,13 @@ if sys.platform == "linux":
             return bool(_FLOCK.unpack(answer)[0] == fcntl.F_UNLCK)
 
         def hand_back(self) -> None:
-            start, length = _IN_USE
+            # Newer versions of SQLite look at both files' locks before they tidy up.
+            pins = (self._database, _IN_USE), (self._index, _INDEX_IN_USE)
             with suppress(OSError):  # then the `-wal` stays, which does no harm
                 _set_lock(self._database, fcntl.F_UNLCK, _HOST_IS_HERE)
-                fcntl.lockf(self._database, fcntl.LOCK_SH | fcntl.LOCK_NB, length, start)
-                _set_lock(self._database, fcntl.F_UNLCK, _IN_USE)
+                for descriptor, (start, length) in pins:
+                    fcntl.lockf(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB, length, start)
+                    _set_lock(descriptor, fcntl.F_UNLCK, (start, length))
 
         def close(self) -> None:
             self._opened.close()
