@@ -15,6 +15,7 @@ from plugward.host import Host, RecordOptions
 from plugward.sdk import StoreError
 from plugward.stores import Batch, store_at
 from tests.support import KEY, budget, extension, gather, policy
+from tests.support.probe import until
 from tests.support.processes import race, spawn, wait_for_the_others
 from tests.support.stores import Meddled
 
@@ -149,8 +150,7 @@ async def test_a_held_lock_stops_neither_the_loop_nor_read_only_checks(sqlite_lo
             other.execute("BEGIN IMMEDIATE")
 
             async def read_then_unlock():
-                await anyio.wait_all_tasks_blocked()
-                assert host.statistics().queued_writes == 1
+                await until(lambda: host.statistics().queued_writes == 1)
                 decision = await host.check(KEY, "read", {})
                 other.execute("ROLLBACK")
                 return decision
@@ -166,7 +166,7 @@ async def test_another_sessions_stuck_write_holds_up_no_read_only_check(sqlite_l
             other.execute("BEGIN IMMEDIATE")
 
             async def read_then_unlock():
-                await anyio.wait_all_tasks_blocked()
+                await until(lambda: host.statistics().queued_writes == 1)
                 decision = await host.check("other", "pay", {"costs": False})
                 other.execute("ROLLBACK")
                 return decision

@@ -112,7 +112,7 @@ async def test_a_source_file_may_declare_its_encoding(tmp_path):
     path.write_bytes(f"# coding: latin-1\n{SOURCE}".encode("latin-1"))
     assert await reason(path, trust=["veto"]) == "café"
     path.write_bytes(SOURCE.encode("latin-1"))
-    assert re.search(r"veto\.py, line \d+: .*utf-8", (await failure(path)).message)
+    assert re.search(r"veto\.py, line \d+: .*(utf|UTF)-8", (await failure(path)).message)
     assert not (tmp_path / "__pycache__").exists()
 
 

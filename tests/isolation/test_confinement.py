@@ -54,7 +54,8 @@ def attempts(tmp_path, monkeypatch):
             "signal by a file": f"import fcntl; fcntl.fcntl(1, fcntl.F_SETOWN, {os.getpid()})",
             "fork": "os.fork() or os._exit(0)",
             "exec": "os.execv(sys.executable, [sys.executable, '-c', ''])",
-            "memory file": "os.memfd_create('more')",
+            # Some builds of Python lack `os.memfd_create`.
+            "memory file": "import ctypes; os.close(ctypes.CDLL(None).memfd_create(b'more', 0))",
             "raise the cap": "import resource; resource.setrlimit(resource.RLIMIT_AS, (-1, -1))",
         }
 
