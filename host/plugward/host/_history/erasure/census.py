@@ -46,12 +46,12 @@ _NEXT = f"""
 _ALL_CHOSEN = "SELECT min(uid IN queue) FROM lives WHERE key = ?"
 # A child names its parent by key. It means the life that the key had when the child was last seen.
 _CHOOSE_CHILDREN = f"""
-    INSERT OR IGNORE INTO queue SELECT uid FROM lives AS child WHERE parent = ?1 AND ?2 = (
+    INSERT OR IGNORE INTO queue SELECT uid FROM lives AS child WHERE parent = ? AND ? = (
         SELECT coalesce(
             max(uid) FILTER (WHERE min(life.last_seen, child.last_seen) = '{_STILL_ALIVE}'),
             max(uid) FILTER (WHERE life.uid <= child.last_seen),
             min(uid)
-        ) FROM lives AS life WHERE life.key = ?1
+        ) FROM lives AS life WHERE life.key = ?
     )
 """
 
@@ -85,7 +85,8 @@ class Census:
                 trace, uid = layout.decode(name, record.value, Trace), name.rpartition("/")[2]
                 self._note(uid, trace.key, trace.parent, uid, chosen=True)
         for lives in self.pages():  # each page adds its children to the pages to come
-            self._scratch.run_each(_CHOOSE_CHILDREN, ((life.key, life.uid) for life in lives))
+            parents = ((life.key, life.uid, life.key) for life in lives)
+            self._scratch.run_each(_CHOOSE_CHILDREN, parents)
             await anyio.lowlevel.checkpoint()
 
     def pages(self) -> Iterator[list[Life]]:
