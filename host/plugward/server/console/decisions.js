@@ -20,8 +20,10 @@ export async function decisionsView({ query, signal, inbox }) {
   const none = Object.values(filters).some(Boolean)
     ? ui.empty("No decision matches", "Loosen the filters. A tool can be a pattern, such as pay*.")
     : ui.empty("No decisions yet", "Each check of a tool call is recorded here.");
-  const list = timeline(filters, none, inbox, recall({ items: [] }));
-  const figure = h("figure.panel.chart");
+  // The chart comes later than the list. Its last drawing keeps the list in place meanwhile.
+  const kept = recall({ items: [], figure: h("figure.panel.chart") });
+  const list = timeline(filters, none, inbox, kept);
+  const { figure } = kept;
 
   // A filter may have to search far back, so it runs again only when something has happened.
   function onNews(work) {
