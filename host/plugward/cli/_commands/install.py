@@ -10,7 +10,7 @@ import sysconfig
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from plugward.cli import _jsonc, _output
 from plugward.cli._common import DEFAULT_CONFIG, ConfigOption, JsonOption, no_config, synchronous
@@ -86,13 +86,19 @@ def _settings_files(agent: str) -> list[Path]:
     return [own, own.with_suffix(".local.json"), Path.home() / own]
 
 
-def _switches_us_off(path: Path) -> bool:
+def glance_at(path: Path) -> dict[str, Any]:
+    """The settings in a file that we only warn about. One that cannot be read has none."""
     with suppress(OSError, UsageError):
-        match _jsonc.read(decode(path.read_bytes(), str(path))):
-            case {"disableAllHooks": True} | {"hooksConfig": {"enabled": False}}:
-                return True
-            case {"hooksConfig": {"disabled": list(names)}}:
-                return "plugward" in names
+        return _jsonc.read(decode(path.read_bytes(), str(path)))
+    return {}
+
+
+def _switches_us_off(path: Path) -> bool:
+    match glance_at(path):
+        case {"disableAllHooks": True} | {"hooksConfig": {"enabled": False}}:
+            return True
+        case {"hooksConfig": {"disabled": list(names)}}:
+            return "plugward" in names
     return False
 
 

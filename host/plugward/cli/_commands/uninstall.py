@@ -3,13 +3,12 @@
 from contextlib import suppress
 from pathlib import Path
 
-from plugward.cli import _jsonc, _output
-from plugward.cli._commands.install import AgentArgument, DryRunOption, change
+from plugward.cli import _output
+from plugward.cli._commands.install import AgentArgument, DryRunOption, change, glance_at
 from plugward.cli._common import JsonOption
 from plugward.cli._hook.settings import AGENTS, without_ours
 from plugward.cli._parser import Commands
 from plugward.sdk import UsageError
-from plugward.sdk.text import decode
 
 
 def register(app: Commands) -> None:
@@ -26,8 +25,7 @@ def uninstall(
 
 
 def _has_hook(folder: Path, agent: str) -> bool:
-    with suppress(OSError, UsageError):
-        path = folder / AGENTS[agent].file
-        hooks = _jsonc.read(decode(path.read_bytes(), str(path))).get("hooks")
+    hooks = glance_at(folder / AGENTS[agent].file).get("hooks")
+    with suppress(UsageError):  # it is inside a command of the user's own
         return isinstance(hooks, dict) and without_ours(hooks, agent) != hooks
     return False
