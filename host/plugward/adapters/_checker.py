@@ -4,7 +4,7 @@ import copy
 import inspect
 import logging
 import time
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
@@ -13,7 +13,7 @@ from typing import Any, Generic, Self, TypeAlias, TypeVar
 from plugward.adapters._arguments import Arguments
 from plugward.adapters._link import Link
 from plugward.adapters._running import Failed, Running, note_pause
-from plugward.host import Decision, Host, Operation, Run, SyncHost
+from plugward.host import Decision, DecisionRecord, Host, Operation, Run, SyncHost
 from plugward.sdk import CallKind, InvalidValueError, PlugwardError, UsageError
 
 logger = logging.getLogger("plugward")
@@ -105,14 +105,39 @@ class Checker(Generic[ContextT]):
             return set()
         return set(names) - set(visible)
 
+    async def held(self, caller: Caller, call_id: str | None) -> Sequence[DecisionRecord]:
+        """The pending decisions that a resumed call has had, newest first.
+
+        Few frameworks give a pause's details back on the resume, so they are read from the log.
+        """
+        if not call_id:
+            return ()
+        try:
+            return await self.link.ask(
+                lambda host: host.decisions.list(
+                    session_key=caller.session_key, call_id=call_id, outcome="pending"
+                )
+            )
+        except PlugwardError as error:
+            raise not_run(str(error), error.code) from error
+
     async def check(
-        self, caller: Caller, tool: str, arguments: Arguments, call_id: str | None
+        self,
+        caller: Caller,
+        tool: str,
+        arguments: Arguments,
+        call_id: str | None,
+        held: Sequence[DecisionRecord] = (),
     ) -> Decision:
         """An allowed or pending decision, for a run that pauses. A denial is raised as `Failed`.
 
         An approval is bound to the `call_id`, under which the framework will repeat the call.
+        One that was `held` is denied after a reset, which has removed the state that held it.
         """
-        if not (decision := await self._decide(caller, tool, arguments, call_id)):
+        session_id = held[0].session_id if held else None
+        if not (
+            decision := await self._decide(caller, tool, arguments, call_id, "tool", session_id)
+        ):
             note_pause(decision)
         return decision
 
@@ -175,13 +200,14 @@ class Checker(Generic[ContextT]):
         call_id: str | None = None,
         kind: CallKind = "tool",
         on_question: Callable[[str], Awaitable[bool]] | None = None,
+        held: Sequence[DecisionRecord] = (),
     ) -> Decision:
         """An allowed decision, for a run that cannot pause: an approval is awaited for a while.
 
         Without a `call_id`, a grant that comes later is found by the model's retry.
         `on_question` gets each approval's id first, and says whether it has answered it.
         """
-        give_up, session_id = time.monotonic() + self._wait, None
+        give_up, session_id = time.monotonic() + self._wait, held[0].session_id if held else None
         decide = partial(self._decide, caller, tool, arguments, call_id, kind)
         while not (decision := await decide(session_id)):
             session_id = decision.session_id

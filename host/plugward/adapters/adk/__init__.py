@@ -93,7 +93,8 @@ class PlugwardPlugin(BasePlugin):
             if self._pause and not (child or _is_live(tool_context) or resumed):
                 decision = await self._checker.check(*call, tool_context.function_call_id)
             else:
-                decision = await self._checker.admit(*call, asked_as)
+                held = await self._checker.held(caller, asked_as)
+                decision = await self._checker.admit(*call, asked_as, held=held)
             if not decision:
                 return _confirm(tool_context, decision.reason or "", pause_details(decision))
             running = self._checker.running(decision, interruption()).skip_if_abandoned()

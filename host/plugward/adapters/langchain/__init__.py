@@ -41,6 +41,7 @@ __all__ = ["PlugwardMiddleware"]
 T = TypeVar("T")
 
 _CHECKPOINTER = "__pregel_checkpointer"
+_RESUMING = "__pregel_resuming"
 
 _Checker = Checker[ToolCallRequest]
 _Request = ModelRequest[Any]
@@ -73,7 +74,11 @@ class PlugwardMiddleware(AgentMiddleware[Any, Any]):
         hide_tools: bool = False,
     ) -> None:
         super().__init__()
-        rely_on("langgraph", {_CHECKPOINTER: lambda: _checkpointer_key() == _CHECKPOINTER})
+        probes = {
+            _CHECKPOINTER: lambda: _config_key("CHECKPOINTER") == _CHECKPOINTER,
+            _RESUMING: lambda: _config_key("RESUMING") == _RESUMING,
+        }
+        rely_on("langgraph", probes)
         hint = "put thread_id in the run's configurable, or pass caller to PlugwardMiddleware"
         resolver = _thread if caller is None else caller
         self._checker = Checker(host, resolver, hint, wait=wait, offer_tools=offer_tools)
@@ -139,11 +144,15 @@ class PlugwardMiddleware(AgentMiddleware[Any, Any]):
         if not (can_pause if self._pause is None else self._pause):
             return await checker.admit(caller, call["name"], arguments)
         # A resume replays this method. A pending check charges nothing, so only the last one does.
-        if not (decision := await checker.check(caller, call["name"], arguments, call["id"])):
+        resumed = _configurable(request).get(_RESUMING)
+        held = await checker.held(caller, call["id"]) if resumed else ()
+        if not (decision := await checker.check(caller, call["name"], arguments, call["id"], held)):
             _interrupt(decision)
-        if decision.approval_id:
-            with suppress(GraphInterrupt):  # or the tool's own `interrupt` would get our answers
+        with suppress(GraphInterrupt):  # or the tool's own `interrupt` would get our answers
+            if decision.approval_id:
                 _interrupt(decision)
+            for _ in held:  # Without an approval it can be resumed again, with the tool's answers.
+                interrupt(pause_details(decision))
         return decision
 
 
@@ -213,10 +222,10 @@ async def _vet(running: Running, answers: list[dict[str, Any]], returned: Any) -
         answer["content"] = vetted if are_blocks(vetted) else as_text(vetted)
 
 
-def _checkpointer_key() -> str:
-    from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER
+def _config_key(name: str) -> object:
+    from langgraph._internal import _constants
 
-    return CONFIG_KEY_CHECKPOINTER
+    return getattr(_constants, f"CONFIG_KEY_{name}")
 
 
 def _interrupt(decision: Decision) -> NoReturn:

@@ -148,7 +148,8 @@ class GuardedFunction:
         # A call pauses only once. If that went to the tool's own question, ours has to wait.
         ours = self._pause and not await self._asks_itself(ctx, params, ctx.tool_call_id)
         call_id = ctx.tool_call_id if ours else None
-        decision = await self._checker.admit(caller, self._name, arguments, call_id)
+        held = await self._checker.held(caller, call_id)
+        decision = await self._checker.admit(caller, self._name, arguments, call_id, held=held)
         return self._checker.running(decision), arguments
 
     async def _note_error(self, ctx: RunContextWrapper[Any], error: Exception) -> Any:

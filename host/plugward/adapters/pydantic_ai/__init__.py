@@ -231,7 +231,9 @@ class _Gate:
         if not (_can_pause(ctx) if self.pause is None else self.pause):
             return await self.checker.admit(caller, name, arguments)
         # `ctx.tool_call_approved` only says that the run was resumed. The grant is in the store.
-        if not (decision := await self.checker.check(caller, name, arguments, ctx.tool_call_id)):
+        call_id = ctx.tool_call_id
+        held = await self.checker.held(caller, call_id) if ctx.tool_call_approved else ()
+        if not (decision := await self.checker.check(caller, name, arguments, call_id, held)):
             raise ApprovalRequired(pause_details(decision))
         return decision
 

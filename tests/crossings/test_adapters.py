@@ -1,0 +1,77 @@
+"""Where an adapter's pause or wait meets a reset, an erasure, a grant or a reload."""
+
+import os
+
+import pytest
+
+from plugward.host import Host, PluginConfig, Remember
+from plugward.sdk import Ask
+from tests.adapters.drivers import OFFLINE, Run, Tools, load, only
+from tests.crossings.support import only_asyncio
+from tests.support import KEY, policy
+
+os.environ.update(OFFLINE)
+pytestmark = [pytest.mark.anyio, only_asyncio]
+
+FRAMEWORKS = ["pydantic_ai", "langchain", "openai_agents", "adk"]
+PAY = [("pay", {"amount": 3})]
+ASKER = policy(lambda call, ctx: Ask("sure?"))
+
+
+@pytest.fixture(autouse=True)
+def state_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+
+
+@only(FRAMEWORKS)
+async def test_a_refused_call_does_not_run_when_it_is_resumed_after_a_reset_or_delete(name):
+    driver, tools = load(name), Tools()
+    taint = PluginConfig("taint", settings={"sources": "read", "sinks": "pay"})
+    async with Host(":memory:", plugins=[taint]) as host:
+        await host.check(KEY, "read", {})
+        saved = (await driver.run(host, tools, PAY)).saved
+        [approval] = await host.approvals.pending()
+        await host.approvals.resolve(approval.id, allow=False, by="ada")
+        for end, word in (host.sessions.reset, "reset"), (host.sessions.delete, "deleted"):
+            await end(KEY)
+            [(succeeded, text)] = (await driver.resume(host, tools, saved)).results
+            assert (tools.paid, succeeded) == ([], False)
+            assert f"the session was {word} meanwhile" in text
+
+
+@only(["pydantic_ai", "langchain", "openai_agents"])  # whose drivers repeat their call ids
+async def test_a_new_call_after_a_reset_is_not_taken_for_the_one_that_paused(name):
+    driver, tools = load(name), Tools()
+    async with Host(":memory:", plugins=[ASKER]) as host:
+        await driver.run(host, tools, PAY)
+        await host.sessions.reset(KEY)
+        saved = (await driver.run(host, tools, PAY)).saved
+        [approval] = await host.approvals.pending()
+        await host.approvals.resolve(approval.id, allow=True, by="ada")
+        await driver.resume(host, tools, saved)
+    assert tools.paid == [3]
+
+
+@only(["langchain"])
+async def test_a_resume_under_a_standing_grant_does_not_answer_the_tools_own_question(name):
+    driver = load(name)
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.types import Command, interrupt
+
+    async def pay(amount: int) -> str:
+        """Ask, and then pay."""
+        return f"paid from {interrupt('which account?')}"
+
+    async with Host(":memory:", plugins=[ASKER]) as host:
+        model, gate = driver.Scripted(calls=PAY, seen=Run()), driver.PlugwardMiddleware(host)
+        agent = driver.create_agent(model, [pay], middleware=[gate], checkpointer=InMemorySaver())
+        config = {"configurable": {"thread_id": KEY}}
+        await agent.ainvoke({"messages": ["go"]}, config)
+        await agent.ainvoke(Command(resume="too early"), config)
+        other = await host.check(KEY, *PAY[0], call_id="other")
+        await host.approvals.resolve(other.approval_id, allow=True, by="ada", remember=Remember())
+
+        state = await agent.ainvoke(Command(resume=True), config)
+        assert [asked.value for asked in state.get("__interrupt__", ())] == ["which account?"]
+        await agent.ainvoke(Command(resume="savings"), config)
+    assert model.seen.results == [(True, "paid from savings")]
