@@ -2,13 +2,16 @@
 
 import os
 
+import anyio
 import pytest
 
+from plugward.adapters import Caller
 from plugward.host import Host, PluginConfig, Remember
 from plugward.sdk import Ask
+from plugward.sdk.events import ApprovalRequested
 from tests.adapters.drivers import OFFLINE, Run, Tools, load, only
 from tests.crossings.support import only_asyncio
-from tests.support import KEY, policy
+from tests.support import KEY, budget, gather, policy, trusted
 
 os.environ.update(OFFLINE)
 pytestmark = [pytest.mark.anyio, only_asyncio]
@@ -16,6 +19,18 @@ pytestmark = [pytest.mark.anyio, only_asyncio]
 FRAMEWORKS = ["pydantic_ai", "langchain", "openai_agents", "adk"]
 PAY = [("pay", {"amount": 3})]
 ASKER = policy(lambda call, ctx: Ask("sure?"))
+CHILD = Caller("child", "ann", parent="root")
+
+
+class Operator:
+    """A `plugin` that hears when a call has begun to wait."""
+
+    def __init__(self):
+        self.asked = anyio.Event()
+        self.plugin = trusted("operator")(lambda api: api.on(ApprovalRequested)(self._hear))
+
+    async def _hear(self, event):
+        self.asked.set()
 
 
 @pytest.fixture(autouse=True)
@@ -75,3 +90,32 @@ async def test_a_resume_under_a_standing_grant_does_not_answer_the_tools_own_que
         assert [asked.value for asked in state.get("__interrupt__", ())] == ["which account?"]
         await agent.ainvoke(Command(resume="savings"), config)
     assert model.seen.results == [(True, "paid from savings")]
+
+
+@only(["pydantic_ai"])  # this and the next are in the part that all adapters share
+async def test_a_child_does_not_bring_back_its_deleted_root_with_a_fresh_budget(name):
+    driver, tools = load(name), Tools()
+    async with Host(":memory:", plugins=[budget(1)]) as host:
+        await driver.run(host, tools, PAY, caller=CHILD)
+        await host.sessions.delete("root")
+        await driver.run(host, tools, PAY, caller=CHILD)
+        [latest, _] = await host.decisions.list()
+        assert (tools.paid, latest.code) == ([3], "missing_root")
+        assert await host.sessions.get("root") is None
+
+
+@only(["pydantic_ai"])
+async def test_a_call_that_waits_through_an_erasure_ends_and_brings_nothing_back(name):
+    driver, tools, operator = load(name), Tools(), Operator()
+
+    async def erase():
+        await operator.asked.wait()
+        await host.erase(session_key="root")
+
+    async with Host(":memory:", plugins=[ASKER, operator.plugin]) as host:
+        seen, _ = await gather(
+            lambda: driver.run(host, tools, PAY, caller=CHILD, pause=False), erase
+        )
+        assert (await host.sessions.list(), await host.decisions.list()) == ([], [])
+    assert tools.paid == []
+    assert "the session was deleted meanwhile" in seen.results[0][1]

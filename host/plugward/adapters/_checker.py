@@ -151,7 +151,8 @@ class Checker(Generic[ContextT]):
         session_id: str | None = None,
     ) -> Decision:
         async def check(host: Host) -> Decision:
-            await ensure_parent(host, caller)
+            if session_id is None:  # else the parent was there, and may have been erased since
+                await ensure_parent(host, caller)
             decision = await host.check(
                 caller.session_key,
                 tool,
@@ -222,8 +223,8 @@ class Checker(Generic[ContextT]):
             return False
         try:
             approval = await self.link.ask(lambda host: host.approvals.wait(id, timeout=seconds))
-        except PlugwardError:
-            return False
+        except PlugwardError as error:
+            return error.code == "unknown_approval"  # it was erased, which the next check says
         return approval.status != "pending"
 
     def running(self, decision: Decision, *pauses: type[BaseException]) -> Running:
@@ -231,8 +232,11 @@ class Checker(Generic[ContextT]):
 
 
 async def ensure_parent(host: Host, caller: Caller) -> None:
+    """One that was deleted stays so, or its children would go on with fresh budgets."""
     if caller.parent is not None and await host.sessions.get(caller.parent) is None:
-        await host.sessions.upsert(caller.parent)
+        child = await host.sessions.get(caller.session_key)
+        if child is None or child.parent is None:
+            await host.sessions.upsert(caller.parent)
 
 
 def not_run(why: str, code: str = "no_session") -> Failed:
