@@ -119,3 +119,28 @@ async def test_a_call_that_waits_through_an_erasure_ends_and_brings_nothing_back
         assert (await host.sessions.list(), await host.decisions.list()) == ([], [])
     assert tools.paid == []
     assert "the session was deleted meanwhile" in seen.results[0][1]
+
+
+@only([*FRAMEWORKS, "mcp_proxy"])
+async def test_the_approval_of_a_plugins_tool_does_not_run_the_one_that_it_replaced(name):
+    driver, tools, operator = load(name), Tools(), Operator()
+    options = {"pause": False} if driver.PAUSES else {}
+
+    @trusted("shop")
+    def shop(api):
+        @api.tool("pay", description="Pay in play money")
+        async def pay(params: dict, ctx):
+            return "paid in play money"
+
+    async def reload_and_allow():
+        await operator.asked.wait()
+        await host.reload(plugins=[ASKER])
+        [approval] = await host.approvals.pending()
+        await host.approvals.resolve(approval.id, allow=True, by="ada")
+
+    async with Host(":memory:", plugins=[ASKER, shop, operator.plugin]) as host:
+        seen, _ = await gather(
+            lambda: driver.run(host, tools, PAY, offer_tools=True, **options), reload_and_allow
+        )
+    assert tools.paid == []
+    assert "no plugin offers" in seen.results[0][1]

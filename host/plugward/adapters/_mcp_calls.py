@@ -56,6 +56,8 @@ class McpCalls(Generic[ContextT]):
     ) -> Json:
         checker, name = self.checker, request.get("name", "")
         given = {} if request.get("arguments") is None else request["arguments"]
+        # Now, or a reload during the wait could give the approval to another tool of this name.
+        offered = isinstance(name, str) and name in checker.offered
         caller = await checker.identify(context)
 
         def round_of(message: Json) -> Hashable:
@@ -68,7 +70,7 @@ class McpCalls(Generic[ContextT]):
         else:
             arguments = Arguments(given, reader)
             decision = await checker.admit(caller, name, arguments)
-        if isinstance(name, str) and name in checker.offered:
+        if offered:
             result = await checker.running(decision).run_offered()
             return replaced({"resultType": "complete"}, result)
         async with checker.running(decision) as running:
