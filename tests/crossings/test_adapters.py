@@ -9,7 +9,7 @@ from plugward.adapters import Caller
 from plugward.host import Host, PluginConfig, Remember
 from plugward.sdk import Ask
 from plugward.sdk.events import ApprovalRequested
-from tests.adapters.drivers import OFFLINE, Run, Tools, load, only
+from tests.adapters.drivers import OFFLINE, Run, Tools, load, only, tools_of
 from tests.crossings.support import only_asyncio
 from tests.support import KEY, budget, gather, policy, trusted
 
@@ -144,3 +144,19 @@ async def test_the_approval_of_a_plugins_tool_does_not_run_the_one_that_it_repla
         )
     assert tools.paid == []
     assert "no plugin offers" in seen.results[0][1]
+
+
+@only(["pydantic_ai"])
+async def test_a_call_that_defers_its_result_is_not_refunded(name):
+    driver, queued = load(name), []
+    from pydantic_ai import CallDeferred
+
+    async def pay(amount: int) -> str:
+        queued.append(amount)
+        raise CallDeferred
+
+    async with Host(":memory:", plugins=[budget(1, refund_on=["error"])]) as host:
+        runs = [await driver.run(host, tools_of(pay), PAY) for _ in range(2)]
+        _, first = await host.decisions.list()
+    assert (queued, first.report.status) == ([3], "ok")
+    assert runs[0].saved

@@ -1,6 +1,7 @@
 """pydantic-ai: `Agent(model, capabilities=[PlugwardCapability(host)])`."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -215,6 +216,12 @@ class _Gate:
                     retry = isinstance(failure, ModelRetry)
                     if decision.notice:
                         raise type(failure)(running.told(failure.message)) from failure
+                    raise
+                except CallDeferred:
+                    # Its work goes on elsewhere, so it must not be refunded as a failure.
+                    if not running.awaited:
+                        with suppress(Failed):  # there is no result to withhold
+                            await running.finish(None)
                     raise
             shown = _shown(result)
             if (vetted := await running.finish(shown)) is shown:
