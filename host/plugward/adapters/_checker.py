@@ -61,7 +61,7 @@ class Checker(Generic[ContextT]):
         if not isinstance(wait, int | float) or not 0 <= wait <= MAX_WAIT:
             raise UsageError(f"wait must be seconds, from 0 to {MAX_WAIT:,.0f}, not {wait!r}")
         self.host = host
-        self._resolver, self._hint = resolver, hint
+        self.resolver, self._hint = resolver, hint
         self._wait, self._offer_tools = wait, offer_tools
 
     def blocking(self) -> Self:
@@ -77,7 +77,7 @@ class Checker(Generic[ContextT]):
 
     async def identify(self, context: ContextT) -> Caller:
         try:
-            named = self._resolver(context) if callable(self._resolver) else self._resolver
+            named = self.resolver(context) if callable(self.resolver) else self.resolver
             if inspect.isawaitable(named):
                 named = await self.link.resolve(named)
         except Failed:

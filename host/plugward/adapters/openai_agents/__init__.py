@@ -20,6 +20,7 @@ with needs_extra("openai-agents", "The OpenAI Agents adapter", "agents", "pydant
     from plugward.adapters.openai_agents._local import guard_local_tool
     from plugward.adapters.openai_agents._models import begin_turn, watch_models
     from plugward.adapters.openai_agents._sandbox import text_is_understood
+    from plugward.adapters.openai_agents._sharing import require_same_guard, require_same_host
 
 __all__ = ["guard"]
 
@@ -57,7 +58,7 @@ def guard(
     checker = Checker(host, resolver, hint, wait=wait, offer_tools=offer_tools)
     if (conversation := Conversation(checker, models, transcript, hide_tools)).is_on:
         watch_models()
-    _attach(agent, conversation, pause)
+    _attach(agent, conversation, pause, given=True)
     return agent
 
 
@@ -78,14 +79,17 @@ def _require_private_names() -> None:
     rely_on("openai-agents", probes | {path: partial(resolve_name, path) for path in functions})
 
 
-def _attach(agent: AgentBase[Any], conversation: _Conversation, pause: bool) -> None:
+def _attach(
+    agent: AgentBase[Any], conversation: _Conversation, pause: bool, *, given: bool = False
+) -> None:
+    """An agent that was itself `given` to `guard` keeps its caller when another leads to it."""
     base: Any = type(agent)
     checker = conversation.checker
     if not isinstance(agent, Agent):
         conversation.refuse_realtime()
     if (earlier := getattr(base, "_plugward_conversation", None)) is not None:
-        if earlier.checker.host is not checker.host:
-            raise UsageError(f"the agent {agent.name!r} is already guarded by another host")
+        require = require_same_host if base._plugward_given and not given else require_same_guard
+        require(f"the agent {agent.name!r}", earlier.checker, checker)
         if conversation.models and not earlier.models:
             raise UsageError(f"the agent {agent.name!r} is already guarded, but without `models`")
         return
@@ -107,7 +111,11 @@ def _attach(agent: AgentBase[Any], conversation: _Conversation, pause: bool) -> 
 
     # The SDK has no hook for all of an agent's tools. Unlike a new `tools` list, a subclass also
     # covers those of MCP servers and those added later; unlike an attribute, it survives `clone`.
-    members = {"get_all_tools": get_all_tools, "_plugward_conversation": conversation}
+    members = {
+        "get_all_tools": get_all_tools,
+        "_plugward_conversation": conversation,
+        "_plugward_given": given,
+    }
     agent.__class__ = type(base.__name__, (base,), members)
     # Now, and not only on the first turn, because a resumed run may start at any agent.
     _follow([*getattr(agent, "handoffs", ()), *agent.tools], conversation, pause)
@@ -117,8 +125,13 @@ def _follow(links: Iterable[object], conversation: _Conversation, pause: bool) -
     for link in links:
         if isinstance(other := _target(link), AgentBase):
             _attach(other, conversation, pause)
-        if isinstance(link, Handoff) and not isinstance(link.on_invoke_handoff, _Transfer):
-            link.on_invoke_handoff = _Transfer(link.on_invoke_handoff, conversation, pause)
+        if not isinstance(link, Handoff):
+            continue
+        if not isinstance(transfer := link.on_invoke_handoff, _Transfer):
+            link.on_invoke_handoff = _Transfer(transfer, conversation, pause)
+        elif other is link:  # its agent is not known yet
+            what = f"the handoff {link.tool_name!r}"
+            require_same_guard(what, transfer.conversation.checker, conversation.checker)
 
 
 def _target(link: object) -> object:

@@ -29,7 +29,7 @@ from agents import (
 from plugward.adapters._arguments import Arguments, Json
 from plugward.adapters._checker import Checker
 from plugward.adapters._running import Failed, as_json, as_text
-from plugward.sdk import UsageError
+from plugward.adapters.openai_agents._sharing import require_same_guard
 
 _Context = RunContextWrapper[Any]
 
@@ -38,8 +38,11 @@ def guard_local_tool(tool: Tool, checker: Checker[_Context]) -> Tool:
     """A hosted tool, which the provider runs, comes back as it is."""
     if isinstance(tool, ComputerTool):
         if not hasattr(tool, "_plugward_copy"):  # one copy, or each turn would get a new computer
-            vars(tool)["_plugward_copy"] = _guarded_computer(tool, _Gate(checker, tool.trace_name))
-        return vars(tool)["_plugward_copy"]  # type: ignore[no-any-return]
+            gate = _Gate(checker, tool.trace_name)
+            vars(tool)["_plugward_copy"] = checker, _guarded_computer(tool, gate)
+        earlier, guarded = vars(tool)["_plugward_copy"]
+        require_same_guard(f"the tool {tool.name!r}", earlier, checker)
+        return guarded  # type: ignore[no-any-return]
     for kind, attribute, wrapper in (
         (ShellTool, "executor", _Shell),
         (LocalShellTool, "executor", _LocalShell),
@@ -49,8 +52,8 @@ def guard_local_tool(tool: Tool, checker: Checker[_Context]) -> Tool:
         if isinstance(tool, kind) and (own := getattr(tool, attribute)) is not None:
             if not isinstance(own, _Gate):
                 setattr(tool, attribute, wrapper(checker, tool.name, own))
-            elif own.checker.host is not checker.host:
-                raise UsageError(f"the tool {tool.name!r} is already guarded by another host")
+            else:
+                require_same_guard(f"the tool {tool.name!r}", own.checker, checker)
     return tool
 
 
