@@ -26,10 +26,11 @@ from agents import (
     resolve_computer,
 )
 
-from plugward.adapters._arguments import Arguments, Json
+from plugward.adapters._arguments import Arguments, Json, Reader
 from plugward.adapters._checker import Checker
 from plugward.adapters._running import Failed, as_json, as_text
 from plugward.adapters.openai_agents._sharing import require_same_guard
+from plugward.sdk import InvalidValueError
 
 _Context = RunContextWrapper[Any]
 
@@ -61,12 +62,15 @@ class _Gate:
     def __init__(self, checker: Checker[_Context], name: str, own: Any = None) -> None:
         self.checker, self.name, self.own = checker, name, own
 
-    async def call(self, ctx: Any, params: Json, run: Callable[[Json], Any]) -> Any:
+    async def call(
+        self, ctx: Any, params: Json, run: Callable[[Json], Any], reader: Reader | None = None
+    ) -> Any:
         """The SDK gives the model the text of a `Failed`, as of any exception from these tools."""
-        caller, arguments = await self.checker.identify(ctx), Arguments(params)
+        caller, arguments = await self.checker.identify(ctx), Arguments(params, reader)
         decision = await self.checker.admit(caller, self.name, arguments)
         async with self.checker.running(decision) as running:
-            result = run(arguments.for_tool)
+            # What an edit or a rewrite has taken out must not keep the model's value.
+            result = run(dict.fromkeys(params) | arguments.for_tool)
             if inspect.isawaitable(result):
                 result = await result
         if error := _failure_in(result):
@@ -149,8 +153,13 @@ def _action(computer: object, name: str, gate: _Gate, ctx: _Context) -> Any:
             given = [params[key] for key in positional[: len(values)]]
             return method(*given, **{key: params[key] for key in named})
 
+        def read(changed: Json) -> tuple[Json, Json]:
+            if changed.get("action") != name or changed.keys() - params.keys():
+                raise InvalidValueError("an action can neither be swapped nor get more arguments")
+            return changed, changed
+
         params = {"action": name, **dict(zip(positional, values, strict=False)), **named}
-        return await gate.call(ctx, as_json(params), run)
+        return await gate.call(ctx, as_json(params), run, read)
 
     vars(act)["__signature__"] = inspect.signature(method)  # which tells the SDK what to pass
     return staticmethod(act)
