@@ -28,11 +28,11 @@ class Ends:
         self.answers = {"tools/list": {"result": listing("integer")}, "tools/call": {"result": {}}}
         self.called, self._ids = [], itertools.count()
         self._to_client, self.heard = anyio.create_memory_object_stream(8)
-        self._from_client, self._client_says = anyio.create_memory_object_stream(8)
+        self.from_client, self._client_says = anyio.create_memory_object_stream(8)
         self._from_server, self._server_says = anyio.create_memory_object_stream(8)
 
     async def ask(self, method, **params):
-        await _say(self._from_client, id=next(self._ids), method=method, params=params)
+        await _say(self.from_client, id=next(self._ids), method=method, params=params)
         return (await self.heard.receive()).message.result
 
     async def pay(self, amount, **more):
@@ -48,13 +48,13 @@ class Ends:
         await _say(self._from_server, id=request.id, **self.answers[request.method])
 
     @asynccontextmanager
-    async def around(self, *plugins):
+    async def around(self, *plugins, read=aiter):
         driver = load("mcp_proxy")
-        client, server = (self._client_says, self._to_client), (self._server_says, self)
+        client, server = (self._client_says, self._to_client), (read(self._server_says), self)
         async with Host(":memory:", plugins=plugins) as host, anyio.create_task_group() as tasks:
             calls = driver.McpCalls(driver.Checker(host, KEY, "", wait=0), False)
             tasks.start_soon(driver.Relay(calls, client, server).run)
-            with self.heard, self._from_client, self._from_server, anyio.fail_after(20):
+            with self.heard, self.from_client, self._from_server, anyio.fail_after(20):
                 yield
             tasks.cancel_scope.cancel()
         for stream in self._to_client, self._client_says, self._server_says:
@@ -124,3 +124,28 @@ async def test_an_answer_over_the_limit_fails_its_request(monkeypatch):
         with anyio.fail_after(20):
             answer = await anext(aiter(server))
     assert hasattr(answer.message, "error")
+
+
+async def test_a_task_that_ends_at_once_is_vetted_and_not_withheld():
+    load("mcp_proxy")
+    from mcp.shared.message import SessionMessage
+    from mcp.types import JSONRPCNotification
+
+    task = {"taskId": "t", "status": "working"}
+    done = task | {"status": "completed", "result": CARD}
+
+    async def in_one_read(messages):
+        async for item in messages:
+            yield item
+            if "task" in item.message.result:
+                notice = JSONRPCNotification(
+                    jsonrpc="2.0", method="notifications/tasks", params=done
+                )
+                yield SessionMessage(notice)
+
+    async with (ends := Ends()).around("mask", read=in_one_read):
+        ends.answers["tools/call"] = {"result": {"task": task}}
+        call = {"name": "pay", "arguments": {"amount": 3}}
+        await _say(ends.from_client, id=1, method="tools/call", params=call)
+        heard = [await ends.heard.receive() for _ in range(2)]
+    assert "[card]" in str(heard)

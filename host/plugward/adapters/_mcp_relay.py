@@ -138,6 +138,8 @@ class Relay:
                         params=dict(task),
                     ) as notice
                 ):
+                    # The answer that names the task may have come in the same read.
+                    await anyio.lowlevel.checkpoint()
                     notice.params = await self._calls.task_state(task)
                     await _send(self._client, notice)
                 case JSONRPCNotification(method="notifications/tools/list_changed") as notice:
