@@ -19,6 +19,7 @@ pytestmark = [pytest.mark.anyio, only_asyncio]
 FRAMEWORKS = ["pydantic_ai", "langchain", "openai_agents", "adk"]
 PAY = [("pay", {"amount": 3})]
 ASKER = policy(lambda call, ctx: Ask("sure?"))
+TAINT = PluginConfig("taint", settings={"sources": "read", "sinks": "pay"})
 CHILD = Caller("child", "ann", parent="root")
 
 
@@ -41,8 +42,7 @@ def state_home(tmp_path, monkeypatch):
 @only(FRAMEWORKS)
 async def test_a_refused_call_does_not_run_when_it_is_resumed_after_a_reset_or_delete(name):
     driver, tools = load(name), Tools()
-    taint = PluginConfig("taint", settings={"sources": "read", "sinks": "pay"})
-    async with Host(":memory:", plugins=[taint]) as host:
+    async with Host(":memory:", plugins=[TAINT]) as host:
         await host.check(KEY, "read", {})
         saved = (await driver.run(host, tools, PAY)).saved
         [approval] = await host.approvals.pending()
@@ -52,6 +52,19 @@ async def test_a_refused_call_does_not_run_when_it_is_resumed_after_a_reset_or_d
             [(succeeded, text)] = (await driver.resume(host, tools, saved)).results
             assert (tools.paid, succeeded) == ([], False)
             assert f"the session was {word} meanwhile" in text
+
+
+@only(["pydantic_ai"])
+async def test_a_call_that_is_taken_up_from_its_history_alone_counts_as_resumed(name):
+    driver, tools = load(name), Tools()
+    async with Host(":memory:", plugins=[TAINT]) as host:
+        await host.check(KEY, "read", {})
+        saved = (await driver.run(host, tools, PAY)).saved
+        await host.sessions.reset(KEY)
+        history = driver.ModelMessagesTypeAdapter.validate_json(saved)
+        seen = await driver.drive(host, tools, [], {}, message_history=history, user_id="ann")
+    assert tools.paid == []
+    assert "the session was reset meanwhile" in seen.results[0][1]
 
 
 @only(["pydantic_ai", "langchain", "openai_agents"])  # whose drivers repeat their call ids

@@ -29,6 +29,7 @@ with needs_extra("pydantic-ai", "The pydantic-ai adapter", "pydantic_ai", "pydan
         ApprovalRequired,
         CallDeferred,
         DeferredToolRequests,
+        ModelResponse,
         ModelRetry,
         RunContext,
         ToolCallPart,
@@ -239,7 +240,7 @@ class _Gate:
             return await self.checker.admit(caller, name, arguments)
         # `ctx.tool_call_approved` only says that the run was resumed. The grant is in the store.
         call_id = ctx.tool_call_id
-        held = await self.checker.held(caller, call_id) if ctx.tool_call_approved else ()
+        held = await self.checker.held(caller, call_id) if _is_resumed(ctx) else ()
         if not (decision := await self.checker.check(caller, name, arguments, call_id, held)):
             raise ApprovalRequired(pause_details(decision))
         return decision
@@ -326,6 +327,12 @@ def _conversation(ctx: RunContext[Any]) -> Caller | None:
 
 def _can_pause(ctx: RunContext[Any]) -> bool:
     return ctx.agent is not None and not ctx.realtime and _defers(ctx.agent.output_type)
+
+
+def _is_resumed(ctx: RunContext[Any]) -> bool:
+    """A run that is given a history with open calls makes them too, with nothing approved."""
+    runs = (m.run_id for m in reversed(ctx.messages) if isinstance(m, ModelResponse))
+    return ctx.tool_call_approved or next(runs, None) != ctx.run_id
 
 
 def _defers(output_type: object) -> bool:
