@@ -1,6 +1,6 @@
 """The check before a tool, and the report after it."""
 
-from plugward.adapters._arguments import Arguments
+from plugward.adapters._arguments import Arguments, spelling
 from plugward.adapters._checker import DEFAULT_WAIT, Caller, Checker, Resolver
 from plugward.adapters._hooks import _forks
 from plugward.adapters._hooks._event import Event, Json
@@ -8,8 +8,11 @@ from plugward.adapters._hooks._permits import Permits
 from plugward.adapters._running import Failed, as_json, as_text
 from plugward.host import Approval, Decision, Host
 from plugward.sdk import UsageError
+from plugward.sdk.text import visible
 
 _PASSED_ON = "the question was put in the agent's own prompt; the call ran only if it is reported"
+# Agents can share a session, so one may find the approval that was given for another's prompt.
+_PROMPTS = {f"{agent} prompt" for agent in ("claude-code", "copilot", "gemini")}
 
 
 async def answer(
@@ -68,8 +71,9 @@ async def _allowed(
 ) -> Json:
     # From the store, since it may be an earlier or a parallel hook that passed the question on.
     approval = await host.approvals.get(decision.approval_id) if decision.approval_id else None
-    question = _question(approval) if approval and approval.by == _prompt_of(event) else None
-    rewritten = None if decision.params == event.tool_input else decision.params
+    question = _question(approval) if approval and approval.by in _PROMPTS else None
+    params = decision.params
+    rewritten = None if spelling(params) == spelling(event.tool_input) else params
     why = None
     if question and not event.can_ask():
         why = "it needs an answer that the agent cannot ask for here; make the same call again"
@@ -107,4 +111,4 @@ def _question(approval: Approval) -> str:
         f"{ask.title} ({ask.description})" if ask.description else ask.title
         for ask in approval.asks
     )
-    return "Plugward: " + "; ".join(asks)
+    return "Plugward: " + visible("; ".join(asks))

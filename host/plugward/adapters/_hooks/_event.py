@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from plugward.adapters._checker import Caller
-from plugward.adapters._hooks._shapes import fitted, in_shape_of
+from plugward.adapters._hooks._shapes import fitted
 from plugward.adapters._running import as_text
 from plugward.sdk import InvalidValueError
 from plugward.sdk.text import decode
@@ -111,8 +111,7 @@ class Event(Struct, frozen=True):
         return self._specific(permissionDecision="deny", permissionDecisionReason=reason)
 
     def _withheld(self, reason: str) -> Json:
-        output = in_shape_of(self.tool_response, reason)
-        return {"decision": "block", "reason": reason} | self._specific(updatedToolOutput=output)
+        return {"decision": "block", "reason": reason} | self.replaced(reason)
 
     def _specific(self, **fields: object) -> Json:
         return {"hookSpecificOutput": {"hookEventName": self.hook_event_name, **fields}}
