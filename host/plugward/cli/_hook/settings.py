@@ -3,6 +3,7 @@
 import math
 import re
 import shlex
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from plugward.cli._hook.client import DEFAULT_DEADLINE
@@ -58,17 +59,16 @@ def with_ours(hooks: Hooks, name: str, program: str, config: str | None) -> Hook
         options = (
             re.sub(rf" +--config[= ]+{_WORD}", "", options) + f" --config {shlex.quote(config)}"
         )
-    deadline = re.search(r"--deadline[= ]+(\d+\.?\d*)", options)
-    seconds = math.ceil(float(deadline[1]) if deadline else DEFAULT_DEADLINE) + _MARGIN
     entry = {
         "type": "command",
         "command": f"{program} hook {name}{options}{_OR_BLOCK}",
-        "timeout": seconds * agent.units_a_second,
+        "timeout": (_deadline(options) + _MARGIN) * agent.units_a_second,
     } | agent.own_keys
     for event in agent.events:
         if not isinstance(groups := hooks.get(event, []), list):
             raise UsageError(f"hooks.{event} is not a list")
-        is_there = [*_entries(groups)].count(entry) == 1 and {"hooks": [entry]} in groups
+        ours = [each for each in _entries(groups) if _ours(each, name)]  # two would charge twice
+        is_there = ours == [entry] and {"hooks": [entry]} in groups
         merged[event] = groups if is_there else [*merged.get(event, []), {"hooks": [entry]}]
     return merged
 
@@ -86,6 +86,16 @@ def without_ours(hooks: Hooks, name: str) -> Hooks:
         if groups and not kept[event]:
             del kept[event]
     return kept
+
+
+def _deadline(options: str) -> int:
+    """As the hook will read it. An agent whose own timeout comes first may run the tool."""
+    try:
+        words = shlex.split(options.replace("--deadline=", "--deadline "))
+        given = [value for option, value in pairwise(words) if option == "--deadline"]
+        return math.ceil(float(given[-1]) if given else DEFAULT_DEADLINE)
+    except (ValueError, OverflowError):
+        raise UsageError("the hook's --deadline must be a number of seconds") from None
 
 
 def _events(hooks: Hooks) -> dict[str, list[Any]]:
