@@ -132,6 +132,14 @@ class Journal:
                 notes.append(f"{change.description} was interrupted, and {done}")
         return notes
 
+    async def require_closed(self, vault: Vault, sandbox: str) -> None:
+        """Raise unless the sandbox's changes can all be closed. One can outlive its row."""
+        await self.recover(vault)
+        changes = [change async for _, change in self._changes.items() if change.sandbox == sandbox]
+        if changes:
+            names = sorted({name for change in changes for name in change.names})
+            raise GatewayError(leftovers(names), code="cleanup_incomplete")
+
     async def _abandon(
         self, vault: Vault, id: str, change: Intent, *, in_doubt: bool
     ) -> tuple[bool, list[str]]:

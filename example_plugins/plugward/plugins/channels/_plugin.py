@@ -54,13 +54,14 @@ def channels(api: PluginApi[Settings]) -> None:
     @api.on_erase
     async def erase_sandbox(subject: Subject) -> int:
         """To this plugin a principal is a sandbox. Its tokens go with its channels."""
-        if subject.principal is None or not (row := await storage.rows.get(subject.principal)):
+        if (sandbox := subject.principal) is None:
             return 0
-        for name in row.channels:
-            if row.state(name) != "unknown":
-                await registry.remove(subject.principal, name)
-        await registry.forget(subject.principal)
-        return 1
+        if row := await storage.rows.get(sandbox):
+            for name in row.channels:  # even an unknown one may have a token
+                await registry.remove(sandbox, name)
+            await registry.forget(sandbox)
+        await storage.journal.require_closed(storage.vault(), sandbox)
+        return 1 if row else 0
 
     for name, tools in settings.tools.items():
         channel = channel_named(name).name
