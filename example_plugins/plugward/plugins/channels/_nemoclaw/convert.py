@@ -141,10 +141,23 @@ def _entry(
             note = note or f"NemoClaw's flat fields and its plan differ about {token.key}"
         elif claimed:
             hashes[token.key] = claimed.pop()
+    disabled = "active" not in states and "disputed" not in states
+    if not disabled and (lost := _lost_list(channel, readings, config)):
+        note = note or f"its {lost} could not be read, and without it anyone is allowed"
     return Entry(
-        disabled="active" not in states and "disputed" not in states,
+        disabled=disabled,
         config=config,
         credentials=imported_credentials(sandbox, channel, hashes),
         doubt="disputed" if note else None,
         note=note,
     )
+
+
+def _lost_list(channel: Channel, readings: list[Reading], config: dict[str, str]) -> str | None:
+    """The key of an allowlist that NemoClaw had, and that was dropped."""
+    for option in channel.options:
+        given = (r.config.get(key) for r in readings for key in (option.key, *option.aliases))
+        was_set = any(str(value or "").replace(",", "").strip() for value in given)
+        if option.is_list and was_set and option.key not in config:
+            return option.key
+    return None
