@@ -1,9 +1,15 @@
-"""Channels, with erasures, imports and edits."""
+"""Channels with erasures and imports, and notices to a receiver that fails."""
+
+import base64
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from plugward.host import Host, PluginConfig
 from plugward.stores import MemoryStore
-from tests.crossings.support import only_asyncio
+from tests.crossings.support import ASK, only_asyncio, pay, rules
 from tests.plugins.channels.support import (
     TELEGRAM,
     TOKEN,
@@ -15,6 +21,7 @@ from tests.plugins.channels.support import (
     registry_file,
     states,
 )
+from tests.support import Clock, policy
 
 pytestmark = [pytest.mark.anyio, only_asyncio]
 
@@ -77,3 +84,49 @@ async def test_an_import_opens_no_allowlist(host, registry, gateway, tmp_path, c
     assert (await states(registry, "a"))["telegram"] == state
     sent = await host.check("chat", "send_message", {"chat_id": 99, "text": "hi"}, principal="a")
     assert sent.allowed == (state == "active")
+
+
+@pytest.fixture
+def receiver():
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.got.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+            self.send_response(server.statuses.pop(0) if server.statuses else 200)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.got, server.statuses = [], []
+        server.address = f"127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def webhook(receiver):
+    hook = {"url": f"http://{receiver.address}", "secret": base64.b64encode(bytes(32)).decode()}
+    return PluginConfig("notify", settings={"webhooks": {"ops": hook}})
+
+
+async def test_the_notice_of_a_fault_is_sent_again_after_a_redirect(receiver):
+    clock, receiver.statuses = Clock(), [302]
+    plugins = [webhook(receiver), policy(lambda *_: 1 / 0)]
+    async with Host(":memory:", plugins=plugins, clock=clock, background=False) as host:
+        await pay(host)
+        for _ in range(3):
+            await host.jobs.run_due()
+            clock.advance(60)
+    assert [notice["type"] for notice in receiver.got] == ["guard.faulted"] * 2
+
+
+@pytest.mark.filterwarnings("ignore:.imghdr. is deprecated")
+async def test_a_chat_that_wants_only_answers_reads_that_a_call_was_refused(receiver):
+    chat = {"url": f"json://{receiver.address}", "events": ["approval.resolved"]}
+    quiet = chat | {"events": ["guard.faulted"]}
+    plugins = [PluginConfig("notify", settings={"apprise": {"a": chat, "b": quiet}}), rules(ASK)]
+    async with Host(":memory:", plugins=plugins, background=False) as host:
+        await host.approvals.resolve((await pay(host)).approval_id, allow=False, by="ada")
+        await host.jobs.run_due()
+    assert [notice["title"] for notice in receiver.got] == ["A call was refused"]

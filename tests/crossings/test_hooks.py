@@ -6,7 +6,7 @@ import pytest
 
 from plugward.adapters._hooks import answer, read_event
 from plugward.host import Host
-from plugward.sdk import Ask, Deny
+from plugward.sdk import Ask, Deny, Replace
 from tests.crossings.support import ASK, only_asyncio, rules
 from tests.support import after, cli, policy
 
@@ -16,12 +16,12 @@ AFTER = {"hook_event_name": "PostToolUse"}
 @pytest.fixture(autouse=True)
 def state(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    return tmp_path / "state"
 
 
 async def reply(host, params, agent="claude-code", *, asks=False, **fields):
     call = {"session_id": "s", "tool_name": "pay", "tool_use_id": "1", "tool_input": params}
-    data = json.dumps(call | {"hook_event_name": "PreToolUse"} | fields).encode()
+    call |= {"hook_event_name": "PreToolUse"} | fields
+    data = json.dumps({key: value for key, value in call.items() if value is not None}).encode()
     event = read_event(agent, data)
     caller = event.caller(None, None)
     whole = await answer(host, event, lambda _: caller, store="s", wait=0, ask_in_agent=asks)
@@ -63,6 +63,49 @@ class TestEvents:
             await reply(host, {}, **tool)
             hidden = await reply(host, {}, **tool, **AFTER, tool_response=output)
         assert hidden["updatedToolOutput"].startswith("The tool ran, but its result is withheld")
+
+    @pytest.mark.parametrize(
+        ("agent", "before", "then", "key"),
+        [
+            ("gemini", "BeforeTool", "AfterTool", "reason"),
+            ("claude-code", "PreToolUse", "PostToolUse", "modifiedResult"),
+        ],
+        ids=["gemini", "copilot"],
+    )
+    async def test_other_agents_withhold_a_result_too(self, agent, before, then, key):
+        more = {"tool_use_id": None, "timestamp": "now"}
+        async with Host(":memory:", plugins=[after(lambda *_: 1 / 0)]) as host:
+            await reply(host, {}, agent, hook_event_name=before, **more)
+            hidden = await reply(host, {}, agent, hook_event_name=then, **more)
+        assert "withheld" in str(hidden[key])
+
+    async def test_a_replacement_leads_to_no_saved_copy_of_the_output(self):
+        masker = after(lambda call, outcome, ctx: Replace(outcome.result | {"stdout": "***"}))
+        output = {"stdout": "secret", "persistedOutputPath": "/out.txt"}
+        async with Host(":memory:", plugins=[masker]) as host:
+            await reply(host, {})
+            masked = await reply(host, {}, **AFTER, tool_response=output)
+        assert masked["updatedToolOutput"] == {"stdout": "***"}
+
+    async def test_gemini_hears_of_an_edit_with_the_result(self):
+        async with Host(":memory:", plugins=[rules(ASK)]) as host:
+            await reply(host, {"n": 5}, "gemini", hook_event_name="BeforeTool")
+            [held] = await host.approvals.pending()
+            await host.approvals.resolve(held.id, allow=True, by="ada", params={"n": 2})
+            await reply(host, {"n": 5}, "gemini", hook_event_name="BeforeTool")
+            ran = {"hook_event_name": "AfterTool", "tool_response": {"llmContent": "paid"}}
+            told = (await reply(host, {"n": 2}, "gemini", **ran))["reason"]
+        assert told.startswith("ada edited") and told.endswith("paid")
+
+    async def test_an_outcome_goes_to_the_newest_equal_call_of_its_own_session(self):
+        stopped = {"hook_event_name": "PostToolUseFailure", "is_interrupt": True}
+        async with Host(":memory:") as host:
+            for session in ("s", "s", "s", "s", "another"):
+                await reply(host, {}, session_id=session)
+            await reply(host, {}, **AFTER)
+            await reply(host, {}, **stopped)
+            ends = [each.report and each.report.status async for each in host.decisions.stream()]
+        assert ends == [None, None, "cancelled", "ok", None]
 
 
 def install(project, *commands):
