@@ -18,6 +18,7 @@ from plugward.plugins.memory._records import Head, Ledger
 from plugward.plugins.memory._results import Day
 from plugward.plugins.memory._search import Match
 from plugward.plugins.memory._terms import query_words
+from plugward.plugins.memory._text import digest
 from plugward.plugins.memory._workspace import Workspace, WorkspaceError
 
 T = TypeVar("T")
@@ -90,14 +91,36 @@ class Mirror:
         await self._mending(empty)
         return await self.sync(advance), await call(index.size)
 
+    async def drop_if_stale(self) -> None:
+        """Call it before a removal.
+
+        After a restore, the index can have counted one removal more than the store. The next one
+        would then seem to be mirrored already.
+        """
+        call, index = self._workspace.call, self._index
+
+        async def attempt() -> None:
+            mark, head = await call(index.mark), await self._ledger.head()
+            if mark is not None and not mark.leads_to(head):
+                await call(index.empty, mark, head)
+
+        await self._mending(attempt)
+
+    async def may_hold_anything(self) -> bool:
+        """Whether the workspace has something of this agent's, or a run may be about to write."""
+        return await self._workspace.knows_agent() or bool(await self._stamps())
+
     async def reflected_days(self, head: Head) -> set[date]:
-        lines = await self._workspace.read(DIARY) or []
-        found = await self._workspace.call(lambda: list(_diary.stamps(lines, self._agent)))
-        return {stamp.day for _, stamp in found if stamp.id == _rem_id(head)}
+        return {stamp.day for stamp in await self._stamps() if stamp.id == _rem_id(head)}
 
     async def add_reflections(self, head: Head, bodies: dict[date, list[str]]) -> Changes:
         blocks = [Block(day, _rem_id(head), body) for day, body in bodies.items()]
         return await self._revise(blocks, lambda _: True)
+
+    async def _stamps(self) -> list[Stamp]:
+        lines = await self._workspace.read(DIARY) or []
+        found = _diary.stamps(lines, self._agent)
+        return await self._workspace.call(lambda: [stamp for _, stamp in found])
 
     async def _catch_up(self, advance: Advance) -> tuple[Head, Mark]:
         call, index = self._workspace.call, self._index
@@ -152,7 +175,16 @@ class Mirror:
         }
         if not graves:
             return 0
-        return await self._workspace.edit(MEMORY, lambda lines: _promotion.without(lines, graves))
+        # Only what the store knows to have been said since is spared. The file may be ahead of the
+        # store, as after a restore, so a high serial there proves nothing.
+        spared = {
+            (recall.passage.claim, recall.serial)
+            async for _, recall in self._ledger.records.recalls.items(root)
+            if recall.serial > graves.get(digest(recall.passage.session_key), recall.serial)
+        }
+        return await self._workspace.edit(
+            MEMORY, lambda lines: _promotion.without(lines, graves, spared)
+        )
 
 
 def _rem_id(head: Head) -> str:

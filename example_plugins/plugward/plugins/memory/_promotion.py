@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Sequence
 from datetime import date, datetime
 
 from msgspec import Struct
@@ -78,15 +78,19 @@ def _item(recall: Recall) -> tuple[str, str]:
     return f"<!-- openclaw-memory-promotion:plugward:{passage.claim} {fields} -->", line
 
 
-def without(lines: list[str], graves: Mapping[str, int]) -> tuple[list[str], int]:
+def without(
+    lines: list[str], forgotten: Container[str], spared: Container[tuple[str, int]]
+) -> tuple[list[str], int]:
     """Drop the items of forgotten sessions, and count them. A line that was edited stays.
 
-    `graves` gives, by the digest of a session's key, the serial up to which it is forgotten.
+    `forgotten` has digests of session keys. `spared` has claims, each with its serial.
     """
     markers, sums = set(), set()
     for number, line in enumerate(lines):
         match = _MARKER.fullmatch(line.strip())
-        if match and int(match["serial"]) <= graves.get(match["session"], 0):
+        if not match or (match["claim"], int(match["serial"])) in spared:
+            continue
+        if match["session"] in forgotten:
             markers.add(number)
             sums.add(match["line"])
     kept = [line for n, line in enumerate(lines) if n not in markers and _sum(line) not in sums]

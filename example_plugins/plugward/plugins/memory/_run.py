@@ -87,6 +87,7 @@ class Run:
         """Forget a session or, without one, roll back."""
         async with self.workspace.exclusive():
             await self._check_files(session_key is not None)
+            await self.mirror.drop_if_stale()
             # If this very removal was interrupted, its counts are the ones to report.
             while not (done := await self._finish()) or done[0].session_key != session_key:
                 await _removal.begin(self.ledger, session_key)
@@ -94,10 +95,11 @@ class Run:
 
     async def erase(self, session_keys: list[str]) -> int:
         """Forget these sessions, and count their passages."""
-        if not (await self.ledger.head()).id and await self.workspace.read(DIARY) is None:
-            return 0  # the agent has no memory, and must not be given a folder for it now
+        if not (await self.ledger.head()).id and not await self.mirror.may_hold_anything():
+            return 0  # the agent has no memory, and its id must not be written down now
         async with self.workspace.exclusive():
             await self._check_files(True)
+            await self.mirror.drop_if_stale()
             while not (done := await self._finish()) or done[0].erased != session_keys:
                 await _removal.begin_erasure(self.ledger, session_keys)
             return done[0].passages

@@ -76,6 +76,10 @@ class Workspace:
     async def prepare(self) -> None:
         await self.call(self._prepare)
 
+    async def knows_agent(self) -> bool:
+        """Whether a run or a search of this agent's has ever begun here."""
+        return await self.call(lambda: self._run_lock.exists() or self.index.exists())
+
     @asynccontextmanager
     async def exclusive(self) -> AsyncIterator[None]:
         """Wait until no other run on this machine is changing the agent's memory."""
