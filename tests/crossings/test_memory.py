@@ -118,3 +118,20 @@ async def test_an_erasure_does_not_write_down_an_agent_that_only_shares_the_work
     await rig.host.check("agent:zelda:main", "read", {}, principal="zelda")
     await rig.host.erase("zelda")
     assert "zelda" not in repr([await rig.records(), *rig.workspace.rglob("*")])
+
+
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        "credentials:\n  password: hunter2\n  user: ada",
+        "secrets:\r\n  api_key: 'hunter2'",
+        "token =\npassword = hunter2",
+        '{"api_key":\n "hunter2"}',
+    ],
+)
+async def test_a_secret_in_pasted_lines_is_masked(rig, pasted):
+    await rig.say(f"Here is my config\n\n{pasted}")
+    await rig.apply()
+    [found] = await rig.found("config")
+    assert (found.startswith("Here is my config "), "\n" in found) == (True, False)
+    assert b"hunter2" not in rig.bytes_on_disk() + repr(await rig.records()).encode()
