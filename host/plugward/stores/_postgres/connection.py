@@ -30,8 +30,10 @@ _SETTINGS = (
 _FOR_THE_SESSION = "SET default_transaction_isolation = 'read committed';" + "".join(
     f"SET {setting};" for setting in _SETTINGS
 )
-_FOR_ONE_QUERY = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;" + "".join(
-    f"SET LOCAL {setting};" for setting in _SETTINGS
+_FOR_ONE_QUERY = (
+    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
+    + "".join(f"SET LOCAL {setting};" for setting in _SETTINGS)
+    + "SELECT pg_is_in_recovery();"
 )
 # What the server says when a table, column or procedure of ours is gone, or its files are hurt.
 _DAMAGE = (
@@ -99,6 +101,12 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
             return self.execute(statement, values, binary=values is not None)
         # Statements in one message are one transaction, and cost one round trip.
         cursor = psycopg.ClientCursor(self).execute(_FOR_ONE_QUERY.encode() + statement, values)
+        for _ in range(1 + len(_SETTINGS)):
+            cursor.nextset()
+        # libpq asks only on connecting, and a pooler keeps its clients when its server changes.
+        if cursor.fetchone() != (False,):
+            self.pgconn.finish()
+            raise psycopg.OperationalError("the pooler leads to a standby")
         while cursor.nextset():
             pass
         return cursor
