@@ -8,7 +8,7 @@ import pytest
 from plugward.adapters._hooks import answer, read_event
 from plugward.host import Host
 from plugward.sdk import Ask, Deny, Replace, Rewrite
-from tests.support import gather, trusted
+from tests.support import cli, gather, trusted
 from tests.support.hooks import hook
 
 pytestmark = pytest.mark.anyio
@@ -250,3 +250,12 @@ def test_a_worktree_and_a_subfolder_share_the_projects_store(tmp_path, is_commit
     replies = [hook("codex", folder, event("codex", "ls")) for folder in folders]
     assert list(map(decision_of, replies)) == [None, None, "deny"]
     assert list(tmp_path.rglob("plugward.db")) == [main.parent / "plugward.db"]
+
+
+@pytest.mark.parametrize("words", [[], ["--"]], ids=["plain", "through the full parser"])
+def test_nothing_waits_by_default_if_questions_go_to_the_agent(tmp_path, words):
+    rules = 'plugins.rules.settings.rules = [{ tools = "*", action = "ask", expires_in = 20 }]'
+    (tmp_path / "plugward.toml").write_text(f'hook.ask = "agent"\n{rules}')
+    assert decision_of(hook("codex", tmp_path, event("codex", "ls"), *words)) == "deny"
+    checks = json.loads(cli("decisions", "list", "--json", cwd=tmp_path).stdout)
+    assert len(checks) == 1  # a call that waited would see its approval expire, and ask again

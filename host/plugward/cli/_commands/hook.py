@@ -23,14 +23,14 @@ def _command(agent: str) -> Callable[..., None]:
         principal: Annotated[str | None, Option(metavar="NAME", help="Who calls.")] = None,
         attr: AttrOption = None,
         wait: Annotated[
-            float,
+            float | None,
             Option(
                 metavar="SECONDS",
                 min=0,
-                help="How long a call waits for approval: at most three quarters of the deadline,"
-                ' and by default not at all under ask = "agent".',
+                help="How long a call waits for approval: at most three quarters of the deadline."
+                ' Default: 30, or 0 under ask = "agent".',
             ),
-        ] = 30,
+        ] = None,
         deadline: Annotated[
             float,
             Option(metavar="SECONDS", min=0, max=client.MAX_SECONDS, help="Block after this long."),

@@ -74,7 +74,8 @@ async def _answer(hook: str, event: Event, options: dict[str, Any]) -> dict[str,
     caller = event.caller(options.get("session"), options.get("principal"), attrs)
     ask_in_agent = config.hook.ask == "agent"
     # One developer has no inbox open, and would only see the agent stand still.
-    wait = options.get("wait", 0 if ask_in_agent else DEFAULT_WAIT)
+    if (wait := options.get("wait")) is None:
+        wait = 0 if ask_in_agent else DEFAULT_WAIT
     wait = min(wait, 0.75 * min(options["deadline"], event.patience or math.inf))
     config = replace(config, records=msgspec.structs.replace(config.records, durable=True))
     async with Host.from_config(config, store=store, background=False) as host:
