@@ -145,6 +145,9 @@ class Cursor(Event, frozen=True):
         return self.replaced(reason) | {"additional_context": reason}
 
 
+DIALECTS: tuple[type[Event], ...] = (Event, *Event.__subclasses__())
+
+
 def _bad_exit(output: Any) -> str | None:
     """Gemini CLI and Copilot call a failed command a success, and add its status to its text."""
     ending = output[-500:] if isinstance(output, str) else ""

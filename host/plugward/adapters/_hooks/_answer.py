@@ -3,6 +3,7 @@
 from plugward.adapters._arguments import Arguments, spelling
 from plugward.adapters._checker import DEFAULT_WAIT, Caller, Checker, Resolver
 from plugward.adapters._hooks import _forks
+from plugward.adapters._hooks._agents import DIALECTS
 from plugward.adapters._hooks._event import Event, Json
 from plugward.adapters._hooks._permits import Permits
 from plugward.adapters._running import Failed, as_json, as_text
@@ -11,8 +12,6 @@ from plugward.sdk import UsageError
 from plugward.sdk.text import visible
 
 _PASSED_ON = "the question was put in the agent's own prompt; the call ran only if it is reported"
-# Agents can share a session, so one may find the approval that was given for another's prompt.
-_PROMPTS = {f"{agent} prompt" for agent in ("claude-code", "copilot", "gemini")}
 
 
 async def answer(
@@ -71,7 +70,8 @@ async def _allowed(
 ) -> Json:
     # From the store, since it may be an earlier or a parallel hook that passed the question on.
     approval = await host.approvals.get(decision.approval_id) if decision.approval_id else None
-    question = _question(approval) if approval and approval.by in _PROMPTS else None
+    prompts = {*map(_prompt_of, DIALECTS)}  # of any agent, since several can share a session
+    question = _question(approval) if approval and approval.by in prompts else None
     params = decision.params
     rewritten = None if spelling(params) == spelling(event.tool_input) else params
     why = None
@@ -102,7 +102,7 @@ async def _after(checker: Checker[Event], event: Event, permits: Permits) -> Jso
     return {} if vetted is output else event.replaced(as_json(vetted))
 
 
-def _prompt_of(event: Event) -> str:
+def _prompt_of(event: Event | type[Event]) -> str:
     return f"{event.agent} prompt"
 
 
