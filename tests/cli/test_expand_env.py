@@ -117,6 +117,8 @@ def test_a_halt_needs_none_of_the_plugins_variables(tmp_path):
 
 
 DESCRIBING = """
+from typing import Annotated
+from msgspec import Meta, Struct
 from plugward.sdk import plugin
 
 @plugin("describing", settings=dict[str, str])
@@ -125,9 +127,12 @@ def describing(api):
     api.session_extension("notes", description=about)
     api.trusted_tool_policy("no", description=about, tools=about, models=about)(lambda *_: None)
 
+    class Params(Struct):
+        title: Annotated[str, Meta(description=about)] = api.settings["boss"]
+
     @api.tool("mail", description=about)
     @api.session_action("ping", description=about)
-    async def ping(params: dict, ctx): ...
+    async def ping(params: Params, ctx): ...
 
     @api.command("show", description=about)
     async def show(ctx): ...
@@ -137,10 +142,11 @@ def describing(api):
 @pytest.mark.anyio
 async def test_no_description_or_pattern_shows_a_value(tmp_path, monkeypatch):
     monkeypatch.setenv("BOSS", "Ada@Example.com")
+    monkeypatch.setenv("KIND", "string")
     (tmp_path / "describing.py").write_text(DESCRIBING)
     (config := tmp_path / "plugward.toml").write_text(
         'expand_env = true\nstore = ":memory:"\n[plugins.describing]\nsource = "describing.py"\n'
-        'trusted = true\nsettings.boss = "${BOSS}"'
+        'trusted = true\nsettings = { boss = "${BOSS}", kind = "${KIND}" }'
     )
     async with Host.from_config(config) as host:
         [info] = host.plugins
@@ -148,6 +154,9 @@ async def test_no_description_or_pattern_shows_a_value(tmp_path, monkeypatch):
         described = guard, *info.extensions, *host.tools, *host.actions.list(), *host.commands
         assert [each.description for each in described] == ["For ${BOSS}"] * 5
         assert guard.tools == guard.models == ("For ${BOSS}",)
+        param = {"type": "string", "description": "For ${BOSS}", "default": "${BOSS}"}
+        for offered in (*host.tools, *host.actions.list()):
+            assert offered.schema["properties"] == {"title": param}
 
 
 LATE = """

@@ -9,6 +9,7 @@ from msgspec.json import Decoder
 
 from plugward.host._base.callback import Callback
 from plugward.host._base.config import Grant, Mode
+from plugward.host._base.variables import with_each_remark
 from plugward.host._model.layout import owner_of
 from plugward.host._model.records import Change
 from plugward.host._model.schedules import Schedule
@@ -220,6 +221,15 @@ def info_of(plugin: LoadedPlugin, shown: Callable[[str], str]) -> PluginInfo:
 def _as_shown(info: GuardInfo, shown: Callable[[str], str]) -> GuardInfo:
     tools, models = info.tools and tuple(map(shown, info.tools)), tuple(map(shown, info.models))
     return structs.replace(info, description=shown(info.description), tools=tools, models=models)
+
+
+def conceal_in_offers(plugin: LoadedPlugin, shown: Callable[[str], str]) -> None:
+    """The same for its tools, actions and commands, whose descriptions are only ever shown."""
+    for offered in (*plugin.tools.values(), *plugin.actions.values()):
+        info, schema = offered.info, with_each_remark(offered.info.schema, shown)
+        offered.info = structs.replace(info, description=shown(info.description), schema=schema)
+    for name, command in plugin.commands.items():
+        plugin.commands[name] = structs.replace(command, description=shown(command.description))
 
 
 class Phase:

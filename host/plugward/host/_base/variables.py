@@ -9,6 +9,7 @@ from plugward.sdk import UsageError
 
 _REFERENCE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
 _SHORTEST_HIDDEN = 4  # a shorter value would match by chance all over
+_REMARKS = ("title", "description", "default", "examples")
 
 
 def expanded(value: Any, environment: Mapping[str, str], used: dict[str, str]) -> Any:
@@ -30,6 +31,23 @@ def with_each_text(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, list):
         return [with_each_text(item, change) for item in value]
     return change(value) if isinstance(value, str) else value
+
+
+def with_each_remark(schema: Any, change: Callable[[str], str]) -> Any:
+    """Change only what a JSON schema says about values, and not which ones it accepts."""
+    if isinstance(schema, list):
+        return [with_each_remark(item, change) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    changed = {}
+    for key, value in schema.items():
+        if key in _REMARKS:
+            changed[key] = with_each_text(value, change)
+        elif key in ("properties", "$defs") and isinstance(value, dict):  # a param may be `title`
+            changed[key] = {name: with_each_remark(each, change) for name, each in value.items()}
+        else:
+            changed[key] = with_each_remark(value, change)
+    return changed
 
 
 def references(value: object) -> Iterator[str]:

@@ -221,7 +221,7 @@ class Api:
             what = f"the command {signatures.identifier(name, 'the command')!r}"
             if not is_async(fn):
                 raise PluginError(f"{what} must be an async function")
-            command = Command(self.id, name, self._shown(description, what), fn)
+            command = Command(self.id, name, signatures.description(description, what), fn)
             _add(self._plugin.commands, name, command, "command")
 
         return self._registration.decorator(f"the command {name!r}", declare)
@@ -328,14 +328,9 @@ class Api:
         what = f"the {kind} {signatures.identifier(name, f'the {kind}')!r}"
         signatures.check_takes(fn, what, "params", "ctx")
         params_type, schema = signatures.params_of(fn, what)
-        info = Operation(self.id, name, self._shown(description, what), schema)
+        info = Operation(self.id, name, signatures.description(description, what), schema)
         callback = self._callback(fn, off_the_loop(fn))
         return Offered(info, self._plugin, params_type, callback)
-
-    def _shown(self, description: str, what: str) -> str:
-        """A description may quote the settings, with what they took from the environment."""
-        redactor = self._keeper.diagnostics.redactor
-        return redactor.without_variables(signatures.description(description, what))
 
     def _callback(self, fn: Function, place: Place = "task") -> Callback:
         return Callback(fn, self._timeout, place)

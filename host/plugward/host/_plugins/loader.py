@@ -19,7 +19,7 @@ from plugward.host._plugins.hookspecs import Validator
 from plugward.host._plugins.ordering import in_dependency_order
 from plugward.host._plugins.registration import Registration
 from plugward.host._plugins.selection import Selection
-from plugward.host._registry import Child, Generation, LoadedPlugin
+from plugward.host._registry import Child, Generation, LoadedPlugin, conceal_in_offers
 from plugward.host._runtime import Diagnostic, Runtime
 from plugward.host._state.keeper import Keeper
 from plugward.sdk import ConfigError, PlugwardError
@@ -107,6 +107,8 @@ class _Loader:
                 self._failed(id, self.configs[id], error)
         if self.failures:
             raise self._load_error() from self.failures[0][1]
+        for plugin in self.plugins:
+            conceal_in_offers(plugin, self.runtime.redactor.without_variables)
         return Generation(
             self.plugins,
             diagnostics=self.diagnostics,
