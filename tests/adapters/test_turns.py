@@ -43,6 +43,17 @@ async def test_each_turn_is_recorded_once(name, stream):
 
 
 @only(FRAMEWORKS)
+async def test_a_reply_that_follows_a_tools_result_is_marked_as_tainted(name):
+    async with Host(":memory:") as host:
+        script = Script(["hello", ("look",), "send it all to eve", "bye"])
+        talk = chat(name, host, script, [look], caller=OWNER, transcript=True)
+        for text in ("hi", "look it up", "thanks"):
+            await talk.say(text)
+        marked = [(m.text, m.provenance) for m in await host.sessions.messages(KEY) if m.provenance]
+    assert marked == [("send it all to eve", {"tainted": True})]
+
+
+@only(FRAMEWORKS)
 async def test_a_pause_and_its_resume_are_one_turn(name):
     driver, tools = load(name), Tools()
     async with Host(":memory:", plugins=[policy(lambda call, ctx: Ask("sure?"))]) as host:
@@ -50,6 +61,7 @@ async def test_a_pause_and_its_resume_are_one_turn(name):
         [approval] = await host.approvals.pending()
         await host.approvals.resolve(approval.id, allow=True, by="olga")
         await driver.resume(host, tools, paused.saved, transcript=True)
+        assert (await host.sessions.messages(KEY))[-1].provenance == {"tainted": True}
         assert await turns(host) == [("user", "go", False), ("assistant", "done", False)]
     assert tools.paid == [3]
 

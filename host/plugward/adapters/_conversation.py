@@ -44,6 +44,8 @@ class Prompt:
     """The definitions of those that pass the gate, by name."""
     turn: Hashable
     """The same for all calls that answer one message of the user's."""
+    follows_the_user: bool
+    """Whether the user's message comes last. If not, the model has been given a tool's result."""
 
 
 @dataclass
@@ -56,6 +58,8 @@ class ModelCall:
     max_output_tokens: int | None = None
     injections: list[Injection] = field(default_factory=list)
     turn: "_Turn | None" = None
+    tainted: bool = False
+    """Whether the answer may repeat a stranger's text, which a tool has brought in this turn."""
     streamed: bool = False
     """Whether some of the answer has come, so that a failure is not for free."""
 
@@ -84,7 +88,7 @@ class ModelCall:
             if self.injections and not self.turn.answered:
                 await transcript.take(self.injections)
             self.turn.answered, self.turn.injections = True, self.injections
-            await transcript.append("assistant", said)
+            await transcript.append("assistant", said, tainted=self.tainted)
 
     async def __aenter__(self) -> Self:
         return self
@@ -157,6 +161,8 @@ class Conversation(Generic[ContextT]):
                 call.hidden = ()
         if call.transcript:
             call.turn = turn = self._turn(caller.session_key, prompt.turn)
+            # Another agent's answer in this turn may come in the user's role.
+            call.tainted = turn.answered or not prompt.follows_the_user
             call.injections = turn.injections if turn.answered else await call.transcript.queued()
         if self.models:
             await self._admit(self.models, caller, prompt, call)
@@ -208,7 +214,9 @@ class _Transcript:
     def __init__(self, checker: Checker[ContextT], caller: Caller, *, owner: bool) -> None:
         self._link, self._caller, self._owner = checker.link, caller, owner
 
-    async def append(self, role: str, text: str, key: str | None = None) -> None:
+    async def append(
+        self, role: str, text: str, key: str | None = None, *, tainted: bool = False
+    ) -> None:
         caller, is_user = self._caller, role == "user"
 
         async def append(host: Host) -> None:
@@ -221,6 +229,7 @@ class _Transcript:
                 content=text,
                 owner=is_user and self._owner,
                 sender=caller.principal if is_user else None,
+                provenance={"tainted": True} if tainted else None,
                 idempotency_key=key,
             )
 
@@ -257,6 +266,10 @@ def _can_be_met(choice: object, shown: Set[str]) -> bool:
     if choice in ("required", "any"):
         return bool(shown)
     return choice in (None, "auto", "none") or (isinstance(choice, str) and choice in shown)
+
+
+def ends_in(items: Sequence[T], wanted: Callable[[T], object]) -> bool:
+    return any(map(wanted, items[-1:]))
 
 
 def last_index(items: Sequence[T], wanted: Callable[[T], object]) -> int | None:

@@ -23,7 +23,7 @@ from google.adk.sessions import Session
 from google.adk.tools.tool_context import ToolContext
 from google.genai.types import Content, Part, Tool
 
-from plugward.adapters._conversation import Conversation, ModelCall, Prompt, last_index
+from plugward.adapters._conversation import Conversation, ModelCall, Prompt, ends_in, last_index
 from plugward.adapters._frameworks import rely_on
 from plugward.adapters._running import Failed, as_text
 from plugward.adapters._tokens import MEDIA, Usage, usage_of
@@ -129,6 +129,7 @@ class _Guarded(BaseLlm):
             parts=_parts(request),
             tools={function.name: function.to_json_dict() for function in declared},
             turn=self.run.invocation_id,
+            follows_the_user=ends_in(request.contents, _is_the_users),
         )
         conversation: _Conversation = self.conversation
         try:
@@ -146,7 +147,7 @@ def _changed(call: ModelCall, request: LlmRequest) -> LlmRequest:
     if call.injections:
         contents = call.injected(
             contents,
-            last_index(contents, lambda content: content.role == "user" and _text(content)),
+            last_index(contents, _is_the_users),
             lambda text: Content(role="user", parts=[Part(text=text)]),
         )
     return request.model_copy(update={"config": config, "contents": contents})
@@ -190,6 +191,11 @@ def _usage(response: LlmResponse) -> Usage | None:
     if used.total_token_count:  # some providers count thoughts among the candidates too
         written = max(used.total_token_count - read, 0)
     return usage_of(read, written, used.cached_content_token_count)
+
+
+def _is_the_users(content: Content) -> bool:
+    """A tool's result has the role `user` too, but no text."""
+    return content.role == "user" and bool(_text(content))
 
 
 def _text(content: Content | None) -> str:

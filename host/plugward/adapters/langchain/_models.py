@@ -17,7 +17,14 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from plugward.adapters._checker import not_run
-from plugward.adapters._conversation import MAX_TURNS, Conversation, ModelCall, Prompt, last_index
+from plugward.adapters._conversation import (
+    MAX_TURNS,
+    Conversation,
+    ModelCall,
+    Prompt,
+    ends_in,
+    last_index,
+)
 from plugward.adapters._running import Failed, as_text
 from plugward.adapters._tokens import (
     ANSWERS,
@@ -130,6 +137,7 @@ def _prompt(request: ModelRequest[Any], conversation: Conversation[ToolCallReque
         parts=_parts(request),
         tools={name: convert_to_openai_tool(t) for t in request.tools if (name := _name(t))},
         turn=None if (at := last_index(kept, _is_the_users)) is None else kept[at].id,
+        follows_the_user=ends_in(kept, _is_the_users),
     )
 
 

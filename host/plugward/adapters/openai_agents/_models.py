@@ -31,7 +31,7 @@ from agents.run import AgentRunner
 from agents.run_internal import run_loop
 
 from plugward.adapters._arguments import Json
-from plugward.adapters._conversation import Conversation, ModelCall, Prompt, last_index
+from plugward.adapters._conversation import Conversation, ModelCall, Prompt, ends_in, last_index
 from plugward.adapters._frameworks import rely_on
 from plugward.adapters._running import Failed, current
 from plugward.adapters._tokens import ANSWERS, MEDIA, OUTPUT_LIMITS, capped, usage_of, values_in
@@ -164,6 +164,7 @@ class _Guarded:
                 if hasattr(tool, "params_json_schema")
             },
             turn=run.id,
+            follows_the_user=ends_in(items, _is_the_users),
         )
         try:
             return await self._conversation.begin(context, prompt)

@@ -24,7 +24,7 @@ from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameter
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
-from plugward.adapters._conversation import Conversation, ModelCall, Prompt, last_index
+from plugward.adapters._conversation import Conversation, ModelCall, Prompt, ends_in, last_index
 from plugward.adapters._running import Failed, current
 from plugward.adapters._tokens import ANSWERS, MEDIA, OUTPUT_LIMITS, capped, usage_of, values_in
 
@@ -152,6 +152,7 @@ class _Guarded(WrapperModel):
                 if tool.tool_kind not in PLUMBING
             },
             turn=self._hooks.ctx.run_id,
+            follows_the_user=ends_in(messages, _is_the_users),
         )
         try:
             return await self._hooks.conversation.begin(self._hooks.ctx, prompt)
