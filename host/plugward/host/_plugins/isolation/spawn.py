@@ -15,9 +15,12 @@ import anyio
 from plugward._concurrency import on_asyncio
 
 _BOOT = """\
-import sys
+import gc, sys
 sys.path[:] = sys.argv[4:]
+gc.disable()  # it would go through all that the imports make, again and again
 from plugward.host._plugins.isolation.child.main import main
+gc.freeze()
+gc.enable()
 main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3])
 """
 _TO_START_PYTHON = ("LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPYCACHEPREFIX", "TZ")
