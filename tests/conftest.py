@@ -102,6 +102,13 @@ def tmp_path(request, tmp_path):
         yield tmp_path
 
 
+@pytest.fixture
+def forked_plugins(monkeypatch):
+    from tests.support.forked_plugins import fork_plugins
+
+    fork_plugins(monkeypatch)
+
+
 @pytest.fixture(params=["asyncio", "trio"])
 def anyio_backend(request):
     return request.param
@@ -127,7 +134,7 @@ def postgres_server():
 def postgres_location(postgres_server):
     url = postgres.fresh_store(postgres_server)
     yield url
-    postgres.sql(url, "DROP SCHEMA IF EXISTS {schema} CASCADE")
+    postgres.discard(url)
 
 
 @pytest.fixture(scope="session")

@@ -19,8 +19,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r'^( *)```(\w*)(?: title="([^"]+)")?\n(.*?)^\1```$', re.MULTILINE | re.DOTALL)
 
 RUNNER = """
-import ast, asyncio, inspect, pathlib
+import ast, asyncio, gc, inspect, pathlib
 
+gc.disable()  # it would go through all that a framework imports, again and again
 with asyncio.Runner() as _runner:
     for _name, _text in {!r}:
         if _name:
@@ -30,6 +31,7 @@ with asyncio.Runner() as _runner:
         _code = compile(_text, "<page>", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
         if inspect.iscoroutine(_running := eval(_code)):
             _runner.run(_running)
+gc.freeze()
 """
 
 

@@ -72,13 +72,11 @@ def project(tmp_path):
 @pytest.fixture
 def hook(project):
     def hook(data, *words):
-        return subprocess.run(
-            [*COMMAND, *words],
-            input=data if isinstance(data, bytes) else json.dumps(data).encode(),
+        return cli(
+            *("hook", "claude-code", *words),
+            input=data if isinstance(data, bytes) else json.dumps(data),
             cwd=project / "elsewhere",
             env=os.environ | {"CLAUDE_PROJECT_DIR": str(project)},
-            capture_output=True,
-            timeout=120,
         )
 
     return hook
@@ -142,8 +140,8 @@ def test_parallel_sub_agents_spend_their_parents_budget(hook):
 
 
 def assert_blocked(done, why):
-    assert (done.returncode, done.stdout) == (2, b"")
-    assert why in done.stderr.decode()
+    assert (done.returncode, done.stdout) == (2, "")
+    assert why in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -223,9 +221,10 @@ def test_a_denial_that_cannot_be_delivered_blocks(project, stdout):
     done = subprocess.run(
         ["sh", "-c", f'PYTHONUNBUFFERED= "$@" {stdout}', "sh", *COMMAND],
         cwd=project,
-        input=json.dumps(event("deny")).encode(),
+        input=json.dumps(event("deny")),
         env=os.environ | {"CLAUDE_PROJECT_DIR": str(project)},
         capture_output=True,
+        text=True,
     )
     assert_blocked(done, "could not judge")
 

@@ -12,7 +12,7 @@ from tests.isolation.support import written
 from tests.server.support import check
 from tests.support import KEY, budget
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("forked_plugins")]
 
 
 MEDDLER = """

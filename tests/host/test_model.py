@@ -299,7 +299,7 @@ def new_store(request, tmp_path):
         "postgres": postgres_store,
     }[request.param]
     for url in urls:
-        postgres.sql(url, "DROP SCHEMA IF EXISTS {schema} CASCADE")
+        postgres.discard(url)
 
 
 @pytest.mark.parametrize(

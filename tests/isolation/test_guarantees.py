@@ -31,7 +31,7 @@ from tests.support.isolating import isolate_plugins
 from tests.support.probe import until
 from tests.support.processes import spawn
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("forked_plugins")]
 
 _AS_WRITTEN = {
     test_exact: """

@@ -1,5 +1,6 @@
 """Small tools that many tests share."""
 
+import os
 import subprocess
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -21,7 +22,11 @@ _FOR_ANY_COMMAND = [
     "plugward.stores._postgres.store",
     "plugward.stores._sqlite.store",
 ]
-_FOR_A_COMMAND = {"mcp-proxy": ["plugward.adapters._mcp_proxy"], "serve": ["plugward.server"]}
+_FOR_A_COMMAND = {
+    "hook": ["plugward.cli._hook.worker"],
+    "mcp-proxy": ["plugward.adapters._mcp_proxy"],
+    "serve": ["plugward.server"],
+}
 
 
 async def gather(*calls):
@@ -74,8 +79,9 @@ class Clock:
 
 def start_cli(*words, cwd, env=None, stderr=None):
     """Start the real command line in a process of its own, with pipes of text."""
-    # The hook starts processes of its own, and what it has imported by then is part of its design.
-    family = None if words[:1] == ("hook",) else "commands"
+    # A hook's client has to be a new interpreter if it is to start a server, or be known by one.
+    is_served = words[:1] == ("hook",) and (env or os.environ).get("PLUGWARD_HOOK_IDLE") != "0"
+    family = None if is_served else "commands"
     imports = [*_FOR_ANY_COMMAND, *_FOR_A_COMMAND.get(words[0] if words else None, ())]
     return forks.start(
         "plugward.cli", *words, family=family, imports=imports, cwd=cwd, env=env, stderr=stderr
@@ -84,7 +90,10 @@ def start_cli(*words, cwd, env=None, stderr=None):
 
 def cli(*words, cwd, input=None, env=None):
     """Run the command line to its end."""
+    if isinstance(input, bytes):
+        input = input.decode(errors="surrogateescape")
     with start_cli(*words, cwd=cwd, env=env, stderr=subprocess.PIPE) as process:
+        process.stdin.reconfigure(errors="surrogateescape")
         try:
             out, err = process.communicate(input or "", timeout=120)
         finally:

@@ -1,7 +1,8 @@
 """`python -m MODULE` in a real process, without the wait for Python to start and import.
 
 A server does the imports once, and forks for each run. It never runs anything itself, so a fork
-shares no state with the test or with another fork. A fork ends as any Python program does.
+shares no state with the test or with another fork. A fork ends as any Python program does, up to and
+including its exit handlers.
 """
 
 import atexit
@@ -16,12 +17,21 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 _PIPE = subprocess.PIPE
+# The exit handler that is registered first runs last.
+_SERVER = f"""
+import atexit
+atexit.register(lambda: forks.leave())
+import {__name__} as forks
+forks.serve()
+"""
+_starting, _status = threading.Lock(), None
 
 
 def _read_at_start(env):
@@ -44,36 +54,20 @@ def start(module, *words, family, cwd, env=None, imports=(), unbuffered=False, s
         command = [sys.executable, *["-u"] * unbuffered, "-m", module, *words]
         pipes = {"stdin": _PIPE, "stdout": _PIPE, "stderr": stderr}
         return subprocess.Popen(command, cwd=cwd, env=env, encoding="utf-8", **pipes)
-    order = [[*imports, module], env, words, str(Path(cwd).absolute()), unbuffered]
-    return _Fork(_server(family), order, stderr)
+    return _PipedFork(family, [*imports, module], words, cwd, env, unbuffered, stderr)
 
 
-class _Fork:
-    """The part of `Popen` that the tests use."""
+class Fork:
+    """The part of `Popen` that the tests use. It runs the last of the `modules`."""
 
-    def __init__(self, server, order, stderr):
-        self.args, self.returncode = [order[0][-1], *order[2]], None
-        (its_in, to_it), (from_it, its_out) = os.pipe(), os.pipe()
-        errors, its_errors = os.pipe() if stderr == _PIPE else (None, os.dup(2))
-        self.stdin, self.stdout = _text(to_it, "w"), _text(from_it, "r")
-        self.stderr = errors and _text(errors, "r")
+    def __init__(self, family, modules, words, cwd, env, streams, unbuffered=False):
+        self.args, self.returncode = [modules[-1], *words], None
         self._line, its_line = socket.socketpair()
         with its_line:
-            socket.send_fds(server, [b"."], [its_line.fileno(), its_in, its_out, its_errors])
-        for descriptor in (its_in, its_out, its_errors):
-            os.close(descriptor)
+            socket.send_fds(_server(family), [b"."], [its_line.fileno(), *streams])
+        order = [modules, env, words, str(Path(cwd).absolute()), unbuffered]
         self._line.sendall(json.dumps(order).encode() + b"\n")
         self.pid = self._number()
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *exc_info):
-        for stream in filter(None, (self.stdout, self.stderr, self.stdin)):
-            with suppress(BrokenPipeError):
-                stream.close()
-        with self._line:
-            self.wait()
 
     def _number(self):
         data = self._line.recv(4, socket.MSG_WAITALL)
@@ -85,7 +79,8 @@ class _Fork:
             (ending := select.poll()).register(self._line, select.POLLIN)
             if not ending.poll(timeout and timeout * 1000):
                 raise subprocess.TimeoutExpired(self.args, timeout)
-            self.returncode = self._number()
+            with self._line:
+                self.returncode = self._number()
         return self.returncode
 
     def poll(self):
@@ -102,6 +97,27 @@ class _Fork:
 
     def terminate(self):
         self.send_signal(signal.SIGTERM)
+
+
+class _PipedFork(Fork):
+    def __init__(self, family, modules, words, cwd, env, unbuffered, stderr):
+        (its_in, to_it), (from_it, its_out) = os.pipe(), os.pipe()
+        errors, its_errors = os.pipe() if stderr == _PIPE else (None, os.dup(2))
+        self.stdin, self.stdout = _text(to_it, "w"), _text(from_it, "r")
+        self.stderr = errors and _text(errors, "r")
+        streams = its_in, its_out, its_errors
+        super().__init__(family, modules, words, cwd, env, streams, unbuffered)
+        for descriptor in streams:
+            os.close(descriptor)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exc_info):
+        for stream in filter(None, (self.stdout, self.stderr, self.stdin)):
+            with suppress(BrokenPipeError):
+                stream.close()
+        self.wait()
 
     def communicate(self, input="", timeout=None):
         def write():
@@ -124,12 +140,17 @@ def _text(descriptor, mode):
     return os.fdopen(descriptor, mode, encoding="utf-8")
 
 
-@cache
 def _server(family):
+    with _starting:
+        return _start_server(family)
+
+
+@cache
+def _start_server(family):
     """It ends when its input closes, which also happens if the tests are killed."""
     ours, theirs = socket.socketpair()
     with theirs:
-        command = [sys.executable, "-c", f"import {__name__} as forks; forks.serve()"]
+        command = [sys.executable, "-c", _SERVER]
         env = dict(os.environ.items() - _read_at_start(os.environ).items()) | _USUAL
         process = subprocess.Popen(command, cwd=Path(__file__).parents[2], env=env, stdin=theirs)
     atexit.register(lambda: (ours.close(), process.kill(), process.wait()))
@@ -179,7 +200,17 @@ def _fork_and_watch(line, streams):
         os._exit(0)
 
 
+def leave():
+    """Freeing the server's objects one by one would copy all its memory, and outlast most runs."""
+    if isinstance(_status, int):
+        with suppress(OSError, ValueError):  # which Python then meets too, and reports its own way
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(_status)
+
+
 def _become(order, streams):
+    global _status
     (*_, module), _, words, cwd, unbuffered = order
     for number, name in enumerate(("stdin", "stdout", "stderr")):
         os.dup2(streams[number], number)
@@ -193,4 +224,9 @@ def _become(order, streams):
     program = importlib.import_module(module)
     sys.path[0], sys.argv[:] = str(Path.cwd()), [program.__file__, *words]
     gc.enable()
-    program.main()
+    try:
+        program.main()
+        sys.exit()
+    except SystemExit as ending:
+        _status = ending.code or 0
+        raise

@@ -218,6 +218,11 @@ def fresh_store(server_url):
     return f"{server_url}{'&' if '?' in server_url else '?'}schema=test_{uuid.uuid4().hex[:12]}"
 
 
+def discard(url):
+    if os.environ.get("PLUGWARD_TEST_POSTGRES_URL"):  # our own server goes as a whole
+        sql(url, "DROP SCHEMA IF EXISTS {schema} CASCADE")
+
+
 def schema_of(url):
     return parse_qs(urlsplit(url).query)["schema"][0]
 
