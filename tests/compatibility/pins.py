@@ -9,8 +9,8 @@ import re
 import sqlite3
 import subprocess
 import sys
-import tarfile
 import tempfile
+import zipfile
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -69,11 +69,12 @@ def shape(location):
 def unpack_first_release(folder):
     """Return the environment in which Python imports it in place of this checkout."""
     roots = ["host", "sdk", "example_plugins"]
-    done = subprocess.run(["git", "archive", FIRST_RELEASE, *roots], cwd=ROOT, capture_output=True)
+    command = ["git", "archive", "--format=zip", FIRST_RELEASE, *roots]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True)
     if done.returncode:
         pytest.skip(f"this checkout lacks the commit {FIRST_RELEASE}")
-    with tarfile.open(fileobj=io.BytesIO(done.stdout)) as archive:
-        archive.extractall(folder, filter="data")
+    with zipfile.ZipFile(io.BytesIO(done.stdout)) as archive:
+        archive.extractall(folder)
     return os.environ | {"PYTHONPATH": os.pathsep.join(str(folder / root) for root in roots)}
 
 
