@@ -1,10 +1,4 @@
-"""Fixtures for stores and backends, and the rule for how much of that matrix a test runs on.
-
-The tests in `WHOLE_MATRIX` run each case on every store and both backends, except that a race
-between processes takes one backend for each case and store. Any other test runs each of its cases
-at least once, and meets every store and both backends at least once. `PLUGWARD_TEST_ALL=1` runs
-everything on everything.
-"""
+"""Fixtures for stores and backends. `support/matrix.py` says how much of that a test runs on."""
 
 import gc
 import os
@@ -17,21 +11,6 @@ import pytest
 from plugward.stores import MemoryStore
 from tests.support import matrix, postgres, scratch
 
-WHOLE_MATRIX = (
-    "compatibility/",
-    "stores/",
-    # The guarantees:
-    "host/test_approvals.py",
-    "host/test_closed_on_fault.py",
-    "host/test_durable.py",
-    "host/test_erasure.py",
-    "host/test_exact.py",
-    "host/test_gate.py",
-    "host/test_lifetime.py",
-    "host/test_records.py",
-    "host/test_sessions.py",
-    "isolation/test_guarantees.py",  # of which its own `conftest` takes a sample
-)
 ON_DISK = (
     "host/test_durable.py",
     "stores/test_sqlite_files.py",
@@ -45,21 +24,10 @@ if folder := scratch.in_memory():
     os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", folder)
 
 
-def _file_of(item):
-    return item.nodeid.partition("::")[0].removeprefix("tests/")
-
-
-def _axes_to_thin(item):
-    if not _file_of(item).startswith(WHOLE_MATRIX):
-        return ("store", "durable_store", "anyio_backend")
-    races = {"race", "spawn"} & set(item.function.__code__.co_names)
-    return ("anyio_backend",) if races else ()
-
-
 @pytest.hookimpl(trylast=True)  # after `-k`, so that `-k "postgres and trio"` gets every case
 def pytest_collection_modifyitems(config, items):
     if not os.environ.get("PLUGWARD_TEST_ALL"):
-        spare = matrix.spare_runs(items, _axes_to_thin)
+        spare = matrix.spare_runs(items)
         config.hook.pytest_deselected(items=list(spare))
         items[:] = [item for item in items if item not in spare]
 
@@ -67,7 +35,7 @@ def pytest_collection_modifyitems(config, items):
 def pytest_itemcollected(item):
     """A file stays on one worker, so that no other starts its browser or its servers too."""
     if not item.get_closest_marker("xdist_group"):
-        item.add_marker(pytest.mark.xdist_group(_file_of(item)))
+        item.add_marker(pytest.mark.xdist_group(matrix.file_of(item)))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -95,7 +63,7 @@ def pytest_runtest_protocol():
 
 @pytest.fixture
 def tmp_path(request, tmp_path):
-    if _file_of(request.node).startswith(ON_DISK):
+    if matrix.file_of(request.node).startswith(ON_DISK):
         with tempfile.TemporaryDirectory(prefix="plugward-") as folder:
             yield Path(folder).resolve()
     else:

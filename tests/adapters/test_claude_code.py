@@ -56,7 +56,7 @@ limits = [{ calls = 3 }]
 
 
 @pytest.fixture(autouse=True, params=["direct", "through the server"])
-def way(request):
+def hook_way(request):
     if request.param != "direct":
         request.getfixturevalue("hook_server")
 

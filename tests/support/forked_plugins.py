@@ -18,7 +18,7 @@ _IMPORTS = [
 
 
 def fork_plugins(monkeypatch):
-    if not os.environ.get("PLUGWARD_TEST_ALL"):
+    if forks.WANTED:
         monkeypatch.setattr(spawn, "spawn", _spawn)
 
 

@@ -1,8 +1,8 @@
 """`python -m MODULE` in a real process, without the wait for Python to start and import.
 
 A server does the imports once, and forks for each run. It never runs anything itself, so a fork
-shares no state with the test or with another fork. A fork ends as any Python program does, up to and
-including its exit handlers.
+shares no state with the test or with another fork. A fork ends as any Python program does, up to
+and including its exit handlers.
 """
 
 import atexit
@@ -22,6 +22,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+
+WANTED = not os.environ.get("PLUGWARD_TEST_NO_FORKS")
 
 _PIPE = subprocess.PIPE
 # The exit handler that is registered first runs last.
@@ -50,7 +52,7 @@ def start(module, *words, family, cwd, env=None, imports=(), unbuffered=False, s
     process is a new interpreter.
     """
     env, words = dict(os.environ if env is None else env), [str(word) for word in words]
-    if not family or os.environ.get("PLUGWARD_TEST_ALL") or _read_at_start(env) != _USUAL:
+    if not family or not WANTED or _read_at_start(env) != _USUAL:
         command = [sys.executable, *["-u"] * unbuffered, "-m", module, *words]
         pipes = {"stdin": _PIPE, "stdout": _PIPE, "stderr": stderr}
         return subprocess.Popen(command, cwd=cwd, env=env, encoding="utf-8", **pipes)
