@@ -85,26 +85,28 @@ def test_the_demo_runs_from_a_wheel(installed):
     assert table.splitlines()[-1] == "4 allowed, 2 denied, 1 pending"
 
 
-AGENT = """
+AGENTS = """
 import gc; gc.disable()  # it would go through all that a framework imports, again and again
 import anyio, plugward.host, sys
 from tests.adapters.drivers import Tools, load
 from tests.support import budget
 
-async def main():
-    async with plugward.host.Host(sys.argv[1] + ".db", plugins=[budget(2)]) as host:
-        await load(sys.argv[1]).run(host, tools := Tools(), [("pay", {"amount": 3})] * 3)
-    print(tools.paid, "site" in plugward.host.__file__.split("/"))
+async def main(name):
+    async with plugward.host.Host(name + ".db", plugins=[budget(2)]) as host:
+        await load(name).run(host, tools := Tools(), [("pay", {"amount": 3})] * 3)
+    print(name, tools.paid, "site" in plugward.host.__file__.split("/"))
 
-anyio.run(main)
+for name in sys.argv[1:]:
+    anyio.run(main, name)
 gc.freeze()
 """
 
 
-@pytest.mark.parametrize("name", PACKAGES)
-def test_an_agent_runs_under_each_adapter_from_a_wheel(installed, name):
-    require(PACKAGES[name])
-    assert installed("-c", AGENT, name) == "[3, 3] True\n"
+def test_an_agent_runs_under_each_adapter_from_a_wheel(installed):
+    for package in PACKAGES.values():
+        require(package)
+    said = installed("-c", AGENTS, *PACKAGES)
+    assert said.splitlines() == [f"{name} [3, 3] True" for name in PACKAGES]
 
 
 @pytest.mark.skipif(not (shutil.which("git") and (ROOT / ".git").exists()), reason="needs git")

@@ -15,7 +15,7 @@ from tests.support import cli
 
 COMMAND = [sys.executable, "-m", "plugward.cli", "hook", "claude-code"]
 PLUGIN = """
-import os, re, signal, sys
+import ctypes, os, signal, sys
 from plugward.sdk import Ask, Deny, Replace, Rewrite, plugin
 
 print('{"hookSpecificOutput": {"permissionDecision": "allow"}}')
@@ -24,8 +24,8 @@ def act(word):
     os.write(1, b"noise")
     match word:
         case "hang":
-            os.nice(19)  # leaves the core to other tests
-            re.match("(a+)+$", "a" * 99 + "b")  # holds the interpreter's lock
+            while True:
+                ctypes.PyDLL(None).pause()  # holds the interpreter's lock, as a bad regex does
         case "spin":
             with open("pipe", "w") as pipe:
                 print("spinning", file=pipe, flush=True)

@@ -26,7 +26,7 @@ def g(api):
     api.trusted_tool_policy("p", description="p", tools="rm")(lambda call, ctx: Deny("never"))
 """
 SDK_SERVER = """
-import os
+import gc, os; gc.disable()  # it would go through all that the SDK imports, again and again
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Context
 
@@ -43,6 +43,7 @@ async def pay(amount: int, ctx: Context) -> str:
     return f"paid {amount} {os.environ['CURRENCY']}"
 
 server.run()
+gc.freeze()
 """
 # It echoes each request, holds back `slow` until it is cancelled, and dies at `die`.
 ECHO_SERVER = """

@@ -129,6 +129,7 @@ async def test_a_crash_denies_the_other_calls_in_flight(tmp_path, caplog):
 
 
 @both_backends
+@pytest.mark.usefixtures("forked_plugins")
 async def test_a_caller_that_leaves_costs_no_restart(tmp_path, caplog):
     async with Host(":memory:", plugins=[waiter(tmp_path)]) as host:
         pid = await pid_of(host)
@@ -152,6 +153,7 @@ async def test_a_new_process_runs_the_same_code_and_has_heard_of_the_start(tmp_p
         assert (await run(host, "said = blocked")).reason == "known"
 
 
+@pytest.mark.usefixtures("forked_plugins")
 async def test_one_that_cannot_start_again_denies_and_is_tried_ever_later(tmp_path, caplog):
     (state := tmp_path / "state").write_text("sound")
     more = f"""
@@ -222,6 +224,7 @@ FORGED = {
 }
 
 
+@pytest.mark.usefixtures("forked_plugins")
 async def test_a_forged_answer_is_held_to_the_same_rules(tmp_path):
     forge = CHANNEL + (
         "def answer(id, value, error, honest=link._answer):\n"
@@ -312,12 +315,14 @@ def test_a_forked_worker_has_a_process_of_its_own(tmp_path, sqlite_location):
         assert pid() == ours
 
 
+@pytest.mark.usefixtures("forked_plugins")
 async def test_a_call_is_not_blamed_for_waiting_behind_others(tmp_path):
     async with Host(":memory:", plugins=[evaluator(tmp_path, timeout=1)]) as host:
         calls = (partial(run, host, "time.sleep(0.003)", f"s{n}") for n in range(450))
         assert all(await gather(*calls))
 
 
+@pytest.mark.usefixtures("forked_plugins")
 async def test_a_tool_whose_params_cannot_be_read_is_denied(tmp_path):
     more = """
         class Params(Struct):
@@ -334,6 +339,7 @@ async def test_a_tool_whose_params_cannot_be_read_is_denied(tmp_path):
         assert (decision.code, "the plugin far" in decision.reason) == ("plugin_crashed", True)
 
 
+@pytest.mark.usefixtures("forked_plugins")
 async def test_keys_follow_a_rewrite_and_a_loop_in_reads_is_met_once(tmp_path, caplog):
     body = """
         left = api.keyed_state("left", int)

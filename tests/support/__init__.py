@@ -15,15 +15,19 @@ from tests.support import forks
 ROOT = Path(__file__).parents[2]
 KEY = "agent:main:main"
 
-_FOR_ANY_COMMAND = [
+FOR_ANY_HOST = [
     "anyio._backends._asyncio",
-    "plugward.cli._common",
-    "plugward.cli._main",
+    "opentelemetry.metrics",
+    "opentelemetry.trace",
+    "plugward.plugins.budget",
+    "plugward.plugins.rules",
     "plugward.stores._postgres.store",
     "plugward.stores._sqlite.store",
 ]
+_FOR_ANY_COMMAND = [*FOR_ANY_HOST, "plugward.cli._common", "plugward.cli._main"]
 _FOR_A_COMMAND = {
-    "hook": ["plugward.cli._hook.worker"],
+    "hook": ["plugward.cli._hook.client", "plugward.cli._hook.worker"],
+    "init": ["plugward.plugins.coding"],
     "mcp-proxy": ["plugward.adapters._mcp_proxy"],
     "serve": ["plugward.server"],
 }

@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager
 
 import anyio
 
-from tests.support import ROOT, forks
+from tests.support import FOR_ANY_HOST, ROOT, forks
 
-_IMPORTS = ["anyio._backends._asyncio", "anyio._backends._trio", "plugward.stores._postgres.store"]
+_IMPORTS = [*FOR_ANY_HOST, "anyio._backends._trio"]
 
 
 @contextmanager

@@ -7,14 +7,14 @@ import sqlite3
 import sys
 import threading
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import anyio
 import pytest
 from huggingface_hub import snapshot_download
 
-from plugward.plugins.memory import _embedder, _mirror
+from plugward.plugins.memory import _embedder, _mirror, _model
 from plugward.plugins.memory._model import Model
 from plugward.sdk import ConfigError, PlugwardError
 from tests.plugins.memory.support import notes, open_rig
@@ -39,6 +39,16 @@ def snapshot():
         if os.environ.get("PLUGWARD_REQUIRE_ALL") == "1":
             raise
         pytest.skip(f"{MODEL} cannot be downloaded: {error}")
+
+
+_load_once = cache(_model.load)
+
+
+@pytest.fixture(autouse=True)
+def one_copy_of_the_model(monkeypatch):
+    """Only of the one by name, since tests change what is in their folders."""
+    load = _model.load
+    monkeypatch.setattr(_model, "load", lambda it: _load_once(it) if it == MODEL else load(it))
 
 
 @pytest.fixture
