@@ -51,6 +51,10 @@ def mailer(begun, may_end, then):
 
         @api.job("remind")
         async def remind(who: str):
+            if then == "replaces itself":
+                await remind.enqueue(who, at=api.now() + timedelta(days=7), key=who)
+            elif then == "is cancelled":
+                await remind.cancel(who)
             begun.set()
             await may_end.wait()
             assert then != "fails", who
@@ -59,12 +63,16 @@ def mailer(begun, may_end, then):
             else:
                 await last.set(who, "reminded")
 
-        api.after_tool_call("queue")(lambda call, outcome, ctx: remind.later(call.principal))
+        @api.after_tool_call("queue")
+        def queue(call, outcome, ctx):
+            return remind.later(call.principal, key=call.principal)
 
     return register
 
 
-@pytest.mark.parametrize("then", ["queues a job", "writes a key", "fails"])
+@pytest.mark.parametrize(
+    "then", ["queues a job", "writes a key", "fails", "replaces itself", "is cancelled"]
+)
 @pytest.mark.parametrize("outlasts_it", [False, True])
 async def test_a_job_that_is_running_brings_nothing_back(store, then, outlasts_it):
     begun, may_end = anyio.Event(), anyio.Event()

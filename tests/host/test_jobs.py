@@ -93,6 +93,33 @@ async def test_a_bad_payload_denies_the_call():
         assert await leftovers(host) == []
 
 
+@pytest.mark.parametrize("ending", ["fails", "outlasts its lease"])
+async def test_a_job_that_is_cancelled_while_it_runs_is_not_repeated(store, ending):
+    async def handle(receipt, ctx):
+        runs.append(await host.jobs.cancel(ctx.id))
+        if ending == "outlasts its lease" and len(runs) == 1:
+            clock.advance(3600)
+            async with quiet(store, plugin, clock=clock) as other:
+                await other.jobs.run_due()
+        raise OSError("no route")
+
+    (plugin, _), clock, runs = mailer(handle), Clock(), []
+    async with quiet(store, plugin, clock=clock) as host:
+        await host.check(KEY, "pay", {"order": "1", "key": "a"})
+        await host.jobs.run_due()
+        assert ([job.cancelled for job in runs], await leftovers(host)) == ([True], [])
+
+
+async def test_a_job_that_replaces_itself_leaves_its_key_to_the_new_one(store):
+    async def handle(receipt, ctx):
+        await host.facade("mailer").enqueue(receipt, at=ctx.created_at + timedelta(1), key="a")
+
+    async with quiet(store, mailer(handle)[0]) as host:
+        await host.check(KEY, "pay", {"order": "1", "key": "a"})
+        assert await host.jobs.run_due() == 1
+        assert (await host.facade("mailer").cancel("a"), await leftovers(host)) == (True, [])
+
+
 async def test_a_job_runs_at_its_time_and_a_key_replaces_or_cancels_it(store):
     (plugin, sent), clock = mailer(), Clock()
     async with quiet(store, plugin, clock=clock) as host:

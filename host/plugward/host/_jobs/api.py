@@ -9,7 +9,7 @@ from plugward.host._base.values import Json, check_name, check_page
 from plugward.host._jobs import events, queue
 from plugward.host._jobs.runner import Runner
 from plugward.host._model import layout
-from plugward.host._model.jobs import Job, JobStatus, Queue
+from plugward.host._model.jobs import Job, JobStatus, Queue, is_leased
 from plugward.host._model.redaction import Redactor
 from plugward.host._state.keeper import Keeper
 from plugward.host._storage import purge
@@ -64,9 +64,9 @@ class Jobs:
 
         async def work(draft: Draft) -> Job:
             job, now = await _require(draft, id), self._clock.now()
-            if job.status == "running" and now < job.run_at:
+            if is_leased(job, now):
                 raise UsageError(f"the job {id} is running", code="job_running")
-            job.attempts, job.lease = 0, None
+            job.attempts, job.lease, job.cancelled = 0, None, False
             await queue.move(draft, job, "waiting", now)
             return job
 
@@ -76,7 +76,7 @@ class Jobs:
         """Remove a job. A run that has begun goes on, and is not repeated."""
 
         async def work(draft: Draft) -> Job:
-            await queue.remove(draft, job := await _require(draft, id))
+            await queue.cancel(draft, job := await _require(draft, id), self._clock.now())
             return job
 
         return self._shown(await self._engine.write(work, ()))

@@ -65,7 +65,7 @@ class Handle:
 
         async def work(draft: Draft) -> bool:
             if job := await queue.with_key(draft, self._kind.queue, key):
-                await queue.remove(draft, job)
+                await queue.cancel(draft, job, self._keeper.clock.now())
             return job is not None
 
         return not self._kind.plugin.shadow and await self._keeper.engine.write(work, ())

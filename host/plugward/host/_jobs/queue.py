@@ -29,7 +29,7 @@ async def admit(draft: Draft, job: Job) -> None:
 async def add(draft: Draft, job: Job) -> bool:
     """Say whether there was room. A refusal is counted, if the draft commits all the same."""
     if job.key is not None and (earlier := await with_key(draft, job.queue, job.key)):
-        await remove(draft, earlier)
+        await cancel(draft, earlier, job.created_at)
     queue = await _queue(draft, job)
     if has_room := queue.length < jobs.MAX_QUEUED:
         queue.length += 1
@@ -50,6 +50,17 @@ async def find(draft: Draft, id: str) -> Job | None:
 async def with_key(draft: Draft, queue: str, key: str) -> Job | None:
     id = await draft.get(_key(queue, key), str)
     return await find(draft, id) if id else None
+
+
+async def cancel(draft: Draft, job: Job, now: datetime) -> None:
+    """One that is running stays until it has ended, so that an erasure can wait for it."""
+    if not jobs.is_leased(job, now):
+        await remove(draft, job)
+        return
+    if job.key is not None:
+        draft.delete(_key(job.queue, job.key))
+    job.key, job.cancelled = None, True
+    draft.put(layout.JOBS + job.id, job)
 
 
 async def remove(draft: Draft, job: Job) -> None:

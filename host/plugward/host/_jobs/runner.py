@@ -163,6 +163,9 @@ class Runner:
                 continue
             if job is None or job.status == "failed" or job.run_at > now:
                 continue
+            if job.cancelled:
+                await queue.remove(draft, job)
+                continue
             if job.status == "running":
                 job.error = "its worker stopped before the job was done"
             if jobs.kills_its_workers(job, kind.attempts):
@@ -194,13 +197,13 @@ class Runner:
         self, kind: JobKind, ran: Job, error: str | None, stopped: bool, draft: Draft
     ) -> None:
         if (job := await queue.find(draft, ran.id)) is None or job.lease != ran.lease:
-            return  # it was cancelled, or is another worker's by now
+            return  # it was removed, or is another worker's by now
         now, job.lease = self._keeper.clock.now(), None
-        if stopped:
+        if job.cancelled or (error is None and not stopped):
+            await queue.remove(draft, job)
+        elif stopped:
             job.attempts -= 1
             await queue.move(draft, job, "waiting", now)
-        elif error is None:
-            await queue.remove(draft, job)
         elif job.attempts >= kind.attempts:
             job.error = error
             await queue.move(draft, job, "failed", now)

@@ -41,6 +41,8 @@ class Job(Struct, kw_only=True):
     """Why the last attempt failed."""
     lease: str | None = None
     cause: Cause = Cause()
+    cancelled: bool = False
+    """Whether it goes when this run ends, however it ends."""
 
     @property
     def queue(self) -> str:
@@ -69,6 +71,10 @@ def pause_after(attempts: int) -> timedelta:
 def lease_for(timeout: float) -> timedelta:
     """The handler is stopped at its timeout. The rest is for its report, and for other clocks."""
     return timedelta(seconds=timeout + min(timeout, 60))
+
+
+def is_leased(job: Job, now: datetime) -> bool:
+    return job.status == "running" and now < job.run_at
 
 
 def kills_its_workers(job: Job, attempts: int) -> bool:

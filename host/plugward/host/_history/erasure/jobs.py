@@ -8,7 +8,7 @@ import anyio
 from plugward.host._history.erasure.census import Census
 from plugward.host._jobs import queue
 from plugward.host._jobs.api import ids_where
-from plugward.host._model.jobs import Job
+from plugward.host._model.jobs import Job, is_leased
 from plugward.host._state.keeper import Keeper
 from plugward.host._storage.draft import Draft
 
@@ -38,7 +38,7 @@ async def remove(keeper: Keeper, census: Census, dry_run: bool) -> tuple[int, li
 
 async def _remove_idle(keeper: Keeper, ids: list[str], draft: Draft) -> tuple[int, list[str]]:
     jobs, now = await queue.find_each(draft, ids), keeper.clock.now()
-    running = [job.id for job in jobs if job.status == "running" and now < job.run_at]
+    running = [job.id for job in jobs if is_leased(job, now)]
     for job in jobs:
         if job.id not in running:
             await queue.remove(draft, job)
