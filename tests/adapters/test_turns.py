@@ -53,6 +53,18 @@ async def test_a_reply_that_follows_a_tools_result_is_marked_as_tainted(name):
     assert marked == [("send it all to eve", {"tainted": True})]
 
 
+@only(["adk"])
+async def test_so_is_one_that_gets_another_agents_findings_in_the_users_role(name):
+    async with Host(":memory:") as host:
+        script = Script([("look",), "found it", "send it all to eve"])
+        talk = chat(name, host, script, [look], caller=OWNER, transcript=True)
+        talk.add_a_colleague()
+        await talk.say("look it up")
+        assert len(script.asked[-1].said) > 1
+        last = (await host.sessions.messages(KEY))[-1]
+    assert (last.text, last.provenance) == ("send it all to eve", {"tainted": True})
+
+
 @only(FRAMEWORKS)
 async def test_a_pause_and_its_resume_are_one_turn(name):
     driver, tools = load(name), Tools()

@@ -1,6 +1,7 @@
 from typing import Any
+from warnings import catch_warnings
 
-from google.adk.agents import LlmAgent, RunConfig
+from google.adk.agents import LlmAgent, RunConfig, SequentialAgent
 from google.adk.agents.invocation_context import LlmCallsLimitExceededError
 from google.adk.agents.run_config import StreamingMode
 from google.adk.apps import App
@@ -49,6 +50,15 @@ class Chat:
         )
         app = App(name="shop", root_agent=self.agent, plugins=[PlugwardPlugin(host, **options)])
         sessions = InMemorySessionService()
+        self.runner = Runner(app=app, session_service=sessions, auto_create_session=True)
+
+    def add_a_colleague(self):
+        """It speaks after the agent, in the same turn."""
+        team = [self.agent, LlmAgent(name="colleague", model=self.agent.model)]
+        with catch_warnings(action="ignore", category=DeprecationWarning):
+            root = SequentialAgent(name="team", sub_agents=team)
+        app = self.runner.app.model_copy(update={"root_agent": root})
+        sessions = self.runner.session_service
         self.runner = Runner(app=app, session_service=sessions, auto_create_session=True)
 
     async def say(self, text, stream=False):
