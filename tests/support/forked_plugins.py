@@ -1,5 +1,6 @@
 """An isolated plugin's process as a fork, for tests of what it does once it has started."""
 
+import ctypes
 import os
 import socket
 import sys
@@ -7,6 +8,7 @@ import sys
 from plugward.host._plugins.isolation import spawn
 from tests.support import ROOT, forks
 
+_M_ARENA_MAX = -8
 _IMPORTS = [
     "anyio._backends._asyncio",
     "anyio._backends._trio",
@@ -39,6 +41,7 @@ def _spawn(env):
 def main():
     from plugward.host._plugins.isolation.child.main import main
 
+    ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)  # too late for the variable that `spawn` sets
     os.setsid()
     os.chdir("/")
     channel = os.dup(0)
