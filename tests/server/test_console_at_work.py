@@ -116,6 +116,7 @@ def test_a_crowded_inbox_is_counted_sifted_and_answered_in_sets(desk):
     expect(dialog.locator("pre")).to_contain_text(["#0.", "#1.", "#2."])
     hold(desk, 4, "refund")  # one more, which was not shown
     button(dialog, "Allow 3 calls").click()
+    expect(dialog).to_be_hidden()  # the count also passes 148 on its way down
     expect(page).to_have_title("(148) Plugward")
     left = [each.params for each in desk.worker.approvals.pending() if each.tool == "refund"]
     assert left == [{"n": "#3."}]
