@@ -134,10 +134,8 @@ class Checker(Generic[ContextT]):
         An approval is bound to the `call_id`, under which the framework will repeat the call.
         One that was `held` is denied after a reset, which has removed the state that held it.
         """
-        session_id = held[0].session_id if held else None
-        if not (
-            decision := await self._decide(caller, tool, arguments, call_id, "tool", session_id)
-        ):
+        decision = await self._decide(caller, tool, arguments, call_id, "tool", _session_id(held))
+        if not decision:
             note_pause(decision)
         return decision
 
@@ -208,7 +206,7 @@ class Checker(Generic[ContextT]):
         Without a `call_id`, a grant that comes later is found by the model's retry.
         `on_question` gets each approval's id first, and says whether it has answered it.
         """
-        give_up, session_id = time.monotonic() + self._wait, held[0].session_id if held else None
+        give_up, session_id = time.monotonic() + self._wait, _session_id(held)
         decide = partial(self._decide, caller, tool, arguments, call_id, kind)
         while not (decision := await decide(session_id)):
             session_id = decision.session_id
@@ -229,6 +227,10 @@ class Checker(Generic[ContextT]):
 
     def running(self, decision: Decision, *pauses: type[BaseException]) -> Running:
         return Running(self.link, decision, pauses)
+
+
+def _session_id(held: Sequence[DecisionRecord]) -> str | None:
+    return held[0].session_id if held else None
 
 
 async def ensure_parent(host: Host, caller: Caller) -> None:

@@ -17,11 +17,11 @@ def fitted(new: Any, old: Any, *, is_free: bool) -> Any:
     else:
         fits = type(new) is type(old)
     if not (fits or is_free):
-        return in_shape_of(old, as_text(new))
+        return _in_shape_of(old, as_text(new))
     return {k: v for k, v in new.items() if k not in _SAVED_COPY} if isinstance(new, dict) else new
 
 
-def in_shape_of(output: Any, text: str) -> Any:
+def _in_shape_of(output: Any, text: str) -> Any:
     """`output` with `text` in place of its body, and its other strings blanked."""
     slots: list[tuple[int, Any, Any]] = []
 
