@@ -1,9 +1,6 @@
 """Claims as identity providers write them, and the roles that come of them."""
 
-import json
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import jwt
 import pytest
@@ -12,6 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from plugward.host import Host
 from plugward.server import Jwt
 from tests.crossings.support import bearer, only_asyncio
+from tests.server.keys import key_server
 from tests.server.support import client_for
 
 pytestmark = [pytest.mark.anyio, only_asyncio]
@@ -22,20 +20,8 @@ ROLES = "https://example.com/roles"
 
 @pytest.fixture
 def jwks_url():
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            key = jwt.algorithms.ECAlgorithm.to_jwk(SIGNING_KEY.public_key(), as_dict=True)
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(json.dumps({"keys": [key | {"kid": "k"}]}).encode())
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    with key_server(SIGNING_KEY, "k") as server:
         yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 async def test_only_the_exact_role_and_a_verified_address_count(jwks_url):

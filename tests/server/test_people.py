@@ -1,10 +1,7 @@
 """Approvers with verified names: personal tokens, and JWTs from a provider on loopback."""
 
-import json
-import threading
 import time
 from functools import partial
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import jwt
@@ -15,6 +12,7 @@ from plugward.host import Host
 from plugward.sdk import Ask, ConfigError
 from plugward.server import Jwt, PersonalTokens, any_of, create_app
 from tests.host.test_erasure import everything
+from tests.server.keys import key_server
 from tests.server.support import TOKENS
 from tests.support import KEY, policy
 
@@ -29,22 +27,8 @@ ISSUER = "https://login.example.com"
 
 @pytest.fixture
 def provider():
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            key = jwt.algorithms.ECAlgorithm.to_jwk(OURS.public_key(), as_dict=True)
-            server.fetches += 1
-            self.send_response(server.status)
-            self.end_headers()
-            self.wfile.write(server.body or json.dumps({"keys": [key | {"kid": "k1"}]}).encode())
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.fetches, server.status, server.body = 0, 200, None
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    with key_server(OURS, "k1") as server:
         yield server
-        server.shutdown()
 
 
 def signed(key=OURS, algorithm="ES256", kid="k1", **changes):

@@ -18,17 +18,6 @@ HERS, HIS = "agent:main:zelda", "agent:main:bob"
 PET = "My quokka is always called Zanzibar"
 
 
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
-@pytest.fixture
-async def rig(tmp_path):
-    async with open_rig(":memory:", tmp_path / "workspace") as rig:
-        yield rig
-
-
 async def promote_her_pet(rig):
     await rig.say(PET, key=HERS)
     await rig.apply()
