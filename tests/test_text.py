@@ -37,6 +37,26 @@ def test_secrets_are_masked_by_name_and_by_shape(text, masked):
     assert Secrets().may_occur_in(text)
 
 
+HEADINGS = [
+    *("credentials: ", "secrets = ", "token: secret: ", "the token is x_", "--token "),
+    *('secrets: "', "secrets: '", "secrets: [", "secrets: {", "Authorization: Bearer "),
+    "token=" * 50,
+]
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        *("password: hunter2", "api_key = hunter2", "api key: hunter2", "DB_PASSWORD: hunter2"),
+        *('password="a hunter2"', "'password': 'hunter2'", '"password": "a]}token=b hunter2"'),
+        *("password is hunter2", "--password hunter2", "Authorization: Digest hunter2hunter2"),
+    ],
+)
+def test_a_secret_is_masked_although_its_name_is_taken_for_the_value_of_another(entry):
+    masked = [Secrets().mask(heading + entry) for heading in ("", *HEADINGS)]
+    assert [text for text in masked if "hunter2" in text] == []
+
+
 @pytest.mark.parametrize("text", ["", "a", "key = 'Zoë 😀'\n"])
 @pytest.mark.parametrize(
     "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"]

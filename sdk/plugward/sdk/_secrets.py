@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from itertools import chain, starmap
+from itertools import chain, starmap, zip_longest
 
 Span = tuple[int, int]
 
@@ -59,6 +59,8 @@ _SHAPES = (
     (("eyj",), 0, r"\b(?<!-)eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
     ((":aa",), 12, r"(?<!\d)\d{6,12}:AA[\w-]{30,}"),
 )
+_MAX_NESTED = 4
+_FLAG = re.compile("--(?!-)")
 _COMMONEST_FIRST = " :etaoinsrc_.lmdupfhygbwvkxjqz"  # in the JSON of tool calls, roughly
 _WORD_START = r"(?:\b|(?<=\\[nrt]))"  # in quoted text, the `n` of a line's end is no letter
 _VALUE = "|".join(
@@ -128,7 +130,7 @@ class Secrets:
         backwards, size = lowered[::-1], len(text)
         starts = (size - match.end() for sign in signs for match in sign.finditer(backwards))
         yield from _matches_at(assignment, text, starts)
-        yield from (match.span(match.lastindex or 0) for match in flag.finditer(text))
+        yield from _matches_at(flag, text, (match.start() for match in _FLAG.finditer(text)))
 
 
 @cache
@@ -184,10 +186,15 @@ def _hint_searches() -> list[tuple[re.Pattern[bytes], list[tuple[str, int]]]]:
 
 
 def _matches_at(pattern: re.Pattern[str], text: str, starts: Iterable[int]) -> Iterator[Span]:
-    done = 0
-    for start in sorted(starts):
-        if start >= done and (match := pattern.match(text, start)):
-            done = match.end()
+    """A match may hold the start of the next, as `credentials: password: x` does.
+
+    Only the last few starts inside one are tried. To try all would take quadratic time on
+    `token=token=token=...`.
+    """
+    done, places = 0, sorted(starts)
+    for start, later in zip_longest(places, places[_MAX_NESTED:], fillvalue=len(text)):
+        if later >= done and (match := pattern.match(text, start)):
+            done = max(done, match.end())
             yield match.span(match.lastindex or 0)
 
 

@@ -68,20 +68,18 @@ _OWN_OUTPUT = re.compile(
 
 
 def clean(text: str, role: Role) -> str:
-    """The speaker's words without the runtime's wrapping, and one space or line end apart."""
+    """One line, without what the runtime wrapped around the speaker's words."""
     text = _CONTEXT.sub(" ", text.replace("\r\n", "\n"))
     if role == "user":
         text = _STAMP.sub("", text)
         for wrapping in (_RECALLED, _APPENDED, _METADATA, _DELIVERY_HINT):
             text = wrapping.sub("\n", text)
         text = _STAMP.sub("", text)
-    lines = _CONTROLS.sub("", _COLOURS.sub("", text)).split("\n")
-    return "\n".join(filter(None, (" ".join(line.split()) for line in lines)))
+    return " ".join(_CONTROLS.sub("", _COLOURS.sub("", text)).split())
 
 
 def objection(text: str, role: Role) -> str | None:
     """Why cleaned text is not worth remembering."""
-    text = text.replace("\n", " ")
     if not text:
         return "no_text"
     if _AUTOMATED[role].match(text):
@@ -98,26 +96,11 @@ def _width(char: str) -> int:
 
 
 def redact(text: str, secrets: Secrets) -> str:
-    """Cleaned text as one line, without the secrets that show either in that or in its lines.
-
-    In one line, a heading such as `credentials:` takes the next name for its value, and so hides
-    the real one.
-    """
-    line, spans = text.replace("\n", " "), list[tuple[int, int]]()
-    for start, end in sorted(span for form in {text, line} for span in secrets.find(form)):
-        if spans and start < spans[-1][1]:
-            spans[-1] = spans[-1][0], max(end, spans[-1][1])
-        else:
-            spans.append((start, end))
-    parts, done = list[str](), 0
-    for start, end in spans:
-        parts += line[done:start], _cover(line[start:end])
-        done = end
-    return "".join([*parts, line[done:]])
+    return secrets.mask(text, lambda found: "***" if len(found) < 18 else _abridged(found))
 
 
-def _cover(secret: str) -> str:
-    return "***" if len(secret) < 18 else f"{secret[:6]}…{secret[-4:]}"
+def _abridged(secret: str) -> str:
+    return f"{secret[:6]}…{secret[-4:]}"
 
 
 def cut(text: str, length: int) -> str:
