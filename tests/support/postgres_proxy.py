@@ -93,7 +93,7 @@ class Proxy:
                     _hang_up(client, server)
 
     def _relay(self, client, server):
-        cut = None
+        cut, is_set_up = None, False
 
         def answer():
             with suppress(OSError):
@@ -107,8 +107,10 @@ class Proxy:
         _start(answer)
         for request, statement in _requests(client):
             self._flowing.wait()
-            if self.recording and statement:
+            if self.recording and statement and is_set_up:
                 self.requests.append(statement)
+            # A pool opens connections when it likes, and the store greets each one once.
+            is_set_up |= "pg_backend_pid" in statement
             with suppress(Empty):
                 cut = self._cuts.get_nowait() if ".commit_batch(" in statement else None
             if cut is not None:
