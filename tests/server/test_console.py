@@ -16,7 +16,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import HTMLResponse
 from starlette.routing import Mount, Route
 
-from plugward.host import ApprovalPending, Host, ToolDenied
+from plugward.host import ApprovalPending, Host, Remember, ToolDenied
 from plugward.sdk import Ask, PluginError
 from plugward.sdk.text import visible
 from plugward.server import Identity, create_app
@@ -426,3 +426,58 @@ def test_a_link_leads_to_its_card_which_follows_votes_and_edits(page, sqlite_loc
 
 async def bo():
     return Identity("approver", "bo")
+
+
+def click_when_changed(page, watched, target):
+    """Click `target` in the very moment of a change. `ignored` then says what came of that."""
+    page.evaluate(
+        """([watched, target]) => new MutationObserver((_, observer) => {
+            observer.disconnect();
+            const click = new MouseEvent("click", { cancelable: true });
+            window.ignored = !document.querySelector(target).dispatchEvent(click);
+        }).observe(document.querySelector(watched), { childList: true })""",
+        [watched, target],
+    )
+
+
+def was_ignored(page):
+    return page.evaluate("window.ignored")
+
+
+def test_a_halt_that_has_just_moved_is_not_resumed(page, server):
+    first, _ = (server.run(server.host.fleet.halt, "why", by="bo", tools=tool) for tool in "ab")
+    sign_in(page, server)
+    page.get_by_role("link", name="Review").click()
+    expect(button(page, "Resume").last).to_be_enabled()
+    click_when_changed(page, ".rows:has(.standing)", ".standing button")
+    server.run(server.host.fleet.resume, first.id, by="bo")
+    expect(button(page, "Resume")).not_to_have_count(2)
+    assert was_ignored(page)
+
+
+def test_a_grant_that_has_just_moved_is_not_revoked_but_a_busy_one_is(page, server):
+    ids = [server.check(tool).approval_id for tool in ("pay_a", "pay_b")]
+    for id in ids:
+        server.run(
+            server.host.approvals.resolve, id, allow=True, by="bo", remember=Remember(calls=9)
+        )
+    sign_in(page, server)
+    expect(button(page, "Revoke").last).to_be_enabled()
+    click_when_changed(page, ".grants .rows", ".standing button")
+    server.run(server.host.approvals.revoke, ids[0], by="bo")
+    expect(button(page, "Revoke")).not_to_have_count(2)
+    assert was_ignored(page)
+    expect(button(page, "Revoke")).to_be_enabled()
+    click_when_changed(page, ".grants .rows", ".standing button")
+    assert server.check("pay_b", call_id="another").grant_id == ids[1]
+    expect(page.locator(".grants")).to_be_hidden()
+
+
+def test_a_card_that_a_halts_banner_has_just_moved_takes_no_click(page, server):
+    server.check("pay")
+    sign_in(page, server)
+    expect(button(page, "Allow")).to_be_enabled()
+    click_when_changed(page, "#halted", ".allow")
+    server.run(server.host.fleet.halt, "why", by="bo")
+    expect(page.locator("#halted")).to_be_visible()
+    assert was_ignored(page)

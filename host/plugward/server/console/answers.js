@@ -46,7 +46,8 @@ export function grantsPanel(identity, signal) {
     const left = calls_left && ` · ${ui.plural(calls_left, "call")} left`;
     const about = h("span.muted", `by ${by}`, left, " · ends ", ui.moment(expires_at));
     const revoke = h("button", { type: "button", onclick }, "Revoke");
-    return h("div.row.standing", h("span.stack", h("span", covers), about, trouble), revoke);
+    const words = h("span.stack", h("span", covers), about, trouble);
+    return h("div.row.standing", { "data-id": id }, words, revoke);
   }
   const fetch = getter();
   const list = growingList((cursor, limit) => fetch("grants", { cursor, limit }), row);

@@ -29,20 +29,12 @@ export async function approvalsView({ inbox, identity, signal, query, id: linked
   const [count, choosing] = [h("span.muted"), h("span.choosing")];
   let matching = [];
 
-  /** When cards move, a click that was aimed at one call must not land on another. */
-  function carefully(change) {
-    const place = (element) => Math.round(element.getBoundingClientRect().y);
-    const before = new Map([...list.children].map((element) => [element, place(element)]));
-    change();
-    [...list.children].filter((each) => before.get(each) !== place(each)).forEach(ui.holdBack);
-  }
-
   /** An answer that did not count must stay in sight after its card has gone. */
   function onLost(text, error) {
-    const onclick = () => carefully(() => notice.remove());
+    const onclick = () => ui.carefully(() => notice.remove());
     const notice = ui.problem({ message: `${text}: ${error.message}` });
     notice.append(h("button", { type: "button", onclick }, "Dismiss"));
-    carefully(() => lost.append(notice));
+    ui.carefully(() => lost.append(notice));
   }
 
   function onAnswered(id, isClosed = true) {
@@ -59,12 +51,12 @@ export async function approvalsView({ inbox, identity, signal, query, id: linked
 
   function tidy() {
     for (const [id, { element }] of cards) if (element.matches(".over")) cards.delete(id);
-    carefully(update);
+    ui.carefully(update);
   }
 
   function showMore() {
     state.size += PAGE;
-    carefully(update);
+    ui.carefully(update);
   }
 
   function build(approval) {
@@ -157,8 +149,8 @@ export async function approvalsView({ inbox, identity, signal, query, id: linked
   signal.addEventListener("abort", () => clearInterval(timer));
   const panels = await Promise.all([grantsPanel(identity, signal), answersPanel(inbox, signal)]);
   const closed = linked && (await closedPanel(linked, inbox));
-  inbox.addEventListener("change", () => carefully(update), { signal });
-  carefully(update);
+  inbox.addEventListener("change", () => ui.carefully(update), { signal });
+  update();
   cards.get(linked)?.element.setAttribute("data-start", "");
   const about = "An approval is good for one run, with exactly these params.";
   const heading = ui.heading("Approvals", about, nameField(identity));

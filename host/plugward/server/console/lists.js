@@ -33,7 +33,8 @@ export function rowsIn(parent, row, whenEmpty) {
   return (items) => {
     for (const item of items) if (!texts.has(item)) texts.set(item, stringify(item));
     built = new Map(items.map((item) => [texts.get(item), built.get(texts.get(item)) ?? row(item)]));
-    arrange(parent, items.length ? [...built.values()] : whenEmpty ? [whenEmpty] : []);
+    const nodes = items.length ? [...built.values()] : whenEmpty ? [whenEmpty] : [];
+    ui.carefully(() => arrange(parent, nodes));
   };
 }
 

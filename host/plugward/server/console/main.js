@@ -46,7 +46,7 @@ async function start() {
   const [inbox, ending] = [new Inbox(), new AbortController()];
   const { signal } = ending;
   inbox.addEventListener("change", () => showCount(inbox), { signal });
-  inbox.addEventListener("halts", () => showHalts(inbox.halts), { signal });
+  inbox.addEventListener("halts", () => ui.carefully(() => showHalts(inbox.halts)), { signal });
   try {
     const identity = await get("identity");
     await inbox.watch(signal);
@@ -110,7 +110,7 @@ async function route() {
 /** A changed filter keeps the focus where it was. Another view starts where it was left. */
 function show(path, content) {
   const focused = path === shownPath && document.activeElement.name;
-  fill(main, content);
+  ui.carefully(() => fill(main, content));
   const control = focused && $("form.filters")?.elements[focused];
   (control || main).focus({ preventScroll: true });
   if (!control) scrollTo(0, places.get(location.hash) ?? 0);

@@ -104,11 +104,11 @@ function fromNow(iso) {
 export async function attempt(control, output, work) {
   if (control.ariaBusy === "true") return;
   control.ariaBusy = "true";
-  fill(output);
+  carefully(() => fill(output));
   try {
     await work();
   } catch (error) {
-    fill(output, problem(error));
+    carefully(() => fill(output, problem(error)));
   } finally {
     control.ariaBusy = "false";
   }
@@ -128,6 +128,16 @@ export function holdBack(element) {
     element,
     setTimeout(() => disable("false"), SETTLING),
   );
+}
+
+/** When cards or rows move, a click that was aimed at one must not land on another. */
+export function carefully(change) {
+  const all = () => [...document.querySelectorAll(".cards > *, .standing")];
+  const name = (element) => element.dataset.id ?? element; // a row may be built anew in its place
+  const place = (element) => Math.round(element.getBoundingClientRect().y);
+  const before = new Map(all().map((each) => [name(each), place(each)]));
+  change();
+  all().filter((each) => before.get(name(each)) !== place(each)).forEach(holdBack);
 }
 
 /** A listener that ignores a button that is held back, and the second click of a double-click. */
