@@ -481,3 +481,14 @@ def test_a_card_that_a_halts_banner_has_just_moved_takes_no_click(page, server):
     server.run(server.host.fleet.halt, "why", by="bo")
     expect(page.locator("#halted")).to_be_visible()
     assert was_ignored(page)
+
+
+def test_an_action_does_not_take_a_state_for_seen_that_has_just_appeared(page, server):
+    server.check("look")
+    sign_in(page, server)
+    page.goto(f"{server.url}/#/session?key={KEY}")
+    expect(button(page, "Run label")).to_be_enabled()
+    click_when_changed(page, ".columns > div", ".action button")
+    server.run(server.host.actions.run, KEY, "shop", "label", {"text": "newer"})
+    expect(page.locator("main")).to_contain_text("newer")
+    assert was_ignored(page)

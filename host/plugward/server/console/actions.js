@@ -42,7 +42,7 @@ export function actionForm(action, { key: sessionKey, identity, seenOf, onDone }
 
   return h(
     "form.action",
-    { onsubmit, "aria-label": `${plugin_id} ${name}` },
+    { onsubmit, "data-plugin": plugin_id, "aria-label": `${plugin_id} ${name}` },
     h("div", h("h3", ui.code(ui.guardName(plugin_id, name))), h("p.muted", description)),
     inputs.map(({ element }) => element),
     h("button", { onclick: ui.deliberate(() => {}) }, `Run ${name}`),

@@ -3,7 +3,7 @@
 import { actionForm } from "./actions.js";
 import { get, getter, search } from "./api.js";
 import { fill, h } from "./dom.js";
-import { isContainer } from "./json.js";
+import { isContainer, stringify } from "./json.js";
 import { growingList, recall, rowsIn } from "./lists.js";
 import { keepFresh, showFresh } from "./live.js";
 import { jsonView } from "./text.js";
@@ -63,10 +63,14 @@ function sessionRow({ key, slots, inherited, updated_at }) {
 export async function sessionView({ query: { key }, identity, signal }) {
   const [state, about, recent] = [h("div"), h("div"), h("div.rows")];
   const [getSession, getRecent] = [getter(), getter()];
-  let shown;
+  let [shown, forms] = [null, []];
   function show(entry) {
     if (entry === shown) return;
+    const states = () => forms.map((form) => stringify(seenOf(form.dataset.plugin)));
+    const before = states();
     fill(state, statePanels((shown = entry)));
+    // A state that has only just appeared has not been seen.
+    states().forEach((each, at) => each === before[at] || ui.holdBack(forms[at]));
     fill(about, ui.panel("Session", sessionFacts(entry)));
   }
   const load = () => getSession("session", { key });
@@ -81,7 +85,7 @@ export async function sessionView({ query: { key }, identity, signal }) {
   const [actions] = await Promise.all([get("actions"), showFresh(load, show, { signal }), showChildren()]);
   keepFresh(showChildren, { signal, pause: 2000 });
   const onDone = () => load().then(show);
-  const forms = actions.items.map((action) => actionForm(action, { key, identity, seenOf, onDone }));
+  forms = actions.items.map((action) => actionForm(action, { key, identity, seenOf, onDone }));
   // Not awaited: in a store without an index, this searches far back.
   const showRecent = rowsIn(recent, decisionRow, ui.empty("No decisions"));
   showFresh(
