@@ -492,3 +492,30 @@ def test_an_action_does_not_take_a_state_for_seen_that_has_just_appeared(page, s
     server.run(server.host.actions.run, KEY, "shop", "label", {"text": "newer"})
     expect(page.locator("main")).to_contain_text("newer")
     assert was_ignored(page)
+
+
+def test_the_editor_hides_nothing_and_changes_only_what_was_edited(page, server):
+    params = {"to\u200b": "a\u202eb\U000e0041 é", "rest": [2**53 + 1, 1.0, -0.0], "n": 500}
+    server.check("pay_all", params)
+    sign_in(page, server)
+    button(page, "Edit…").click()
+    editor = page.locator("textarea")
+    text = editor.input_value()
+    assert r'"to\u200b": "a\u202eb\udb40\udc41 é"' in text
+    editor.fill(text.replace("500", "5"))
+    button(page, "Allow with this edit").click()
+    expect(page.locator("article")).to_have_count(0)
+    assert repr(server.check("pay_all", params).params) == repr(params | {"n": 5})
+
+
+def test_an_edit_that_gives_a_key_twice_is_refused(page, server):
+    server.check("pay_all", {"n": 500})
+    sign_in(page, server)
+    button(page, "Edit…").click()
+    page.locator("textarea").fill('{"n": 5, "n": 500}')
+    button(page, "Allow with this edit").click()
+    expect(page.get_by_role("alert")).to_contain_text('the key "n" is given twice')
+    page.locator("textarea").fill("{}")
+    button(page, "Allow with this edit").click()
+    expect(page.locator("article")).to_have_count(0)
+    assert server.check("pay_all", {"n": 500}).params == {}

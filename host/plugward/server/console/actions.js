@@ -79,9 +79,9 @@ function input(key, shape, required) {
   function read() {
     if (control.value === "") return [];
     try {
-      return [[key, isText ? control.value : parse(control.value)]];
-    } catch {
-      throw new ApiError(null, `${key} must be ${hint}`);
+      return [[key, isText ? control.value : parse(control.value, { unique: true })]];
+    } catch (error) {
+      throw new ApiError(null, `${key} must be ${hint}: ${error.message}`);
     }
   }
 

@@ -4,7 +4,7 @@ import { ApiError, post } from "./api.js";
 import { fill, h, say } from "./dom.js";
 import { statedName } from "./identity.js";
 import { isContainer, parse, stringify } from "./json.js";
-import { jsonView, lines } from "./text.js";
+import { jsonView, lines, visibleJson } from "./text.js";
 import * as ui from "./widgets.js";
 
 const SPANS = { 900: "15 minutes", 3600: "1 hour", 28_800: "8 hours", 86_400: "24 hours" };
@@ -126,12 +126,12 @@ const terms = ({ quorum, approvers, not_requester }) =>
 function editForm({ params }, allowWith) {
   const pairs = Object.entries(params).map(([key, item]) => `  ${stringify(key)}: ${stringify(item)}`);
   const editor = h("textarea", { rows: Math.min(pairs.length + 3, 16), spellcheck: "false" });
-  editor.value = `{\n${pairs.join(",\n")}\n}`;
+  editor.value = `{\n${pairs.map(visibleJson).join(",\n")}\n}`;
 
   function edit() {
     let edited;
     try {
-      edited = parse(editor.value);
+      edited = parse(editor.value, { unique: true });
     } catch (error) {
       throw new ApiError(null, `The params are not valid JSON: ${error.message}`);
     }

@@ -14,7 +14,8 @@ export class Exact {
 
 const SCALAR = /[^\s,\]}]+/y;
 
-export function parse(text) {
+/** For what a person typed, pass `unique`: of two equal keys, the first would be lost unseen. */
+export function parse(text, { unique = false } = {}) {
   JSON.parse(text); // it throws on anything malformed, so what follows need not
   let at = 0;
 
@@ -37,6 +38,12 @@ export function parse(text) {
     return String(parsed) === token ? parsed : new Exact(token);
   }
 
+  function keyFor(found) {
+    const key = string();
+    if (unique && key in found) throw new SyntaxError(`the key ${stringify(key)} is given twice`);
+    return key;
+  }
+
   function value() {
     const first = peek();
     if (first === '"') return string();
@@ -44,7 +51,7 @@ export function parse(text) {
     const found = first === "[" ? [] : Object.create(null); // so `__proto__` is a key like any other
     for (at++; peek() !== "]" && peek() !== "}";) {
       if (first === "[") found.push(value());
-      else found[string()] = value();
+      else found[keyFor(found)] = value();
     }
     at++;
     return found;

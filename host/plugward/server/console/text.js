@@ -14,6 +14,9 @@ function spell(char) {
 
 export const visible = (text) => text.replace(HIDDEN, spell);
 
+/** The same for JSON that is to be edited, in escapes that JSON reads back. */
+export const visibleJson = (text) => text.replace(HIDDEN, (char) => char.split("").map(spell).join(""));
+
 function span(className, ...content) {
   const element = Object.assign(document.createElement("span"), { className });
   element.append(...content);
