@@ -519,3 +519,24 @@ def test_an_edit_that_gives_a_key_twice_is_refused(page, server):
     button(page, "Allow with this edit").click()
     expect(page.locator("article")).to_have_count(0)
     assert server.check("pay_all", {"n": 500}).params == {}
+
+
+@pytest.fixture
+def jury(sqlite_location):
+    """Every call needs three votes, and the console is bo's."""
+    three = policy(lambda call, ctx: Ask("Large", quorum=3))
+    with served(Host(sqlite_location, plugins=[three]), authenticate=lambda _: bo()) as server:
+        yield server
+
+
+def test_a_colleagues_vote_spares_an_edit_that_is_being_typed(page, jury):
+    id = jury.check("pay", {"amount": 500}).approval_id
+    page.goto(jury.url)
+    button(page, "Edit…").click()
+    page.locator("textarea").fill('{"amount": 5}')
+    jury.run(jury.host.approvals.resolve, id, allow=True, by="ada")
+    expect(page.locator("article")).to_contain_text("Agreedada")
+    expect(page.locator("textarea")).to_be_focused()
+    button(page, "Allow with this edit").click()
+    expect(page.locator("article")).to_contain_text("an edit by bo")
+    assert jury.run(jury.host.approvals.get, id).params == {"amount": 5}

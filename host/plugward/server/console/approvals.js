@@ -62,6 +62,11 @@ export async function approvalsView({ inbox, identity, signal, query, id: linked
   function build(approval) {
     const [{ id }, old] = [approval, cards.get(approval.id)];
     if (old?.approval.votes.length === approval.votes.length) return old;
+    if (old?.approval.revision === approval.revision) {
+      // Only the votes differ, so a form that is open stays open.
+      old.element.querySelector(".body").replaceWith(callView(approval));
+      return Object.assign(old, { approval });
+    }
     const onchange = () => choose([approval], tick.checked);
     const tick = h("input", { type: "checkbox", "aria-label": "Choose this call", onchange });
     const element = card(approval, identity, { tick, onAnswered: () => onAnswered(id), onLost });
