@@ -228,7 +228,7 @@ def test_a_second_click_on_the_last_card_does_not_land_on_the_one_above(page, se
     )
     page.mouse.down()
     page.mouse.up()
-    expect(page.locator(".closed")).to_contain_text("allowed")
+    expect(page.locator(".closed")).to_contain_text("agreed")
     expect(button(page, "Allow").last).to_be_enabled()
     assert page.evaluate("hit.textContent") == "Allow"
     pending = server.run(server.host.approvals.pending)
@@ -540,3 +540,21 @@ def test_a_colleagues_vote_spares_an_edit_that_is_being_typed(page, jury):
     button(page, "Allow with this edit").click()
     expect(page.locator("article")).to_contain_text("an edit by bo")
     assert jury.run(jury.host.approvals.get, id).params == {"amount": 5}
+
+
+def test_a_vote_short_of_the_quorum_is_not_called_allowed(page, jury):
+    jury.check("pay")
+    page.goto(jury.url)
+    button(page, "Allow").click()
+    expect(page.locator(".closed .badge")).to_have_text("agreed")
+
+
+def test_a_call_that_was_allowed_with_an_edit_says_so_beside_its_old_params(page, server):
+    held = server.check("pay", {"amount": 5})
+    sign_in(page, server)
+    page.locator("article").focus()  # so that it is not cleared away
+    edit = {"allow": True, "by": "ada", "params": {"amount": 900}}
+    server.run(server.host.approvals.resolve, held.approval_id, **edit)
+    expect(page.locator(".outcome")).to_have_text("allowed by ada, after an edit by ada")
+    page.get_by_role("link", name=held.id).click()
+    expect(page.locator(".verdict")).to_contain_text("and then allowed, after an edit by ada")

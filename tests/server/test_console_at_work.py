@@ -121,7 +121,7 @@ def test_a_crowded_inbox_is_counted_sifted_and_answered_in_sets(desk):
     left = [each.params for each in desk.worker.approvals.pending() if each.tool == "refund"]
     assert left == [{"n": "#3."}]
     page.reload()
-    expect(page.locator(".closed .row")).to_contain_text(["allowed"] * 3)
+    expect(page.locator(".closed .row")).to_contain_text(["agreed"] * 3)
 
 
 def test_a_call_is_edited_or_remembered_and_its_link_outlives_it(desk):

@@ -14,11 +14,16 @@ export const ENDINGS = {
   void: "withdrawn",
   expired: "expired",
 };
-const ANSWERS = { allow: "granted", refuse: "refused" };
+// The record has each vote, and one that agrees may fall short of a quorum.
+const VOTES = { allow: ["granted", "agreed"], refuse: ["refused", "denied"] };
 
-export const endingOf = ({ status, by, reason }) => [
+/** What was answered may not be the params that are shown beside the answer. */
+export const afterEdit = (editor) => editor && `, after an edit by ${editor}`;
+
+export const endingOf = ({ status, by, edited_by, reason }) => [
   ui.badge(status, ENDINGS[status]),
   by && ` by ${by}`,
+  afterEdit(edited_by),
   reason && `: ${reason}`,
 ];
 
@@ -78,11 +83,10 @@ export async function auditView({ signal }) {
 
 function auditRow({ act, by, at, detail, session_key, approval_id }) {
   const href = approval_id ? `#/approvals/${approval_id}` : session_key && ui.sessionHref(session_key);
-  const status = Object.hasOwn(ANSWERS, act) && ANSWERS[act];
   return h(
     href ? "a.row.ending" : "div.row.ending",
     { href },
-    status ? ui.badge(status, ENDINGS[status]) : ui.badge(act),
+    Object.hasOwn(VOTES, act) ? ui.badge(...VOTES[act]) : ui.badge(act),
     h("span.line", h("b", detail), " ", session_key && h("code.muted", session_key)),
     h("span.muted.line", by && `by ${by}`),
     h("span.muted.when", ui.clock(at)),

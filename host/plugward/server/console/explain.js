@@ -1,6 +1,6 @@
 // One decision: what was asked, what each hook and policy said, and what came of it.
 
-import { ENDINGS as ANSWERS } from "./answers.js";
+import { ENDINGS as ANSWERS, afterEdit } from "./answers.js";
 import { getter } from "./api.js";
 import { fill, h } from "./dom.js";
 import { stringify } from "./json.js";
@@ -39,7 +39,7 @@ function explained(record, approval) {
   return [
     ui.back("#/decisions", "Decisions"),
     ui.heading(h("code", record.tool), ui.fullTime(record.at)),
-    verdict(record),
+    verdict(record, approval),
     record.dropped && h("p.notice.wary", `Effects were dropped: ${record.dropped}.`),
     h(
       "div.columns",
@@ -49,7 +49,7 @@ function explained(record, approval) {
   ];
 }
 
-function verdict(record) {
+function verdict(record, approval) {
   const guard = ui.guardName(record.plugin_id, record.policy_id);
   const ending = record.outcome === "pending" && ANSWERS[record.approval_status];
   const title = {
@@ -60,7 +60,7 @@ function verdict(record) {
   const by = record.code === "denied" && guard && ` by ${guard}`;
   return h(
     `div.verdict.${ending ? "plain" : ui.toneOf(record.outcome)}`,
-    h("strong", title, by),
+    h("strong", title, by, ending && afterEdit(approval?.edited_by)),
     record.reason && !ending && h("p", record.reason),
   );
 }
