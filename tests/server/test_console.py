@@ -558,3 +558,43 @@ def test_a_call_that_was_allowed_with_an_edit_says_so_beside_its_old_params(page
     expect(page.locator(".outcome")).to_have_text("allowed by ada, after an edit by ada")
     page.get_by_role("link", name=held.id).click()
     expect(page.locator(".verdict")).to_contain_text("and then allowed, after an edit by ada")
+
+
+def test_a_vote_that_an_edit_overtook_is_refused_and_stays_in_sight(page, jury):
+    def overtake(route):
+        jury.run(jury.host.approvals.resolve, id, allow=True, by="ada", params={"amount": 900})
+        route.continue_()
+
+    id = jury.check("pay", {"amount": 5}).approval_id
+    page.goto(jury.url)
+    page.route("**/resolve", overtake)
+    button(page, "Allow").click()
+    expect(page.locator("article")).to_contain_text("an edit by ada")
+    expect(page.get_by_role("alert")).to_contain_text("Your Allow of pay failed: ada has edited")
+    assert [vote.by for vote in jury.run(jury.host.approvals.get, id).votes] == ["ada"]
+
+
+@pytest.mark.parametrize("in_a_set", [False, True], ids=["singly", "in a set"])
+def test_an_answer_whose_reply_is_lost_is_not_called_failed(page, server, in_a_set):
+    first, *_ = [server.check("pay", {"n": n}) for n in range(3)]
+    sign_in(page, server)
+    page.route("**/resolve", lambda route: (route.fetch(), route.abort()))
+    if in_a_set:
+        page.get_by_label("Choose this call").first.check()
+        button(page, "Allow 1 chosen…").click()
+    button(page, "Allow 1 call" if in_a_set else "Allow").first.click()
+    expect(page.get_by_role("alert")).to_contain_text("may have counted")
+    assert server.run(server.host.approvals.get, first.approval_id).status == "granted"
+
+
+def test_an_answer_that_fails_after_its_view_was_left_is_told_on_return(page, server):
+    id, held = server.check("pay").approval_id, []
+    sign_in(page, server)
+    page.route("**/resolve", lambda route: held.append(route))
+    button(page, "Deny").click()
+    page.get_by_role("link", name="Sessions").click()
+    expect(page.locator("h1")).to_have_text("Sessions")
+    server.run(server.host.approvals.resolve, id, allow=True, by="another")
+    held[0].continue_()
+    page.go_back()
+    expect(page.get_by_role("alert")).to_contain_text("Your Deny of pay failed")

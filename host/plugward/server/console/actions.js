@@ -1,13 +1,11 @@
 // A form for a session action, made from the JSON schema of its params.
 
-import { ApiError, post } from "./api.js";
+import { ApiError, isInDoubt, post } from "./api.js";
 import { fill, h } from "./dom.js";
 import { statedName } from "./identity.js";
 import { parse, stringify } from "./json.js";
 import { jsonView } from "./text.js";
 import * as ui from "./widgets.js";
-
-const NO_ANSWER = ["unreachable", "commit_unknown"];
 
 /** `seenOf(pluginId)` gives the state on screen. The action is refused if that has changed. */
 export function actionForm(action, { key: sessionKey, identity, seenOf, onDone }) {
@@ -32,7 +30,7 @@ export function actionForm(action, { key: sessionKey, identity, seenOf, onDone }
         fill(output, h("p.notice.good", "Done."), result !== null && jsonView(result));
       } catch (error) {
         if (error.code === "invalid_result") fill(output, h("p.notice.good", "Done."));
-        else if (!NO_ANSWER.includes(error.code)) throw error;
+        else if (!isInDoubt(error)) throw error;
         else fill(output, h("p.notice.wary", `It may have run: ${error.message}. Look before you repeat it.`));
       } finally {
         await onDone().catch(() => {}); // that changes nothing about how the action went

@@ -12,6 +12,9 @@ export class ApiError extends Error {
   }
 }
 
+/** Whether the request may have had its effect all the same. */
+export const isInDoubt = ({ code }) => ["unreachable", "commit_unknown"].includes(code);
+
 /** Kept for this tab only, and never in a cookie, which another site could make the browser send. */
 export const token = {
   get: () => sessionStorage.getItem("plugward.token"),

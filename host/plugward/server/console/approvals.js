@@ -1,6 +1,6 @@
 // The inbox: the waiting calls, then the standing grants and the latest answers.
 
-import { get } from "./api.js";
+import { get, isInDoubt } from "./api.js";
 import { answersPanel, endingOf, grantsPanel } from "./answers.js";
 import { confirmAll } from "./bulk.js";
 import { callView, card } from "./card.js";
@@ -14,12 +14,12 @@ const PAGE = 50;
 const FEW = 2; // so few calls need no filters
 const TIDY_EVERY = 5000;
 
-export async function approvalsView({ inbox, identity, signal, query, id: linked }) {
+export async function approvalsView({ inbox, identity, lost, signal, query, id: linked }) {
   const state = recall({ size: PAGE });
   /** By id: `{ approval, element, tick }`. A card stays for a while after its call has closed. */
   const cards = new Map();
   const [headings, chosen] = [new Map(), new Set()];
-  const [list, lost, bar] = [h("div.cards"), h("div.lost"), h("div.bar")];
+  const [list, bar] = [h("div.cards"), h("div.bar")];
   const [filters, offer] = siftingForm(query);
   const isSifted = Object.values(query).some(Boolean);
   const calm = isSifted
@@ -29,8 +29,10 @@ export async function approvalsView({ inbox, identity, signal, query, id: linked
   const [count, choosing] = [h("span.muted"), h("span.choosing")];
   let matching = [];
 
-  /** An answer that did not count must stay in sight after its card has gone. */
-  function onLost(text, error) {
+  /** An answer that went wrong must stay in sight after its card has gone. */
+  function onLost(answer, [error, ...others]) {
+    const fate = isInDoubt(error) ? "may have counted" : "failed";
+    const text = `${answer} ${fate}${others.length ? "; the first" : ""}`;
     const onclick = () => ui.carefully(() => notice.remove());
     const notice = ui.problem({ message: `${text}: ${error.message}` });
     notice.append(h("button", { type: "button", onclick }, "Dismiss"));

@@ -1,5 +1,6 @@
 // Answering a chosen set of calls, after one confirmation that shows each of them whole.
 
+import { isInDoubt } from "./api.js";
 import { callView, vote } from "./card.js";
 import { fill, h } from "./dom.js";
 import * as ui from "./widgets.js";
@@ -23,8 +24,8 @@ export function confirmAll(approvals, allow, identity, { onAnswered, onLost }) {
       }
     }
     dialog.close();
-    if (failures.length) {
-      onLost(`Your ${verb} of ${ui.plural(failures.length, "call")} failed; the first`, failures[0]);
+    for (const errors of [failures.filter(isInDoubt), failures.filter((each) => !isInDoubt(each))]) {
+      if (errors.length) onLost(`Your ${verb} of ${ui.plural(errors.length, "call")}`, errors);
     }
   }
 

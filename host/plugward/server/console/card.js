@@ -1,6 +1,6 @@
 // One waiting call, whole, with the ways to answer it.
 
-import { ApiError, post } from "./api.js";
+import { ApiError, isInDoubt, post } from "./api.js";
 import { fill, h, say } from "./dom.js";
 import { statedName } from "./identity.js";
 import { isContainer, parse, stringify } from "./json.js";
@@ -15,7 +15,7 @@ export async function vote({ id, revision }, identity, answer) {
   return (await post(`approvals/${id}/resolve`, body)).status !== "pending";
 }
 
-/** `onAnswered` is told when it is closed by us, and `onLost` of an answer that did not count. */
+/** `onAnswered` is told when it is closed by us, and `onLost` of an answer that went wrong. */
 export function card(approval, identity, { tick, onAnswered, onLost }) {
   const trouble = h("div");
   const extras = h("div.extras");
@@ -36,8 +36,9 @@ export function card(approval, identity, { tick, onAnswered, onLost }) {
           }
           say(`${allow ? "Allowed" : "Denied"} ${approval.tool}`);
         } catch (error) {
-          if (article.isConnected && error.code !== "approval_closed") throw error;
-          onLost(`Your ${allow ? "Allow" : "Deny"} of ${approval.tool} failed`, error);
+          const mayGo = ["approval_closed", "approval_edited"].includes(error.code) || isInDoubt(error);
+          if (article.isConnected && !mayGo) throw error;
+          onLost(`Your ${allow ? "Allow" : "Deny"} of ${approval.tool}`, [error]);
           if (error.code !== "approval_closed") return;
         }
         onAnswered();

@@ -30,7 +30,7 @@ const ROUTES = [
 const $ = (selector) => document.querySelector(selector);
 const main = $("main");
 
-let visit = null; // while signed in: { identity, inbox, ending }
+let visit = null; // while signed in: { identity, inbox, lost, ending }
 let view = new AbortController();
 let shownPath = null;
 let shownHash = null;
@@ -50,7 +50,7 @@ async function start() {
   try {
     const identity = await get("identity");
     await inbox.watch(signal);
-    visit = { identity, inbox, ending };
+    visit = { identity, inbox, lost: h("div.lost"), ending }; // its notices outlive a view
   } catch (error) {
     if (error.code === "unauthorized") return signOut(token.get() && whyRefused());
     if (error.code === "forbidden") return signOut(error.message);
