@@ -598,3 +598,22 @@ def test_an_answer_that_fails_after_its_view_was_left_is_told_on_return(page, se
     held[0].continue_()
     page.go_back()
     expect(page.get_by_role("alert")).to_contain_text("Your Deny of pay failed")
+
+
+def test_a_poll_that_was_overtaken_does_not_bring_back_the_past(page, server):
+    page.goto(server.url)
+    overtaken = """async () => {
+        const { Inbox } = await import("./console/inbox.js");
+        const [inbox, { promise, resolve }] = [new Inbox(), Promise.withResolvers()];
+        const page = (items) => Response.json({ items });
+        window.fetch = () => promise.then(() => page([]));
+        const slow = inbox.refresh();
+        window.fetch = async () => page([{ id: "new", votes: [] }]);
+        await inbox.refresh();
+        window.fetch = async () => page([]);
+        resolve();
+        await slow;
+        return [inbox.halts.length, inbox.items.length];
+    }"""
+    expect(page.get_by_label("Operator token")).to_be_visible()
+    assert page.evaluate(overtaken) == [1, 1]

@@ -13,6 +13,7 @@ export class Inbox extends EventTarget {
   #getHalts = getter();
   #getters = Array.from({ length: MOST_PAGES }, getter);
   #answered = new Set();
+  #turns = { taken: 0, halts: 0, items: 0 };
 
   async watch(signal) {
     await this.refresh();
@@ -26,8 +27,9 @@ export class Inbox extends EventTarget {
   }
 
   async refresh() {
+    const turn = ++this.#turns.taken;
     const [items, { items: halts }] = [[], await this.#getHalts("halts")];
-    if (halts !== this.halts) {
+    if (this.#isLatest("halts", turn) && halts !== this.halts) {
       this.halts = halts;
       this.dispatchEvent(new Event("halts"));
     }
@@ -37,7 +39,12 @@ export class Inbox extends EventTarget {
       items.push(...page.items);
       if (!(cursor = page.next)) break;
     }
-    this.#become(items, Boolean(cursor));
+    if (this.#isLatest("items", turn)) this.#become(items, Boolean(cursor));
+  }
+
+  /** Refreshes overlap, and a slow one must not undo what a later one has shown. */
+  #isLatest(part, turn) {
+    return turn === (this.#turns[part] = Math.max(this.#turns[part], turn));
   }
 
   #become(found, hasMore) {
