@@ -617,3 +617,36 @@ def test_a_poll_that_was_overtaken_does_not_bring_back_the_past(page, server):
     }"""
     expect(page.get_by_label("Operator token")).to_be_visible()
     assert page.evaluate(overtaken) == [1, 1]
+
+
+def test_a_set_is_not_confirmed_at_once_and_cancel_spares_the_rest(page, server):
+    _, *rest = [server.check("pay", {"n": n}).approval_id for n in range(3)]
+    sign_in(page, server)
+    button(page, "Choose all").click()
+    click_when_changed(page, "main", "dialog .allow")
+    button(page, "Allow 3 chosen…").click()
+    assert was_ignored(page)
+    page.evaluate("""() => {
+        const [send, cancel] = [fetch, document.querySelector("dialog [autofocus]")];
+        window.votes = 0;
+        window.fetch = (url, options) => {
+            if (url.endsWith("/resolve") && ++votes === 1) cancel.click();
+            return send(url, options);
+        };
+    }""")
+    button(page, "Allow 3 calls").click()
+    expect(page.locator(".closed")).to_contain_text("agreed")
+    assert page.evaluate("votes") == 1
+    assert [approval.id for approval in server.run(server.host.approvals.pending)] == rest
+
+
+def test_a_grant_waits_for_its_words_and_the_plain_allow_is_gone_meanwhile(page, server):
+    server.check("pay")
+    sign_in(page, server)
+    button(page, "Remember…").click()
+    give = button(page, "Allow and remember")
+    expect(give).to_be_enabled()
+    expect(button(page, "Allow")).to_be_hidden()
+    page.evaluate("() => { window.fetch = () => new Promise(() => {}) }")
+    page.get_by_label("Further calls").fill("4")
+    expect(give).to_be_disabled()
