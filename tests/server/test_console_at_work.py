@@ -271,8 +271,10 @@ def test_a_halt_reaches_the_other_worker_and_is_on_record(desk):
     button(page, "Halt now").click()
     expect(page.locator("#halted")).to_contain_text("look*, buy (A leak)")
     assert desk.worker.check("s", "look", {}).code == "halted"
+    (tools := page.get_by_label("Only these tools")).fill("buy")  # a narrower one, to follow
     button(page, "Resume").click()
     expect(page.locator("#halted")).to_be_hidden()
+    expect(tools).to_have_value("buy")
     assert desk.worker.check("s", "look", {})
     expect(desk.visit("audit").locator(".row")).to_contain_text(["resume", "by ada"])
 

@@ -17,7 +17,7 @@ export function haltsView({ inbox, identity, signal }) {
   const send = (control, path, body) =>
     ui.attempt(control, trouble, async () => {
       await post(path, { ...body(), by: statedName(identity) });
-      form.reset();
+      if (control === form) form.reset();
       await inbox.refresh().catch(() => {}); // it is done, even if we cannot see that yet
     });
 
