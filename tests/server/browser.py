@@ -2,15 +2,15 @@
 
 import os
 import shutil
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Error, expect, sync_playwright
 
 _UNWANTED_FEATURES = [
     # Each window would load the address bar's own pages, which costs more than most tests do.
     *("WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "WebUIOmniboxFullPopup"),
-    "SpareRendererForSitePerProcess",
+    *("SpareRendererForSitePerProcess", "OriginKeyedProcessesByDefault", "RenderDocument"),
     # This list replaces Playwright's. These of its own keep Chromium off the network, and steady.
     *("AimEnabled", "LensOverlay", "MediaRouter", "NetworkTimeServiceQuerying"),
     *("OptimizationHints", "PreconnectToSearch", "Translate"),
@@ -27,11 +27,21 @@ _NO_BACKGROUND_WORK = [
     "--disable-component-update",
     "--disable-sync",
 ]
+_FEW_PROCESSES = [
+    "--renderer-process-limit=1",
+    "--disable-site-isolation-trials",
+    "--enable-features=NetworkServiceInProcess2",
+    "--in-process-gpu",
+    "--js-flags=--no-maglev --no-opt",  # no page lives long enough to gain from them
+]
 
 
 @contextmanager
 def chromium():
-    """Playwright keeps an event loop in this thread, so leave before any async test runs."""
+    """A window for a file's tests to share, as a new one would start a new renderer.
+
+    Playwright keeps an event loop in this thread, so leave before any async test runs.
+    """
     names = "chromium-headless-shell", "chromium", "chromium-browser"  # the quickest first
     path = next(filter(None, map(shutil.which, names)), None)
     if path is None:
@@ -39,19 +49,25 @@ def chromium():
         give_up("there is no chromium on PATH")
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=_NO_BACKGROUND_WORK)
+        flags = [*_NO_BACKGROUND_WORK, *_FEW_PROCESSES]
+        window = playwright.chromium.launch(executable_path=path, args=flags).new_context()
+        window.new_page()  # it keeps the renderer alive for the next test
+        yield window
 
 
 @contextmanager
-def watched_page(browser):
+def watched_page(window):
     """A page that fails the test if a script crashes or opens a dialog, or anything is blocked."""
-    trouble = []
-    with browser.new_context() as context:
-        page = context.new_page()
-        page.on("pageerror", lambda error: trouble.append(error))
-        page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-        page.on(
-            "console", lambda line: "Security Policy" in line.text and trouble.append(line.text)
-        )
+    page, trouble = window.new_page(), []
+    page.on("pageerror", lambda error: trouble.append(error))
+    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+    page.on("console", lambda line: "Security Policy" in line.text and trouble.append(line.text))
+    try:
         yield page
+    finally:
+        for tab in window.pages[1:]:
+            with suppress(Error):  # a blank page has none
+                tab.evaluate("localStorage.clear()")
+            tab.close()
+        window.set_offline(False)
     assert trouble == []

@@ -29,9 +29,9 @@ MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
+def window():
+    with chromium() as window:
+        yield window
 
 
 @pytest.fixture
@@ -41,8 +41,8 @@ def server(sqlite_location):
 
 
 @pytest.fixture
-def page(browser, server):
-    with watched_page(browser) as page:
+def page(window, server):
+    with watched_page(window) as page:
         yield page
 
 
@@ -367,7 +367,7 @@ def running(app):
 
 
 def test_mounted_behind_a_cookie_it_cannot_be_driven_or_framed_from_elsewhere(
-    browser, server, sqlite_location
+    window, server, sqlite_location
 ):
     async def by_cookie(request):
         return Identity("operator", request.cookies["user"])
@@ -381,7 +381,11 @@ def test_mounted_behind_a_cookie_it_cannot_be_driven_or_framed_from_elsewhere(
     )
     other = Starlette(routes=[Route("/", lambda _: HTMLResponse("<iframe></iframe>"))])
     id = server.check("pay").approval_id
-    with running(mounted) as url, running(other) as elsewhere, browser.new_context() as context:
+    with (
+        running(mounted) as url,
+        running(other) as elsewhere,
+        window.browser.new_context() as context,
+    ):
         context.add_cookies([{"name": "user", "value": "night-shift", "url": url}])
         page = context.new_page()
         page.goto(elsewhere)

@@ -56,9 +56,9 @@ def desk(api):
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
+def window():
+    with chromium() as window:
+        yield window
 
 
 @contextmanager
@@ -71,10 +71,10 @@ def serving(folder):
 
 
 @pytest.fixture
-def desk(browser, tmp_path, monkeypatch):
+def desk(window, tmp_path, monkeypatch):
     (tmp_path / "desk.py").write_text(PLUGIN)
     (config := tmp_path / "plugward.toml").write_text(CONFIG)
-    with serving(tmp_path) as (process, started), watched_page(browser) as page:
+    with serving(tmp_path) as (process, started), watched_page(window) as page:
         monkeypatch.setenv("DESK_CRASHES", "once")
         with SyncHost.from_config(config) as worker:
 
