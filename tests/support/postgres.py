@@ -28,8 +28,10 @@ QUICK = {
     "full_page_writes": "off",
     "wal_level": "minimal",
     "max_wal_senders": "0",
-    "shared_buffers": "32MB",
+    "shared_buffers": "16MB",
     "autovacuum": "off",
+    "jit": "off",
+    "shared_preload_libraries": "plpgsql",  # or each connection would load it
 }
 
 # Waits for its input to close, which also happens if the tests are killed.
