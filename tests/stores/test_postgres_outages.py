@@ -22,6 +22,8 @@ pytestmark = pytest.mark.anyio
 
 once = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
+OUR_CONNECTIONS = "SELECT 1 FROM pg_stat_activity WHERE application_name = 'plugward'"
+
 
 @pytest.fixture(scope="module")
 def cluster():
@@ -283,14 +285,32 @@ async def test_a_read_only_check_is_one_round_trip_and_many_share_one(proxy, url
 
 
 async def test_closing_leaves_no_connection_or_thread(url, direct):
-    ours = "SELECT 1 FROM pg_stat_activity WHERE application_name = 'plugward'"
     before = set(threading.enumerate())
     async with opened(url) as store:
         await store.wait_for_signal(await store.wait_for_signal(None))
         await gather(*[partial(store.scan, "", limit=1)] * 9)
-        assert 1 <= len(sql(direct, ours)) <= 5
-    await until(lambda: not sql(direct, ours))
+        assert 1 <= len(sql(direct, OUR_CONNECTIONS)) <= 5
+    await until(lambda: not sql(direct, OUR_CONNECTIONS))
     await until(lambda: not any("plugward" in t.name for t in set(threading.enumerate()) - before))
+
+
+async def test_one_connection_serves_a_store_until_two_calls_overlap(proxy, url):
+    async with opened(url) as store:
+        await store.read(["a"])
+        await store.commit(Batch(revision=1, writes={"a": b"1"}))
+    assert proxy.connections == 1
+
+
+async def test_an_opening_that_is_cancelled_leaves_no_connection(proxy, url, direct):
+    before = set(threading.enumerate())
+    proxy.go_silent()
+    async with anyio.create_task_group() as group:
+        group.start_soon(store_at(url).open)
+        await until(lambda: proxy.connections)
+        group.cancel_scope.cancel()
+    proxy.come_back()
+    await until(lambda: not any("plugward" in t.name for t in set(threading.enumerate()) - before))
+    await until(lambda: not sql(direct, OUR_CONNECTIONS))
 
 
 @once

@@ -15,6 +15,7 @@ class WorkerThread:
 
     def __init__(self, name: str) -> None:
         self._calls: SimpleQueue[tuple[Callable[[], Any], Promise[Any]] | None] = SimpleQueue()
+        self._last: Callable[[], object] | None = None
         threading.Thread(target=self._serve, name=name, daemon=True).start()
 
     async def run(self, fn: Callable[[], T]) -> T:
@@ -22,8 +23,9 @@ class WorkerThread:
         self._calls.put((fn, promise))
         return await promise.wait()
 
-    def close(self) -> None:
-        """End the thread after the calls that are already queued."""
+    def close(self, last: Callable[[], object] | None = None) -> None:
+        """End the thread after the calls that are already queued, and then `last`."""
+        self._last = last
         self._calls.put(None)
 
     def _serve(self) -> None:
@@ -34,3 +36,5 @@ class WorkerThread:
                 promise.settle_from_thread(None, error)
             else:
                 promise.settle_from_thread(value, None)
+        if self._last is not None:
+            self._last()

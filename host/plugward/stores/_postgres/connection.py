@@ -70,11 +70,19 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
             raise
         return connection
 
+    @classmethod
+    def connect(cls, conninfo: str = "", **kwargs: Any) -> Self:
+        """A pool takes no connection from outside, so it gets the `ready` ones through this."""
+        ready: list[Self] = kwargs.pop("ready", [])
+        return ready.pop() if ready else super().connect(conninfo, **kwargs)
+
     @staticmethod
     def arguments(address: Address) -> dict[str, Any]:
         return {**address.parameters, "autocommit": True, "prepare_threshold": 2}
 
     def configure(self, address: Address) -> None:
+        if self._schema:
+            return
         self._schema = f'"{address.schema}"'  # an Address admits no quote
         # A pooler makes up the process id that it gives its client.
         self.is_pooled = self.run("SELECT pg_backend_pid()") != [(self.info.backend_pid,)]

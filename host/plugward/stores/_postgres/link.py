@@ -4,6 +4,7 @@ import logging
 import random
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import partial
 from typing import TypeVar
 
@@ -40,9 +41,23 @@ class Link:
 
     def __init__(self, address: Address, size: int) -> None:
         self.address, self._size = address, size
-        self._state: ConnectionPool[Connection] | StoreError = self._new_pool()
+        self._state: ConnectionPool[Connection] | StoreError = self._not_open()
         self._changing = threading.Lock()
         self._closed = threading.Event()
+
+    def open(self, prepare: Callable[[Connection], T]) -> T:
+        """Connect without the pool, which would hide why that failed. Close it even if it fails."""
+        try:
+            with ExitStack() as on_failure:
+                on_failure.callback((connection := Connection.to(self.address)).close)
+                result = prepare(connection)
+                self._state = pool = self._new_pool(connection)
+                pool.wait(PATIENCE)  # a caller that found it empty would make it grow
+                on_failure.pop_all()
+                return result
+        except psycopg.Error as error:
+            failure = explain(self.address, error)
+        raise failure
 
     def ask(self, question: Callable[[Connection], T]) -> T:
         """Run something that is safe to repeat. Raises only `StoreError`."""
@@ -79,9 +94,12 @@ class Link:
     def close(self) -> None:
         self._closed.set()
         with self._changing:
-            old, self._state = self._state, StoreError(f"the store {self.address} is not open")
+            old, self._state = self._state, self._not_open()
         if not isinstance(old, StoreError):
             old.close()
+
+    def _not_open(self) -> StoreError:
+        return StoreError(f"the store {self.address} is not open")
 
     def _replace(self, broken: "ConnectionPool[Connection]") -> None:
         with self._changing:
@@ -118,10 +136,10 @@ class Link:
             return error
         return None
 
-    def _new_pool(self) -> "ConnectionPool[Connection]":
+    def _new_pool(self, *ready: Connection) -> "ConnectionPool[Connection]":
         return ConnectionPool(
             connection_class=Connection,
-            kwargs=Connection.arguments(self.address),
+            kwargs={**Connection.arguments(self.address), "ready": list(ready)},
             configure=partial(Connection.configure, address=self.address),
             min_size=1,
             max_size=self._size,

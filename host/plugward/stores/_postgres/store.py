@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
-import psycopg
 
 from plugward._concurrency import WorkerThread
 from plugward.sdk import StoreError
@@ -14,7 +13,7 @@ from plugward.stores import _refusals
 from plugward.stores._postgres import schema
 from plugward.stores._postgres.address import Address
 from plugward.stores._postgres.commits import Committer
-from plugward.stores._postgres.connection import Connection, explain
+from plugward.stores._postgres.connection import Connection
 from plugward.stores._postgres.link import Link
 from plugward.stores._postgres.signals import Signals
 from plugward.stores._postgres.threads import Readers
@@ -51,13 +50,14 @@ class PostgresStore(SqlStore):
     async def open(self) -> None:
         if self._open is not None and not self._open.inherited:
             raise StoreError(f"the store {self} is already open; give each host its own")
-        thread = WorkerThread("plugward-postgres-commit")
+        parts = _Parts(self._address)
+        prepare = partial(schema.prepare, address=self._address, create=self._create)
         try:
-            self._needs_upgrade = await thread.run(self._prepare) < FORMAT_VERSION
-            self._open = _Parts(self._address, thread)
+            version = await parts.thread.run(lambda: parts.link.open(prepare))
         except BaseException:
-            thread.close()
+            parts.thread.close(last=parts.close)  # if we were cancelled, it is still opening
             raise
+        self._open, self._needs_upgrade = parts, version < FORMAT_VERSION
         if self._upgrades:
             await self._upgrade_or_close()
 
@@ -149,20 +149,12 @@ class PostgresStore(SqlStore):
         parts = self._parts()
         return await parts.readers.run(lambda: parts.link.ask(question))
 
-    def _prepare(self) -> int:
-        try:
-            with Connection.to(self._address) as connection:
-                return schema.prepare(connection, self._address, create=self._create)
-        except psycopg.Error as error:
-            failure = explain(self._address, error)
-        raise failure
-
 
 class _Parts:
     """What an open store holds. Commits have their own thread, so no read waits for one."""
 
-    def __init__(self, address: Address, thread: WorkerThread) -> None:
-        self.thread = thread
+    def __init__(self, address: Address) -> None:
+        self.thread = WorkerThread("plugward-postgres-commit")
         self.link = Link(address, _READERS + 1)
         self.committer = Committer(self.link)
         self.readers = Readers(_READERS, partial(_fetch, self.link))
