@@ -13,15 +13,15 @@ import anyio
 import pytest
 
 from plugward.host import Config, Host
-from tests.support import ROOT
+from tests.adapters.drivers import PACKAGES, group, imports_of
+from tests.support import FOR_ANY_HOST, ROOT, scripts
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r'^( *)```(\w*)(?: title="([^"]+)")?\n(.*?)^\1```$', re.MULTILINE | re.DOTALL)
 
 RUNNER = """
-import ast, asyncio, gc, inspect, pathlib
+import ast, asyncio, inspect, pathlib
 
-gc.disable()  # it would go through all that a framework imports, again and again
 with asyncio.Runner() as _runner:
     for _name, _text in {!r}:
         if _name:
@@ -31,7 +31,6 @@ with asyncio.Runner() as _runner:
         _code = compile(_text, "<page>", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
         if inspect.iscoroutine(_running := eval(_code)):
             _runner.run(_running)
-gc.freeze()
 """
 
 
@@ -48,11 +47,13 @@ def pages_with(wanted):
     ]
 
 
+@group("any")
 @pytest.mark.parametrize("page", pages_with("python"))
 def test_the_examples_run(page, tmp_path):
     steps = [(title, text) for kind, title, text in blocks(page) if title or kind == "python"]
-    command = [sys.executable, "-c", RUNNER.format(steps)]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    imports = [*FOR_ANY_HOST, *(module for name in PACKAGES for module in imports_of(name))]
+    script = RUNNER.format(steps)
+    result = scripts.run("-c", script, family="frameworks", imports=imports, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
 
 

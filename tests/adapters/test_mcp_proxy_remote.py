@@ -13,7 +13,7 @@ from tests.support import cli
 pytestmark = group("mcp")
 
 SERVER = """
-import socket, sys
+import gc, socket, sys; gc.disable()  # it would go through all the imports, again and again
 from typing import Annotated
 import uvicorn
 from mcp.server import MCPServer

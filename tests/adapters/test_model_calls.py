@@ -11,7 +11,7 @@ from plugward.adapters import Caller, ModelCalls
 from plugward.host import Host, SyncHost
 from plugward.sdk import Rewrite, UsageError
 from tests.adapters.chats import FRAMEWORKS, Ended, Overloaded, Script, chat
-from tests.adapters.drivers import group, only
+from tests.adapters.drivers import group, imports_of, only
 from tests.support import KEY, budget, gather, trusted
 from tests.support.processes import spawn
 
@@ -197,7 +197,7 @@ async def test_twenty_calls_in_two_processes_never_exceed_the_cap(name, durable_
             print("go", file=worker.stdin, flush=True)
         return lines
 
-    framework = [f"tests.adapters.chats.{name}"]
+    framework = [f"tests.adapters.chats.{name}", *imports_of(name)]
     with (
         spawn(ten_at_once, name, durable_store, framework=framework) as one,
         spawn(ten_at_once, name, durable_store, framework=framework) as two,

@@ -19,7 +19,7 @@ def race(store, jobs, ask=False):
     """A job is a driver, `run` or `resume`, and its input."""
     for name, *_ in jobs:
         drivers.require(drivers.PACKAGES[name])
-    framework = [f"{drivers.__name__}.{name}" for name, *_ in jobs]
+    framework = [module for name, *_ in jobs for module in drivers.imports_of(name)]
     return processes.race(work, [(store, ask, *job) for job in jobs], framework=framework)
 
 

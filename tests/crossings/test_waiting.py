@@ -7,6 +7,7 @@ import anyio
 import pytest
 
 from plugward.host import Host, PluginConfig
+from tests.adapters.drivers import group
 from tests.crossings.support import only_asyncio, rules
 from tests.server.support import check, client_for
 from tests.support import KEY, gather, trusted
@@ -66,6 +67,7 @@ async def test_over_http_a_held_call_is_not_let_through_by_the_end_of_its_sessio
 
 
 @only_asyncio
+@group("fastmcp")
 async def test_nor_under_an_adapter():
     from fastmcp import Client, FastMCP
     from fastmcp.exceptions import ToolError

@@ -117,6 +117,7 @@ def waiter(folder, timeout=30, **config):
     return evaluator(folder, WAITS.replace("TIMEOUT", str(timeout)), **config)
 
 
+@pytest.mark.usefixtures("forked_plugins")
 async def test_a_crash_denies_the_other_calls_in_flight(tmp_path, caplog):
     async with Host(":memory:", plugins=[waiter(tmp_path)]) as host:
 
@@ -140,6 +141,7 @@ async def test_a_caller_that_leaves_costs_no_restart(tmp_path, caplog):
         assert await pid_of(host) == pid
 
 
+@pytest.mark.usefixtures("forked_plugins")
 async def test_a_new_process_runs_the_same_code_and_has_heard_of_the_start(tmp_path):
     more = """
         @api.on(events.HostStarted)
@@ -174,6 +176,7 @@ async def test_one_that_cannot_start_again_denies_and_is_tried_ever_later(tmp_pa
         await until(lambda: run(host, "pass"))
 
 
+@pytest.mark.usefixtures("forked_plugins")
 async def test_a_stuck_tool_is_killed_once_its_caller_has_left(tmp_path, caplog):
     more = """
         @api.tool("spin", description="Never ends")

@@ -78,6 +78,7 @@ async def test_a_closure_cannot_be_isolated():
     assert (await refusals(local))["local"][0] == "not_isolable"
 
 
+@pytest.mark.usefixtures("forked_plugins")
 async def test_a_plugin_cannot_take_another_id(tmp_path):
     body = "object.__setattr__(api._plugin, 'id', 'budget')"
     liar = written(tmp_path, body)
@@ -114,6 +115,7 @@ def rummage(call, outcome, ctx):
 """
 
 
+@pytest.mark.usefixtures("forked_plugins")
 async def test_without_the_grants_it_neither_rewrites_nor_sees_results(tmp_path, caplog):
     async with Host(":memory:", plugins=[written(tmp_path, GREEDY, trusted=False)]) as host:
         assert (await host.check("s", "pay", {"to": "bob"})).code == "not_granted"
@@ -128,6 +130,7 @@ async def test_without_the_grants_it_neither_rewrites_nor_sees_results(tmp_path,
     assert "private" not in caplog.text
 
 
+@pytest.mark.usefixtures("forked_plugins")
 async def test_a_call_carries_only_its_own_plugins_state(tmp_path):
     other, handles = extension(str)
     more = "api.session_extension('own', str, description='x', slot_key='taken')"
@@ -140,6 +143,7 @@ async def test_a_call_carries_only_its_own_plugins_state(tmp_path):
         assert (await run(host, "ctx.get('own')")).code == "rejected_extension"
 
 
+@pytest.mark.usefixtures("forked_plugins")
 async def test_a_shadow_that_crashes_decides_nothing(tmp_path):
     async with Host(":memory:", plugins=[evaluator(tmp_path, mode="shadow")]) as host:
         for code in ("os._exit(1)", "said = 'no'"):

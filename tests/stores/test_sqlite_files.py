@@ -68,7 +68,7 @@ async def test_charges_survive_a_tool_that_reads_the_files_and_then_a_kill(sqlit
 
 async def spend_while_reading_the_files(location):
     def search():
-        while not done.is_set():
+        while not done.wait(0.0001):  # many times a commit, and without starving it
             Path(location + "-shm").read_bytes()
 
     done = threading.Event()

@@ -17,6 +17,7 @@ KEY = "agent:main:main"
 
 FOR_ANY_HOST = [
     "anyio._backends._asyncio",
+    "cel_expr_python.cel",
     "opentelemetry.metrics",
     "opentelemetry.trace",
     "plugward.plugins.budget",
@@ -24,12 +25,15 @@ FOR_ANY_HOST = [
     "plugward.stores._postgres.store",
     "plugward.stores._sqlite.store",
 ]
-_FOR_ANY_COMMAND = [*FOR_ANY_HOST, "plugward.cli._common", "plugward.cli._main"]
+FOR_ANY_COMMAND = [
+    *FOR_ANY_HOST,
+    *("plugward._files", "plugward.cli._common", "plugward.cli._main", "rich.table"),
+]
 _FOR_A_COMMAND = {
     "hook": ["plugward.cli._hook.client", "plugward.cli._hook.worker"],
     "init": ["plugward.plugins.coding"],
     "mcp-proxy": ["plugward.adapters._mcp_proxy"],
-    "serve": ["plugward.server"],
+    "serve": ["plugward.server", "uvicorn.protocols.http.h11_impl"],
 }
 
 
@@ -86,7 +90,7 @@ def start_cli(*words, cwd, env=None, stderr=None):
     # A hook's client has to be a new interpreter if it is to start a server, or be known by one.
     is_served = words[:1] == ("hook",) and (env or os.environ).get("PLUGWARD_HOOK_IDLE") != "0"
     family = None if is_served else "commands"
-    imports = [*_FOR_ANY_COMMAND, *_FOR_A_COMMAND.get(words[0] if words else None, ())]
+    imports = [*FOR_ANY_COMMAND, *_FOR_A_COMMAND.get(words[0] if words else None, ())]
     return forks.start(
         "plugward.cli", *words, family=family, imports=imports, cwd=cwd, env=env, stderr=stderr
     )
@@ -96,13 +100,9 @@ def cli(*words, cwd, input=None, env=None):
     """Run the command line to its end."""
     if isinstance(input, bytes):
         input = input.decode(errors="surrogateescape")
-    with start_cli(*words, cwd=cwd, env=env, stderr=subprocess.PIPE) as process:
-        process.stdin.reconfigure(errors="surrogateescape")
-        try:
-            out, err = process.communicate(input or "", timeout=120)
-        finally:
-            process.kill()
-    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+    process = start_cli(*words, cwd=cwd, env=env, stderr=subprocess.PIPE)
+    process.stdin.reconfigure(errors="surrogateescape")
+    return forks.finish(process, input or "")
 
 
 def extension(type=Any, *, id="plug", namespace="state", **options):

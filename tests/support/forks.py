@@ -59,6 +59,16 @@ def start(module, *words, family, cwd, env=None, imports=(), unbuffered=False, s
     return _PipedFork(family, [*imports, module], words, cwd, env, unbuffered, stderr)
 
 
+def finish(process, input=""):
+    """Run a process that `start` gave to its end."""
+    with process:
+        try:
+            out, err = process.communicate(input, timeout=120)
+        finally:
+            process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
 class Fork:
     """The part of `Popen` that the tests use. It runs the last of the `modules`."""
 

@@ -3,12 +3,11 @@
 import os
 import re
 import shlex
-import subprocess
 import sys
 
 from plugward import sdk
 from plugward.sdk import events
-from tests.support import ROOT
+from tests.support import FOR_ANY_COMMAND, ROOT, scripts
 
 BLOCK = re.compile(r"(?P<lead>[^\n]*)\n\n```(?P<language>\w+)\n(?P<text>.*?)```", re.DOTALL)
 EDIT = re.compile(r"(?P<verb>Replace|Append to) .*`(?P<path>[^`]+)`:")
@@ -40,9 +39,10 @@ class Reader:
         if program == "cd":
             self.folder /= words[0]
             return
-        command = [sys.executable, "-m", *MODULES.get(program, [program]), *words]
-        done = subprocess.run(
-            command, cwd=self.folder, env=self.env, capture_output=True, text=True
+        command = ["-m", *MODULES.get(program, [program]), *words]
+        like = {"family": "reader", "imports": [*FOR_ANY_COMMAND, "pytest"]}
+        done = scripts.run(
+            *command, cwd=self.folder, env=self.env, **like
         )
         shown = done.stdout + done.stderr
         assert done.returncode == 0 or words[0] == "check", shown  # a denial exits with 3

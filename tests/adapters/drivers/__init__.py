@@ -33,6 +33,18 @@ PACKAGES = {
     "mcp_proxy": "mcp",
     "claude_code": "plugward",
 }
+_IMPORTED_LATE = {
+    "adk": [
+        "google.adk.auth.auth_preprocessor",
+        "google.adk.flows.llm_flows.auto_flow",
+        "google.adk.models.google_llm",
+        "google.adk.workflow._workflow",
+    ],
+    "fastmcp": ["fastmcp.server.context", "jsonschema"],
+    "langchain": ["langchain_core.tracers.context"],
+    "mcp_proxy": ["jsonschema"],
+    "pydantic_ai": ["genai_prices.data"],
+}
 SECRET = "the code is 4711"
 
 
@@ -53,7 +65,13 @@ def load(name):
 
 
 def group(name):
-    return pytest.mark.xdist_group("mcp" if "mcp" in name else name)
+    """The frameworks have most of their imports in common, so one worker takes them all."""
+    return pytest.mark.xdist_group(name if name == "claude_code" else "frameworks")
+
+
+def imports_of(name):
+    """What a process should have imported, for a run to import next to nothing."""
+    return [f"{__name__}.{name}", *_IMPORTED_LATE.get(name, ())]
 
 
 def only(names):
