@@ -7,8 +7,9 @@ server.
 
 import hashlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
+from functools import cache
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -269,9 +270,14 @@ def ticket_root(session: Session) -> str:
 encode = msgspec.json.Encoder().encode
 
 
+# Making one for a union takes longer than decoding a record does.
+_decoder: Callable[[Any], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decoder)
+
+
 def decode(key: str, data: bytes, type: type[T]) -> T:
     try:
-        return msgspec.json.decode(data, type=type)
+        decoded: T = _decoder(type).decode(data)
+        return decoded
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         message = f"the stored record {key!r} is damaged ({error}); restore a backup"
         raise StoreError(message, code="store_damaged") from None
