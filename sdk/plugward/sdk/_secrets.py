@@ -59,6 +59,7 @@ _SHAPES = (
     (("eyj",), 0, r"\b(?<!-)eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
     ((":aa",), 12, r"(?<!\d)\d{6,12}:AA[\w-]{30,}"),
 )
+_HINTS = tuple(hint for hints, *_ in _SHAPES for hint in hints)
 _MAX_NESTED = 4
 _FLAG = re.compile("--(?!-)")
 _COMMONEST_FIRST = " :etaoinsrc_.lmdupfhygbwvkxjqz"  # in the JSON of tool calls, roughly
@@ -92,7 +93,7 @@ class Secrets:
     def __init__(self, names: Iterable[str] = SECRET_NAMES, patterns: Iterable[str] = ()) -> None:
         self._names = tuple(filter(None, map(_squeeze, names)))
         self._custom = [re.compile(pattern) for pattern in patterns]
-        self._find_hint = _finder(hint for hints, *_ in _SHAPES for hint in hints)
+        self._find_hint = _finder(_HINTS)
         self._find_name = _finder(self._names)
 
     def is_secret_name(self, key: str) -> bool:
@@ -172,7 +173,7 @@ def _shaped(text: str, lowered: bytes) -> Iterator[Span]:
 def _hint_searches() -> list[tuple[re.Pattern[bytes], list[tuple[str, int]]]]:
     """Hints that share a rare character are found in one pass, which stops only at that."""
     groups = defaultdict[str, list[tuple[str, int]]](list)
-    for hint in (hint for hints, *_ in _SHAPES for hint in hints):
+    for hint in _HINTS:
         rare = next(character for character in "_-:jzxk.bi" if character in hint)
         groups[rare].append((hint, hint.index(rare)))
 
@@ -202,7 +203,8 @@ def _squeeze(text: str) -> str:
     return text.replace("_", "").replace("-", "").replace(".", "").replace(" ", "").lower()
 
 
-def _finder(words: Iterable[str]) -> Callable[[str], object]:
+@cache
+def _finder(words: tuple[str, ...]) -> Callable[[str], object]:
     """A search for any of the words.
 
     `re` skips quickly to a letter that can begin a match, and is slow at trying one. So each word
