@@ -17,11 +17,13 @@ PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
 
 
-def assert_checks_a_call(requirement, tmp_path):
-    target = tmp_path / "site"
-    subprocess.run(
-        [*PIP, "install", *OFFLINE, "--no-compile", "--target", target, requirement], check=True
-    )
+def install(requirement, folder):
+    options = [*OFFLINE, "--no-compile", "--target", folder / "site"]
+    subprocess.run([*PIP, "install", *options, requirement], check=True)
+    return folder / "site"
+
+
+def assert_checks_a_call(target, tmp_path):
     # -S skips the .pth file of the editable install, so only the dependencies come from here.
     path = os.pathsep.join([str(target), sysconfig.get_path("purelib")])
 
@@ -49,25 +51,28 @@ def wheel(tmp_path_factory):
     return wheel
 
 
-def test_a_wheel_runs_outside_the_checkout(wheel, tmp_path):
+@pytest.fixture(scope="module")
+def site(wheel, tmp_path_factory):
+    return install(wheel, tmp_path_factory.mktemp("installed"))
+
+
+def test_a_wheel_runs_outside_the_checkout(wheel, site, tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
     assert "plugward/__init__.py" not in names
     packages = {name.split("/")[1] for name in names if name.startswith("plugward/")}
     assert {f"plugward/{package}/py.typed" for package in packages} <= set(names)
-    assert_checks_a_call(wheel, tmp_path)
+    assert_checks_a_call(site, tmp_path)
 
 
 @pytest.fixture(scope="module")
-def installed(wheel, tmp_path_factory):
+def installed(site):
     """Runs Python with the package installed from a wheel, and none of the checkout's source."""
-    folder = tmp_path_factory.mktemp("installed")
-    install = ["install", *OFFLINE, "--no-compile", "--target", folder / "site"]
-    subprocess.run([*PIP, *install, wheel], check=True)
+    folder = site.parent
     for part in ("tests/adapters", "tests/support"):
         shutil.copytree(ROOT / part, folder / part)
     shutil.copytree(ROOT / "examples/demo", folder / "demo", ignore=shutil.ignore_patterns("*.db*"))
-    path = os.pathsep.join(map(str, [folder / "site", folder, sysconfig.get_path("purelib")]))
+    path = os.pathsep.join(map(str, [site, folder, sysconfig.get_path("purelib")]))
     env = os.environ | NO_NETWORK | {"PYTHONPATH": path, "XDG_STATE_HOME": str(folder / "state")}
 
     def python(*words):
@@ -111,4 +116,4 @@ def test_an_agent_runs_under_each_adapter_from_a_wheel(installed):
 
 @pytest.mark.skipif(not (shutil.which("git") and (ROOT / ".git").exists()), reason="needs git")
 def test_a_git_install_runs_outside_the_checkout(tmp_path):
-    assert_checks_a_call(f"git+{ROOT.as_uri()}", tmp_path)
+    assert_checks_a_call(install(f"git+{ROOT.as_uri()}", tmp_path), tmp_path)

@@ -21,7 +21,7 @@ GUARANTEES = (
     "host/test_stray_callers.py",
 )
 OF_THE_STORES = ("compatibility/", "stores/")
-REPEATED = ("isolation/test_guarantees.py",)
+REPEATED = ("isolation/test_guarantees.py", "stores/test_pgbouncer.py")
 """Tests that run in full elsewhere. Here each takes one of its runs, and one more for every 24."""
 
 _BACKEND = ("anyio_backend",)
