@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from plugward.host import PluginConfig
+from tests.support import forked_plugins
 
 both_backends = pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
 
@@ -60,4 +61,5 @@ def children():
     """The processes of isolated plugins that this one has started."""
     lists = (path.read_text() for path in Path(f"/proc/{os.getpid()}/task").glob("*/children"))
     pids = [int(pid) for listed in lists for pid in listed.split()]
-    return [pid for pid in pids if b"isolation" in Path(f"/proc/{pid}/cmdline").read_bytes()]
+    real = [pid for pid in pids if b"isolation" in Path(f"/proc/{pid}/cmdline").read_bytes()]
+    return real + forked_plugins.running()

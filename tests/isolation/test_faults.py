@@ -71,6 +71,7 @@ async def test_each_way_to_end_denies_one_call_and_names_the_plugin(tmp_path):
 
 
 @both_backends
+@pytest.mark.usefixtures("forked_plugins")
 async def test_an_endless_loop_costs_one_denial_while_other_calls_go_on(tmp_path, caplog):
     other = written(
         tmp_path, "api.before_tool_call('h', tools='pay')(lambda c, x: None)", id="other"
@@ -94,6 +95,7 @@ async def test_an_endless_loop_costs_one_denial_while_other_calls_go_on(tmp_path
         assert not is_alive(pid)
 
 
+@pytest.mark.usefixtures("forked_plugins")
 async def test_a_plugin_cannot_choose_a_timeout_that_outlasts_the_check(tmp_path):
     plugins = [evaluator(tmp_path, timeout=3600)]
     async with Host(":memory:", plugins=plugins, check_timeout=0.2, policy_timeout=0.2) as host:

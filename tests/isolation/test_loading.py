@@ -24,6 +24,7 @@ async def refusals(*plugins, **options):
     return {each.plugin_id: (each.code, each.message) for each in caught.value.diagnostics}
 
 
+@pytest.mark.usefixtures("forked_plugins")
 async def test_a_load_that_fails_names_the_cause(tmp_path):
     bodies = {
         "parts": "api.expose(1); api.command('go', description='x')(print); api.hook('h')(print)",
@@ -189,6 +190,7 @@ def test_a_host_without_one_imports_none_of_it():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 
+@pytest.mark.usefixtures("forked_plugins")
 async def test_a_replay_runs_it_isolated_and_ends_its_process(tmp_path):
     body = """
         used = api.session_extension("used", int, description="Calls", default=0, slot_key="used")

@@ -100,6 +100,7 @@ async def story(store, plugin):
 @pytest.mark.parametrize(
     ("anyio_backend", "kind"), [("asyncio", "sqlite"), ("trio", "memory"), ("asyncio", "postgres")]
 )
+@pytest.mark.usefixtures("forked_plugins")
 def test_it_does_the_same_in_either_place(request, anyio_backend, kind):
     store = request.getfixturevalue(f"{kind}_location")
     near = anyio.run(story, MemoryStore(), NEAR, backend=anyio_backend)
@@ -114,6 +115,7 @@ def test_it_does_the_same_in_either_place(request, anyio_backend, kind):
 
 
 @both_backends
+@pytest.mark.usefixtures("forked_plugins")
 async def test_a_service_runs_and_can_write_as_it_stops(sqlite_location):
     async with Host(sqlite_location, plugins=[FAR]) as host:
         await until(lambda: host.keyed_state("whole", "diary").get("service"))

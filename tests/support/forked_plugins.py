@@ -17,11 +17,18 @@ _IMPORTS = [
     "plugward.host._plugins.isolation.confinement.libc",
     "pytest",
 ]
+_started = []
 
 
 def fork_plugins(monkeypatch):
     if forks.WANTED:
         monkeypatch.setattr(spawn, "spawn", _spawn)
+
+
+def running():
+    """The process ids of the forks that have not ended."""
+    _started[:] = [process for process in _started if process.poll() is None]
+    return [process.pid for process in _started]
 
 
 def _spawn(env):
@@ -35,6 +42,7 @@ def _spawn(env):
             env={name: os.environ[name] for name in env if name in os.environ},
             streams=[end.fileno() for end in (its_channel, its_output, its_output)],
         )
+    _started.append(process)
     return process, channel, output
 
 

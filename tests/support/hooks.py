@@ -21,6 +21,8 @@ def start_hook_server(state, env):
 
     def ask():
         cli("hook", "codex", cwd=state, env=env | {"XDG_STATE_HOME": str(state)})
+        give_up = time.monotonic() + 5  # to ask again at once would only slow it down
+        until(lambda: socket_in(state) or time.monotonic() > give_up)
         return socket_in(state)
 
     return until(ask)
