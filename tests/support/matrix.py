@@ -50,10 +50,15 @@ def _enough(runs, dice):
         met.update(places[run])
 
     for case in _grouped(runs, _case_of).values():
-        keep_one_of(case, lambda run: sum(met[place] for place in places[run]))
+        keep_one_of(case, lambda run: sum(_spent(place, met) for place in places[run]))
     while new := [run for run in runs if not all(met[place] for place in places[run])]:
         keep_one_of(new, lambda run: sum(met[place] > 0 for place in places[run]))
     return kept
+
+
+def _spent(place, met):
+    """Each store gets a like share of a file's time, and a run on PostgreSQL takes longer."""
+    return met[place] * (3 if place[1] == "postgres" else 1)
 
 
 def _a_few(runs, dice):
