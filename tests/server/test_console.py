@@ -144,13 +144,13 @@ def test_an_approver_sees_the_params_exactly_and_whole(page, server):
     ]
 
 
-@pytest.mark.parametrize("width", [375, 1120])
-def test_no_line_of_a_string_can_pass_for_a_param(page, server, width):
+def test_no_line_of_a_string_can_pass_for_a_param(page, server):
     server.check("pay", {"memo": "long " * 60 + '\n  "amount": 1', "amount": 900})
-    page.set_viewport_size({"width": width, "height": 800})
     sign_in(page, server)
     string, key = page.locator("article .string").first, page.locator("article .key").first
-    assert string.bounding_box()["x"] > key.bounding_box()["x"] + 10
+    for width in (375, 1120):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert string.bounding_box()["x"] > key.bounding_box()["x"] + 10, width
 
 
 def test_the_console_hides_nothing_that_the_terminal_spells_out(page, server):
@@ -501,28 +501,25 @@ def test_an_action_does_not_take_a_state_for_seen_that_has_just_appeared(page, s
 def test_the_editor_hides_nothing_and_changes_only_what_was_edited(page, server):
     params = {"to\u200b": "a\u202eb\U000e0041 é", "rest": [2**53 + 1, 1.0, -0.0], "n": 500}
     server.check("pay_all", params)
+    server.check("pay_all", {"n": 1})
     sign_in(page, server)
-    button(page, "Edit…").click()
+    button(page, "Edit…").first.click()
     editor = page.locator("textarea")
     text = editor.input_value()
     assert r'"to\u200b": "a\u202eb\udb40\udc41 é"' in text
-    editor.fill(text.replace("500", "5"))
-    button(page, "Allow with this edit").click()
-    expect(page.locator("article")).to_have_count(0)
-    assert repr(server.check("pay_all", params).params) == repr(params | {"n": 5})
-
-
-def test_an_edit_that_gives_a_key_twice_is_refused(page, server):
-    server.check("pay_all", {"n": 500})
-    sign_in(page, server)
-    button(page, "Edit…").click()
-    page.locator("textarea").fill('{"n": 5, "n": 500}')
+    editor.fill(text.replace("500", '5, "n": 500'))
     button(page, "Allow with this edit").click()
     expect(page.get_by_role("alert")).to_contain_text('the key "n" is given twice')
-    page.locator("textarea").fill("{}")
+    editor.fill(text.replace("500", "5"))
+    button(page, "Allow with this edit").click()
+    expect(page.locator("article")).to_have_count(1)
+    assert repr(server.check("pay_all", params).params) == repr(params | {"n": 5})
+
+    button(page, "Edit…").click()
+    editor.fill("{}")
     button(page, "Allow with this edit").click()
     expect(page.locator("article")).to_have_count(0)
-    assert server.check("pay_all", {"n": 500}).params == {}
+    assert server.check("pay_all", {"n": 1}).params == {}
 
 
 @pytest.fixture
@@ -544,13 +541,7 @@ def test_a_colleagues_vote_spares_an_edit_that_is_being_typed(page, jury):
     button(page, "Allow with this edit").click()
     expect(page.locator("article")).to_contain_text("an edit by bo")
     assert jury.run(jury.host.approvals.get, id).params == {"amount": 5}
-
-
-def test_a_vote_short_of_the_quorum_is_not_called_allowed(page, jury):
-    jury.check("pay")
-    page.goto(jury.url)
-    button(page, "Allow").click()
-    expect(page.locator(".closed .badge")).to_have_text("agreed")
+    expect(page.locator(".closed .badge")).to_have_text(["agreed"] * 2)  # as it is not "allowed"
 
 
 def test_a_call_that_was_allowed_with_an_edit_says_so_beside_its_old_params(page, server):

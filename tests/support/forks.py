@@ -235,6 +235,7 @@ def _become(order, streams):
     os.chdir(cwd)
     program = importlib.import_module(module)
     sys.path[0], sys.argv[:] = str(Path.cwd()), [program.__file__, *words]
+    gc.set_threshold(20_000)
     gc.enable()
     try:
         program.main()

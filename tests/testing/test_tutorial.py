@@ -40,7 +40,7 @@ class Reader:
             self.folder /= words[0]
             return
         command = ["-m", *MODULES.get(program, [program]), *words]
-        like = {"family": "reader", "imports": [*FOR_ANY_COMMAND, "pytest"]}
+        like = {"family": "workers", "imports": [*FOR_ANY_COMMAND, "pytest"]}
         done = scripts.run(
             *command, cwd=self.folder, env=self.env, **like
         )
