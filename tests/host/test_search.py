@@ -2,6 +2,7 @@
 
 import random
 from datetime import timedelta
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
@@ -40,6 +41,18 @@ async def fill(host, clock, dice, count):
     await host.flush()
 
 
+def matching(records, filters):
+    special = {
+        "tool": lambda record, glob: fnmatchcase(record.tool.casefold(), glob.casefold()),
+        "since": lambda record, moment: record.at >= moment,
+        "until": lambda record, moment: record.at < moment,
+    }
+    for name, value in filters.items():
+        fits = special.get(name, lambda record, value, name=name: getattr(record, name) == value)
+        records = [record for record in records if fits(record, value)]
+    return records
+
+
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_any_search_agrees_with_a_scan(durable_store):
     dice, clock = random.Random(15), Clock()
@@ -70,13 +83,12 @@ async def test_any_search_agrees_with_a_scan(durable_store):
             }
             for _ in range(25)
         ]
-        matched, scans = 0, {}
-        for single in singles:
-            [item] = single.items()
-            scans[item] = {each.id: each async for each in scanning.decisions.stream(**single)}
+        matched, log = 0, [record async for record in scanning.decisions.stream()]
+        for filters in mixed[:3]:
+            scanned = [record async for record in scanning.decisions.stream(**filters)]
+            assert scanned == matching(log, filters), filters
         for filters in singles + mixed:
-            first, *others = (scans[item] for item in filters.items())
-            expected = [first[id] for id in first if all(id in scan for scan in others)]
+            expected = matching(log, filters)
             assert [record async for record in host.decisions.stream(**filters)] == expected, (
                 filters
             )
