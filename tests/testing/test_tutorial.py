@@ -41,9 +41,7 @@ class Reader:
             return
         command = ["-m", *MODULES.get(program, [program]), *words]
         like = {"family": "workers", "imports": [*FOR_ANY_COMMAND, "pytest"]}
-        done = scripts.run(
-            *command, cwd=self.folder, env=self.env, **like
-        )
+        done = scripts.run(*command, cwd=self.folder, env=self.env, **like)
         shown = done.stdout + done.stderr
         assert done.returncode == 0 or words[0] == "check", shown  # a denial exits with 3
         assert all(line in done.stdout for line in expected), shown
