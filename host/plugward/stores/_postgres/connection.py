@@ -81,7 +81,7 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
         return {**address.parameters, "autocommit": True, "prepare_threshold": 2}
 
     def configure(self, address: Address) -> None:
-        if self._schema:
+        if self._schema:  # it was `ready`
             return
         self._schema = f'"{address.schema}"'  # an Address admits no quote
         # A pooler makes up the process id that it gives its client.
