@@ -189,7 +189,7 @@ async def _vote(
             advice = "read it with `plugward approvals show`, and add --revision"
         elif error.code == "not_entitled":
             advice = "say who answers with --by"
-            asks = (await host.approvals.get(id)).asks
+            asks = approval.asks if (approval := await host.approvals.get(id)) else ()
             if not held and any(who.startswith("role:") for ask in asks for who in ask.approvers):
                 advice += ", and give their role with --role or `plugward operators add`"
         else:
