@@ -7,7 +7,6 @@ from typing import Annotated
 
 import click
 
-from plugward.adapters._checker import DEFAULT_WAIT, Caller
 from plugward.cli._common import (
     DEFAULT_CONFIG,
     AttrOption,
@@ -44,7 +43,7 @@ async def mcp_proxy(
     attr: AttrOption = None,
     wait: Annotated[
         float, Option(metavar="SECONDS", min=0, help="How long a call waits for approval.")
-    ] = DEFAULT_WAIT,
+    ] = 30,
     offer_tools: Annotated[
         bool, Option("--offer-tools", help="Add the plugins' tools to the server's.")
     ] = False,
@@ -55,6 +54,7 @@ async def mcp_proxy(
     store: StoreOption = None,
 ) -> int:
     """Stand in for an MCP server: check its tool calls, and pass on everything else."""
+    from plugward.adapters import Caller
     from plugward.adapters._mcp_proxy import proxy
 
     if not session.strip():
