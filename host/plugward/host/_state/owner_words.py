@@ -50,9 +50,7 @@ async def _texts(draft: Draft, session: Session, head: TranscriptHead) -> list[s
         message = await draft.get(key, Message)
         if message and message.owner and message.session_id == session.session_id:
             texts.append(message.text)
-    texts = list(filter(None, texts))
-    fits = len(texts) <= MAX_TEXTS and sum(map(len, texts)) <= MAX_CHARACTERS
-    return texts if fits else latest(reversed(texts))
+    return latest(filter(None, reversed(texts)))
 
 
 async def _words(draft: Draft, session: Session, head: TranscriptHead) -> OwnerWords | None:
