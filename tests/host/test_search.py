@@ -84,7 +84,7 @@ async def test_any_search_agrees_with_a_scan(durable_store):
             for _ in range(25)
         ]
         matched, log = 0, [record async for record in scanning.decisions.stream()]
-        for filters in mixed[:3]:
+        for filters in [{name: values[0]} for name, values in choices.items()] + mixed[:3]:
             scanned = [record async for record in scanning.decisions.stream(**filters)]
             assert scanned == matching(log, filters), filters
         for filters in singles + mixed:
